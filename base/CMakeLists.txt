@@ -1,0 +1,1 @@
+memshift_library(base absl::status absl::statusor absl::time fmt::fmt OpenSSL::Crypto Threads::Threads)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace memshift {
+
+// The whole file. An error names the path.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+}  // namespace memshift

@@ -1,0 +1,20 @@
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-sign-compare>")
+
+# A static library of the .cc files in the current folder. The arguments are what it links.
+function(memshift_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_library(memshift_${name} STATIC ${sources})
+  target_include_directories(memshift_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(memshift_${name} PUBLIC ${ARGN})
+endfunction()
+
+# One GoogleTest program of the .cc files under tests/<folder>. The other arguments are what it links.
+function(memshift_test folder)
+  string(REPLACE "/" "_" name ${folder}_test)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cc)
+  add_executable(${name} ${sources})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_compile_options(${name} PRIVATE -O1)
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
+  gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()

@@ -1,0 +1,4 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+memshift_test(base memshift_base)
