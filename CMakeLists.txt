@@ -13,6 +13,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(base)
+add_subdirectory(kernels)
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

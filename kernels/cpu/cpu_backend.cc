@@ -1,0 +1,165 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/row_ops.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace memshift {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(bool bf16, int threads) : bf16_(bf16), threads_(threads), multiplier_(*this, bf16) {}
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override {
+    // Large blocks get their own mapping: freeing one returns it to the system, and huge pages
+    // make its first touch several times faster.
+    if (bytes < (1 << 20)) {
+      if (void* data = std::aligned_alloc(64, bytes / 64 * 64 + 64)) {
+        return Buffer(static_cast<std::byte*>(data), [](std::byte* block) { std::free(block); });
+      }
+    } else if (void* data =
+                   mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+               data != MAP_FAILED) {
+      madvise(data, bytes, MADV_HUGEPAGE);
+      return Buffer(static_cast<std::byte*>(data),
+                    [bytes](std::byte* block) { munmap(block, bytes); });
+    }
+    return ResourceExhausted("out of memory: cannot allocate {} bytes", bytes);
+  }
+
+  absl::Status Copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadRows(const RowTransfer& transfer) override {
+    ForEachRun(transfer, [](std::byte* scattered, std::byte* packed, size_t bytes) {
+      std::memcpy(packed, scattered, bytes);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteRows(const RowTransfer& transfer) override {
+    ForEachRun(transfer, [](std::byte* scattered, std::byte* packed, size_t bytes) {
+      std::memcpy(scattered, packed, bytes);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) override {
+    omp_set_num_threads(threads_);
+    return multiplier_.Pack(source);
+  }
+
+  int AttentionTileRows(const HeadShape& shape) const override {
+    return cpu::AttentionTileRows(shape);
+  }
+
+  void Run(const MatMulOp& op) override { status_.Update(multiplier_.Multiply(op)); }
+  void Run(const AttendOp& op) override { cpu::Attend(op, bf16_); }
+  void Run(const EmbedOp& op) override { cpu::Compute(op); }
+  void Run(const AddNormOp& op) override { cpu::Compute(op); }
+  void Run(const NormalizeHeadsOp& op) override { cpu::Compute(op); }
+  void Run(const RotateAndStoreOp& op) override { cpu::Compute(op); }
+  void Run(const SwiGluOp& op) override { cpu::Compute(op); }
+  void Run(const GatherOp& op) override { cpu::Compute(op); }
+  void Run(const EncodeChunksOp& op) override { cpu::Compute(op); }
+  void Run(const MeanResidualsOp& op) override { cpu::Compute(op); }
+  void Run(const LoadChunksOp& op) override { cpu::Compute(op); }
+  void Run(const DivergenceOp& op) override { cpu::Compute(op); }
+  void Run(const RankTokensOp& op) override { cpu::Compute(op); }
+
+  absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
+
+ private:
+  // Visits the rows, joining neighbours that are contiguous on both sides.
+  template <typename Visit>
+  static void ForEachRun(const RowTransfer& t, const Visit& visit) {
+    const bool dense = t.scattered_stride == t.row_bytes && t.packed_stride == t.row_bytes;
+    for (size_t first = 0, end = 0; first < t.slots.size(); first = end) {
+      end = first + 1;
+      while (dense && end < t.slots.size() && t.slots[end] == t.slots[end - 1] + 1) ++end;
+      visit(t.scattered + t.slots[first] * t.scattered_stride, t.packed + first * t.packed_stride,
+            (end - first) * t.row_bytes);
+    }
+  }
+
+  const bool bf16_;
+  const int threads_;
+  cpu::Multiplier multiplier_;
+  absl::Status status_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options)
+      : threads_(options.threads > 0 ? options.threads : omp_get_max_threads()) {
+    const bool bf16 = options.allow_bf16 && cpu::HasBf16();
+    traits_ = {.name = fmt::format("cpu ({}, {} threads)", bf16 ? "bf16" : "f32", threads_),
+               .feed_forward_rows = 256,
+               .batch_rows = 1024,
+               .break_even_tokens = 16};
+    for (int rank = 0; rank < options.ranks; ++rank) {
+      devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));
+    }
+  }
+
+  const BackendTraits& traits() const override { return traits_; }
+  int ranks() const override { return devices_.size(); }
+  Device& device(int rank) override { return *devices_[rank]; }
+
+  absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) override {
+    omp_set_num_threads(threads_);
+    on_mark_ = &on_mark;
+    queue();
+    absl::Status status;
+    for (const auto& device : devices_) status.Update(device->TakeStatus());
+    return status;
+  }
+
+  void AllReduce(std::span<void* const> arrays, size_t count, DataType type) override {
+    if (arrays.size() == 1) return;
+    std::vector<float> sum(count);
+    for (void* array : arrays) {
+      if (type == DataType::kBf16) {
+        cpu::Math().add(static_cast<Bf16*>(array), count, sum.data());
+      } else {
+        for (size_t i = 0; i < count; ++i) sum[i] += static_cast<float*>(array)[i];
+      }
+    }
+    for (void* array : arrays) {
+      if (type == DataType::kBf16) {
+        cpu::Math().narrow(sum.data(), count, static_cast<Bf16*>(array));
+      } else {
+        std::copy(sum.begin(), sum.end(), static_cast<float*>(array));
+      }
+    }
+  }
+
+  void Mark(int mark) override { (*on_mark_)(mark); }
+
+ private:
+  const int threads_;
+  BackendTraits traits_;
+  std::vector<std::unique_ptr<CpuDevice>> devices_;
+  const MarkHandler* on_mark_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeCpuBackend(const CpuOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace memshift

@@ -1,0 +1,148 @@
+#include "kernels/cpu/matmul.h"
+
+#include <dnnl.hpp>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "base/status.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace memshift::cpu {
+namespace {
+
+using Type = dnnl::memory::data_type;
+using Tag = dnnl::memory::format_tag;
+using Description = dnnl::memory::desc;
+
+// Longer inputs are multiplied in slices, which keeps them in cache and the row counts few.
+constexpr int kSliceRows = 256;
+// Each primitive holds generated code, so their number is bounded.
+constexpr size_t kMostPrimitives = 256;
+
+struct PackedMatrix : Matrix {
+  size_t bytes() const override { return weights.get_desc().get_size(); }
+
+  Buffer storage;
+  dnnl::memory weights;
+  std::vector<float> bias;
+  int outputs = 0;
+  int inputs = 0;
+  DataType output_type = DataType::kBf16;
+};
+
+struct Product {
+  dnnl::matmul primitive;
+  dnnl::memory in;
+  dnnl::memory out;
+  dnnl::memory bias;
+};
+
+}  // namespace
+
+struct Multiplier::State {
+  dnnl::matmul::primitive_desc Describe(const PackedMatrix& matrix, const Description& weights,
+                                        int rows) const {
+    const Description in({rows, matrix.inputs}, type, Tag::ab);
+    const Description out({rows, matrix.outputs},
+                          matrix.output_type == DataType::kBf16 ? type : Type::f32, Tag::ab);
+    const Description bias =
+        matrix.bias.empty() ? Description() : Description({1, matrix.outputs}, Type::f32, Tag::ab);
+#if DNNL_VERSION_MAJOR >= 3
+    return {engine, in, weights, bias, out};
+#else
+    return {dnnl::matmul::desc(in, weights, bias, out), engine};
+#endif
+  }
+
+  // A primitive whose row count is left open falls back to the reference kernel, hence one each.
+  Product& ProductFor(const PackedMatrix& matrix, int rows) {
+    const Key key{rows, matrix.outputs, matrix.inputs, matrix.bias.empty(), matrix.output_type};
+    if (const auto found = products.find(key); found != products.end()) return found->second;
+    if (products.size() == kMostPrimitives) products.clear();
+    const auto description = Describe(matrix, matrix.weights.get_desc(), rows);
+    return products[key] = {dnnl::matmul(description),
+                            {description.src_desc(), engine, nullptr},
+                            {description.dst_desc(), engine, nullptr},
+                            {description.bias_desc(), engine, nullptr}};
+  }
+
+  void MultiplySlice(const PackedMatrix& matrix, const Bf16* in, int rows, void* out) {
+    Product& product = ProductFor(matrix, rows);
+    const bool widen = type == Type::f32;
+    const bool narrow = widen && matrix.output_type == DataType::kBf16;
+    if (widen) {
+      wide_in.resize(std::max<size_t>(wide_in.size(), rows * matrix.inputs));
+      Math().widen(in, rows * matrix.inputs, wide_in.data());
+    }
+    if (narrow) wide_out.resize(std::max<size_t>(wide_out.size(), rows * matrix.outputs));
+    product.in.set_data_handle(widen ? static_cast<void*>(wide_in.data()) : const_cast<Bf16*>(in));
+    product.out.set_data_handle(narrow ? wide_out.data() : out);
+    product.bias.set_data_handle(const_cast<float*>(matrix.bias.data()));
+    product.primitive.execute(stream, {{DNNL_ARG_SRC, product.in},
+                                       {DNNL_ARG_WEIGHTS, matrix.weights},
+                                       {DNNL_ARG_BIAS, product.bias},
+                                       {DNNL_ARG_DST, product.out}});
+    if (narrow) Math().narrow(wide_out.data(), rows * matrix.outputs, static_cast<Bf16*>(out));
+  }
+
+  using Key = std::tuple<int, int, int, bool, DataType>;
+
+  Device& memory;
+  Type type;
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+  std::map<Key, Product> products;
+  std::vector<float> wide_in;
+  std::vector<float> wide_out;
+};
+
+bool HasBf16() {
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+Multiplier::Multiplier(Device& memory, bool bf16)
+    : state_(new State{memory, bf16 ? Type::bf16 : Type::f32}) {
+  dnnl::set_primitive_cache_capacity(0);
+}
+
+Multiplier::~Multiplier() = default;
+
+absl::StatusOr<std::unique_ptr<Matrix>> Multiplier::Pack(const MatrixSource& source) try {
+  auto matrix = std::make_unique<PackedMatrix>();
+  matrix->outputs = source.outputs;
+  matrix->inputs = source.inputs;
+  matrix->output_type = source.output_type;
+  if (source.bias != nullptr) {
+    matrix->bias.resize(source.outputs);
+    Math().widen(source.bias, source.outputs, matrix->bias.data());
+  }
+  const dnnl::memory::dims shape{source.inputs, source.outputs};
+  const Description packed =
+      state_->Describe(*matrix, {shape, state_->type, Tag::any}, kSliceRows).weights_desc();
+  ASSIGN_OR_RETURN(matrix->storage, state_->memory.Allocate(packed.get_size()));
+  matrix->weights = dnnl::memory(packed, state_->engine, matrix->storage.get());
+  dnnl::memory plain({shape, Type::bf16, Tag::ba}, state_->engine,
+                     const_cast<Bf16*>(source.weights));
+  dnnl::reorder(plain, matrix->weights).execute(state_->stream, plain, matrix->weights);
+  return matrix;
+} catch (const dnnl::error& error) {
+  return Internal("oneDNN: {}", error.what());
+}
+
+absl::Status Multiplier::Multiply(const MatMulOp& op) try {
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const size_t out_row_bytes =
+      matrix.outputs * (matrix.output_type == DataType::kBf16 ? sizeof(Bf16) : sizeof(float));
+  for (int64_t row = 0; row < op.rows; row += kSliceRows) {
+    state_->MultiplySlice(matrix, op.in + row * matrix.inputs,
+                          std::min<int>(kSliceRows, op.rows - row),
+                          static_cast<std::byte*>(op.out) + row * out_row_bytes);
+  }
+  return absl::OkStatus();
+} catch (const dnnl::error& error) {
+  return Internal("oneDNN: {}", error.what());
+}
+
+}  // namespace memshift::cpu

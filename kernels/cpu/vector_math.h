@@ -1,0 +1,65 @@
+// Element-wise routines on one row, in the widest SIMD that the CPU has.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/bf16.h"
+
+namespace memshift::cpu {
+
+// Attention works on blocks of this many query columns, in steps of kColumnStep.
+inline constexpr int kBlockColumns = 48;
+inline constexpr int kColumnStep = 16;
+
+// One step of the online softmax, down the columns of a block of scores.
+struct SoftmaxStep {
+  float* scores;           // [keys, kBlockColumns]; replaced by the weights unless `pairs` is set
+  uint32_t* pairs;         // [keys / 2, kBlockColumns]: the weights of two keys as bf16; or null
+  const int32_t* visible;  // [columns], or null where every column sees every key
+  float* maxima;           // [columns], running
+  float* sums;             // [columns], running
+  float* rescale;          // [columns], out: the factor for what earlier steps accumulated
+  int first_key;
+  int keys;  // even
+  int columns;
+  float scale;  // includes log2(e)
+};
+
+// out[r][c] = out[r][c] * rescale[c] + sum over k of left(r, k) * right[k][c].
+// An element is a float, or for the bf16 product two bf16 that are neighbours along k.
+struct BlockProduct {
+  const void* left;
+  int row_stride;
+  int depth_stride;
+  const void* right;     // [depth, kBlockColumns]
+  float* out;            // [rows, kBlockColumns]
+  const float* rescale;  // [columns], or null to overwrite
+  int rows;              // a multiple of 8
+  int depth;
+  int columns;
+};
+
+struct VectorMath {
+  void (*widen)(const Bf16* in, int count, float* out);
+  void (*narrow)(const float* in, int count, Bf16* out);
+  // sum += in
+  void (*add)(const Bf16* in, int count, float* sum);
+  // sum += fresh - stored. Returns the squared length of that difference.
+  float (*add_residual)(const Bf16* fresh, const Bf16* stored, int count, float* sum);
+  void (*rms_norm)(const float* in, const Bf16* weight, float epsilon, int count, Bf16* out);
+  void (*swiglu)(const Bf16* gate, const Bf16* up, int count, Bf16* out);
+  // out = RoPE(in + weight * offset) for one head. `offset` and `rope` may be null.
+  void (*shift_rotate)(const Bf16* in, const float* offset, float weight, const float* rope,
+                       int head_dim, Bf16* out);
+  // out[i] = even[i] | odd[i] << 16
+  void (*interleave)(const Bf16* even, const Bf16* odd, int count, uint32_t* out);
+  void (*softmax_step)(const SoftmaxStep& step);
+  void (*float_product)(const BlockProduct& product);
+};
+
+const VectorMath& Math();
+
+// Needs AVX-512 bf16, which Highway does not wrap.
+void Bf16Product(const BlockProduct& product);
+
+}  // namespace memshift::cpu

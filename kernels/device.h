@@ -1,0 +1,122 @@
+// The interface between the forward pass and the hardware.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops.h"
+
+namespace memshift {
+
+// Device memory, aligned for any operation. It must not outlive its device.
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+template <typename T>
+T* As(const Buffer& buffer) {
+  return reinterpret_cast<T*>(buffer.get());
+}
+
+// A weight matrix and its bias, in the layout that its device multiplies fastest.
+class Matrix {
+ public:
+  virtual ~Matrix() = default;
+  virtual size_t bytes() const = 0;
+};
+
+enum class DataType { kBf16, kFloat };
+
+// Host memory that a Matrix is made from.
+struct MatrixSource {
+  const Bf16* weights;  // [outputs, inputs]
+  const Bf16* bias;     // [outputs], or null
+  int outputs;
+  int inputs;
+  DataType output_type = DataType::kBf16;
+};
+
+// out = in * transpose(weights) + bias
+struct MatMulOp {
+  const Matrix* matrix;
+  const Bf16* in;  // [rows, inputs]
+  void* out;       // [rows, outputs] of the matrix's output type
+  int rows;
+};
+
+// Scattered rows of device memory, and evenly spaced rows that mirror them.
+struct RowTransfer {
+  std::byte* scattered;
+  size_t scattered_stride;
+  std::span<const int32_t> slots;  // host memory
+  std::byte* packed;               // host memory, or memory of this kind of device
+  size_t packed_stride;
+  size_t row_bytes;
+};
+
+// One CPU or GPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Memory. Any thread may call these, also during a pass; they return when the work is done.
+
+  // The contents are undefined. Lack of memory is RESOURCE_EXHAUSTED.
+  virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // Either side may be host memory.
+  virtual absl::Status Copy(void* to, const void* from, size_t bytes) = 0;
+  virtual absl::Status ReadRows(const RowTransfer& transfer) = 0;
+  virtual absl::Status WriteRows(const RowTransfer& transfer) = 0;
+
+  // Work. One thread at a time. Operations run in order, perhaps after the call has returned,
+  // and report failure through Backend::Execute.
+
+  virtual absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) = 0;
+  virtual int AttentionTileRows(const HeadShape& shape) const = 0;
+
+  virtual void Run(const EmbedOp& op) = 0;
+  virtual void Run(const AddNormOp& op) = 0;
+  virtual void Run(const MatMulOp& op) = 0;
+  virtual void Run(const NormalizeHeadsOp& op) = 0;
+  virtual void Run(const RotateAndStoreOp& op) = 0;
+  virtual void Run(const AttendOp& op) = 0;
+  virtual void Run(const SwiGluOp& op) = 0;
+  virtual void Run(const GatherOp& op) = 0;
+  virtual void Run(const EncodeChunksOp& op) = 0;
+  virtual void Run(const MeanResidualsOp& op) = 0;
+  virtual void Run(const LoadChunksOp& op) = 0;
+  virtual void Run(const DivergenceOp& op) = 0;
+  virtual void Run(const RankTokensOp& op) = 0;
+};
+
+struct BackendTraits {
+  std::string name;
+  // The feed-forward block takes this many rows at a time, which bounds its scratch memory.
+  int feed_forward_rows;
+  // Requests are joined into one pass up to this many computed rows.
+  int batch_rows;
+  // With fewer reusable tokens than this, repair is no faster than computing them.
+  int break_even_tokens;
+};
+
+// The devices that one model is split across. One thread at a time drives them all.
+class Backend {
+ public:
+  // Called with a mark's number once the work queued before it is done on every rank.
+  using MarkHandler = std::function<void(int mark)>;
+
+  virtual ~Backend() = default;
+
+  virtual const BackendTraits& traits() const = 0;
+  virtual int ranks() const = 0;
+  virtual Device& device(int rank) = 0;
+
+  // Calls `queue`, which may only queue operations, sums and marks, and waits for all of them.
+  virtual absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) = 0;
+  // Leaves in every rank's array the sum over all ranks.
+  virtual void AllReduce(std::span<void* const> arrays, size_t count, DataType type) = 0;
+  virtual void Mark(int mark) = 0;
+};
+
+}  // namespace memshift

@@ -1,0 +1,177 @@
+// The arguments of every device operation: plain views of device memory, dense and row-major.
+// Head counts and widths are those of one tensor-parallel rank.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/bf16.h"
+
+namespace memshift {
+
+// The two sides of KV, used as an index.
+inline constexpr int kKey = 0;
+inline constexpr int kValue = 1;
+inline constexpr int kSides = 2;
+
+// A "qkv" row holds the query heads, then the key heads, then the value heads.
+struct HeadShape {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+
+  MEMSHIFT_HOST_DEVICE int group() const { return query_heads / kv_heads; }
+  MEMSHIFT_HOST_DEVICE int query_width() const { return query_heads * head_dim; }
+  MEMSHIFT_HOST_DEVICE int kv_width() const { return kv_heads * head_dim; }
+  MEMSHIFT_HOST_DEVICE int qkv_width() const { return query_width() + kSides * kv_width(); }
+  MEMSHIFT_HOST_DEVICE int64_t KvOffset(int64_t row, int side, int head) const {
+    return row * qkv_width() + query_width() + side * kv_width() + head * head_dim;
+  }
+};
+
+// One layer of the KV pool. Keys are after RoPE.
+struct KvLayer {
+  Bf16* sides[kSides];  // each [pool rows, kv_heads * head_dim]
+};
+
+// hidden[r] = table[tokens[r]]
+struct EmbedOp {
+  const Bf16* table;      // [vocabulary, width]
+  const int32_t* tokens;  // [rows]
+  float* hidden;          // [rows, width]
+  int rows;
+  int width;
+};
+
+// hidden += delta; out = RMSNorm(hidden) * weight. `out` may be `delta`.
+struct AddNormOp {
+  float* hidden;       // [rows, width]
+  const Bf16* delta;   // [rows, width], or null
+  const Bf16* weight;  // [width]
+  Bf16* out;           // [rows, width]
+  int rows;
+  int width;
+  float epsilon;
+};
+
+// RMSNorm of each query and key head, in place.
+struct NormalizeHeadsOp {
+  Bf16* qkv;
+  const Bf16* query_weight;  // [head_dim]
+  const Bf16* key_weight;    // [head_dim]
+  int rows;
+  HeadShape shape;
+  float epsilon;
+};
+
+// Rotates the queries in place, and writes the rotated keys and the values to the pool.
+// The keys in `qkv` stay unrotated.
+struct RotateAndStoreOp {
+  Bf16* qkv;
+  const int32_t* positions;  // [rows]
+  const int32_t* slots;      // [rows]
+  const float* rope;         // [positions, head_dim]: the cosines, then the sines
+  KvLayer pool;
+  int rows;
+  HeadShape shape;
+};
+
+// Consecutive query rows of one sequence. Their `visible` counts never fall.
+struct AttentionTile {
+  int32_t first_row;
+  int32_t rows;
+  int32_t first_slot;  // where the sequence's slot map starts in AttendOp::slots
+};
+
+// Row r attends to the first visible[r] entries of its sequence's slot map. Slot maps are in
+// position order, so this is the mask "key position <= query position" for scattered queries too.
+struct AttendOp {
+  const Bf16* qkv;
+  const int32_t* visible;  // [rows], each at least 1
+  const int32_t* slots;
+  const AttentionTile* tiles;  // each of at most Device::AttentionTileRows rows
+  KvLayer pool;
+  Bf16* out;  // [rows, query_heads * head_dim]
+  int tile_count;
+  HeadShape shape;
+};
+
+// out = silu(gate) * up
+struct SwiGluOp {
+  const Bf16* gate_up;  // [rows, 2 * width]
+  Bf16* out;            // [rows, width]
+  int rows;
+  int width;
+};
+
+// out[r] = in[indices[r]]. The two do not overlap.
+struct GatherOp {
+  const void* in;
+  const int32_t* indices;
+  void* out;
+  int rows;
+  int row_bytes;  // a multiple of 2
+};
+
+// A chunk that takes part in a pass. kernels/chunk_layout.h gives the layout of `data`.
+struct ChunkUse {
+  std::byte* data;
+  int32_t tokens;
+  int32_t first_token;           // of its entries in the per-token arrays of ChunkBatch
+  int32_t first_layer;           // earlier layers of the pool are already filled
+  int32_t first_sample[kSides];  // of its entries in MeanResidualsOp::samples
+  int32_t samples[kSides];
+};
+
+// One layer of all the chunks of a pass.
+struct ChunkBatch {
+  const ChunkUse* chunks;
+  const int32_t* rows;  // [tokens]: the qkv row in which a token is computed, or -1
+  int chunk_count;
+  int tokens;
+  int longest;  // the most tokens of any chunk
+  int layer;
+  HeadShape shape;
+};
+
+// Writes the unrotated keys and the values of computed tokens into their chunks.
+struct EncodeChunksOp {
+  ChunkBatch batch;
+  const Bf16* qkv;
+};
+
+// offsets[chunk][side] = the mean of (fresh - stored) over the chunk's samples, or 0 without any.
+struct MeanResidualsOp {
+  ChunkBatch batch;
+  const Bf16* qkv;
+  const int32_t* samples;  // computed tokens, counted from their chunk's start
+  float* offsets;          // [chunks, 2, kv_heads * head_dim]
+};
+
+// For each token that is not computed: pool[slot] = stored + weight * offset, then RoPE on keys.
+struct LoadChunksOp {
+  ChunkBatch batch;
+  const float* offsets;      // [chunks, 2, kv_heads * head_dim]
+  const float* weights;      // [tokens, 2]
+  const int32_t* positions;  // [tokens]
+  const int32_t* slots;      // [tokens]
+  const float* rope;
+  KvLayer pool;
+};
+
+// squares[side][token] = |fresh - stored|^2 over all heads. Every token is computed.
+struct DivergenceOp {
+  ChunkBatch batch;
+  const Bf16* qkv;
+  float* squares;  // [2, tokens]
+};
+
+// ranks[side][token] = how many tokens of its chunk score higher, the earlier winning a tie.
+// A chunk's top k are its tokens of rank below k.
+struct RankTokensOp {
+  ChunkBatch batch;
+  const float* scores;  // [2, tokens]
+  int32_t* ranks;       // [2, tokens]
+};
+
+}  // namespace memshift
