@@ -1,1 +1,2 @@
 add_subdirectory(cpu)
+memshift_library(kernels memshift_cpu)

@@ -1,0 +1,1 @@
+memshift_library(kv memshift_base absl::flat_hash_map absl::flat_hash_set absl::synchronization absl::time)

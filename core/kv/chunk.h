@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/kv/shape.h"
+#include "kernels/device.h"
+
+namespace memshift {
+
+// The KV of one note in device memory, with keys before RoPE. Whoever makes a chunk fills it once,
+// and then shares it as const.
+//
+// Outside the device it is a list of parts, each a group of layers. Parts do not depend on the
+// number of ranks; docs/formats.md gives their layout.
+class Chunk {
+ public:
+  // The contents are undefined.
+  static absl::StatusOr<std::shared_ptr<Chunk>> Create(Backend& backend, KvShape shape, int tokens);
+
+  int tokens() const { return tokens_; }
+  size_t bytes() const { return shape_.token_bytes() * tokens_; }
+  std::byte* data(int rank) const { return shards_[rank].get(); }
+
+  int part_count() const { return (shape_.layers + PartLayers() - 1) / PartLayers(); }
+  absl::StatusOr<std::string> ExportPart(int index) const;
+  // Takes the parts in order. DATA_LOSS for one of another format, shape or place.
+  absl::Status ImportPart(std::string_view part);
+  bool imported() const { return imported_layers_ == shape_.layers; }
+
+ private:
+  Chunk(Backend& backend, KvShape shape, int tokens)
+      : backend_(backend), shape_(shape), tokens_(tokens) {}
+
+  size_t HeadBytes() const;  // of one head of one layer, both sides
+  int PartLayers() const;
+  absl::Status CopyLayers(int first, int count, char* host, bool to_device) const;
+
+  Backend& backend_;
+  const KvShape shape_;
+  const int tokens_;
+  int imported_layers_ = 0;
+  std::vector<Buffer> shards_;  // per rank, as kernels/chunk_layout.h gives it
+};
+
+}  // namespace memshift

@@ -1,0 +1,155 @@
+#include "core/kv/prefix_cache.h"
+
+#include <algorithm>
+
+namespace memshift {
+
+struct PrefixCache::Node {
+  Node* parent = nullptr;
+  std::string scope;  // of a root
+  std::vector<Symbol> symbols;
+  Rows rows;
+  absl::flat_hash_set<std::string> tags;  // that begin at this node's first symbol
+  absl::flat_hash_map<Symbol, std::unique_ptr<Node>> children;
+  std::list<Node*>::iterator age;
+
+  Node* Child(Symbol first) const {
+    const auto found = children.find(first);
+    return found == children.end() ? nullptr : found->second.get();
+  }
+  int CommonLength(std::span<const Symbol> other) const {
+    return std::ranges::mismatch(symbols, other).in1 - symbols.begin();
+  }
+};
+
+PrefixCache::PrefixCache(int budget_rows) : budget_rows_(budget_rows) {}
+
+PrefixCache::~PrefixCache() { Clear(); }
+
+Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbols) {
+  const absl::MutexLock lock(&mutex_);
+  Rows rows;
+  const auto root = roots_.find(scope);
+  if (root == roots_.end()) return rows;
+  Node* node = root->second.get();
+  while (rows.size() < symbols.size()) {
+    Node* child = node->Child(symbols[rows.size()]);
+    if (child == nullptr) break;
+    node = child;
+    const int common = node->CommonLength(symbols.subspan(rows.size()));
+    rows.Append(node->rows.Share(0, common));
+    if (common < node->symbols.size()) {
+      // The unmatched tail keeps its own age.
+      Split(*node, common);
+      break;
+    }
+  }
+  Touch(node);
+  return rows;
+}
+
+void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbols, const Rows& rows,
+                         std::span<const Dependency> dependencies) {
+  const int size = std::min<int>(symbols.size(), budget_rows_);
+  if (size == 0) return;
+  const absl::MutexLock lock(&mutex_);
+  auto& root = roots_[scope];
+  if (root == nullptr) root.reset(new Node{.scope = scope});
+  Node* node = root.get();
+  auto dependency = dependencies.begin();
+  for (int at = 0; at < size; at += node->symbols.size()) {
+    // A node starts at each dependency, so that dropping one drops nothing before it.
+    const auto next = std::find_if(dependency, dependencies.end(),
+                                   [&](const Dependency& later) { return later.position > at; });
+    const int end = next == dependencies.end() ? size : std::min(size, next->position);
+    const auto stretch = symbols.subspan(at, end - at);
+    if (Node* child = node->Child(symbols[at])) {
+      node = child;
+      const int common = node->CommonLength(stretch);
+      if (common < node->symbols.size()) Split(*node, common);
+    } else {
+      node = AddChild(*node, stretch, rows.Share(at, stretch.size()));
+      rows_ += stretch.size();
+    }
+    for (; dependency != next; ++dependency) {
+      node->tags.insert(dependency->tag);
+      tagged_[dependency->tag].insert(node);
+    }
+  }
+  Touch(node);
+  while (rows_ > budget_rows_) Remove(by_age_.front());
+}
+
+void PrefixCache::Drop(const std::string& tag) {
+  const absl::MutexLock lock(&mutex_);
+  for (auto found = tagged_.find(tag); found != tagged_.end(); found = tagged_.find(tag)) {
+    Remove(*found->second.begin());
+  }
+}
+
+bool PrefixCache::EvictOne() {
+  const absl::MutexLock lock(&mutex_);
+  if (by_age_.empty()) return false;
+  Remove(by_age_.front());
+  return true;
+}
+
+void PrefixCache::Clear() {
+  while (EvictOne()) {
+  }
+}
+
+int PrefixCache::rows() const {
+  const absl::MutexLock lock(&mutex_);
+  return rows_;
+}
+
+PrefixCache::Node* PrefixCache::AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows) {
+  auto& child = parent.children[symbols.front()];
+  child.reset(new Node{.parent = &parent,
+                       .symbols = {symbols.begin(), symbols.end()},
+                       .rows = std::move(rows)});
+  child->age = by_age_.insert(parent.parent == nullptr ? by_age_.end() : parent.age, child.get());
+  return child.get();
+}
+
+void PrefixCache::Split(Node& node, int length) {
+  auto children = std::exchange(node.children, {});
+  Node* tail = AddChild(node, std::span(node.symbols).subspan(length),
+                        node.rows.Share(length, node.rows.size() - length));
+  tail->children = std::move(children);
+  for (auto& [first, child] : tail->children) child->parent = tail;
+  // Copies, so that a short head does not keep a long prompt's capacity.
+  node.symbols = {node.symbols.begin(), node.symbols.begin() + length};
+  node.rows = node.rows.Share(0, length);
+}
+
+void PrefixCache::Touch(Node* node) {
+  for (; node->parent != nullptr; node = node->parent) {
+    by_age_.splice(by_age_.end(), by_age_, node->age);
+  }
+}
+
+// Leaves first and without recursion, since a tree can be as deep as a prompt is long.
+void PrefixCache::Remove(Node* node) {
+  Node* const above = node->parent;
+  while (node != above) {
+    if (!node->children.empty()) {
+      node = node->children.begin()->second.get();
+      continue;
+    }
+    for (const std::string& tag : node->tags) {
+      const auto found = tagged_.find(tag);
+      found->second.erase(node);
+      if (found->second.empty()) tagged_.erase(found);
+    }
+    by_age_.erase(node->age);
+    rows_ -= node->rows.size();
+    const Symbol first = node->symbols.front();
+    node = node->parent;
+    node->children.erase(first);
+  }
+  if (above->parent == nullptr && above->children.empty()) roots_.erase(roots_.find(above->scope));
+}
+
+}  // namespace memshift

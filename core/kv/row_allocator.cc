@@ -1,0 +1,77 @@
+#include "core/kv/row_allocator.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace memshift {
+
+Rows& Rows::operator=(Rows&& other) noexcept {
+  Truncate(0);
+  allocator_ = other.allocator_;
+  slots_.swap(other.slots_);
+  return *this;
+}
+
+Rows Rows::Share(int first, int count) const {
+  MEMSHIFT_CHECK(first >= 0 && count >= 0 && first + count <= size());
+  Rows shared;
+  shared.allocator_ = allocator_;
+  shared.slots_.assign(slots_.begin() + first, slots_.begin() + first + count);
+  if (count > 0) allocator_->Hold(shared.slots_);
+  return shared;
+}
+
+void Rows::Append(Rows other) {
+  if (other.slots_.empty()) return;
+  MEMSHIFT_CHECK(slots_.empty() || allocator_ == other.allocator_);
+  allocator_ = other.allocator_;
+  slots_.insert(slots_.end(), other.slots_.begin(), other.slots_.end());
+  other.slots_.clear();
+}
+
+void Rows::Truncate(int count) {
+  if (count >= size()) return;
+  allocator_->Release(slots().subspan(count));
+  slots_.resize(count);
+}
+
+int RowAllocator::available() const {
+  const absl::MutexLock lock(&mutex_);
+  return AvailableLocked();
+}
+
+std::optional<Rows> RowAllocator::Allocate(int count, absl::Duration patience) {
+  Rows rows;
+  rows.allocator_ = this;
+  {
+    const auto enough = [&] { return AvailableLocked() >= count; };
+    const absl::MutexLock lock(&mutex_);
+    if (!mutex_.AwaitWithTimeout(absl::Condition(&enough), patience)) return std::nullopt;
+    const size_t reused = std::min<size_t>(count, freed_.size());
+    rows.slots_.assign(freed_.end() - reused, freed_.end());
+    freed_.resize(freed_.size() - reused);
+    for (const int32_t slot : rows.slots_) holders_[slot] = 1;
+    while (rows.size() < count) {
+      rows.slots_.push_back(holders_.size());
+      holders_.push_back(1);
+    }
+  }
+  // Attention and copies then walk memory forwards.
+  std::ranges::sort(rows.slots_);
+  return rows;
+}
+
+void RowAllocator::Hold(std::span<const int32_t> slots) {
+  const absl::MutexLock lock(&mutex_);
+  for (const int32_t slot : slots) ++holders_[slot];
+}
+
+void RowAllocator::Release(std::span<const int32_t> slots) {
+  const absl::MutexLock lock(&mutex_);
+  for (const int32_t slot : slots) {
+    if (--holders_[slot] == 0) freed_.push_back(slot);
+  }
+}
+
+}  // namespace memshift

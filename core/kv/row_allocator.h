@@ -1,0 +1,64 @@
+// Bookkeeping of the KV pool's rows. No tensors here.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+
+namespace memshift {
+
+class RowAllocator;
+
+// A list of pool rows, each held until its last list goes. It must not outlive its allocator.
+class Rows {
+ public:
+  Rows() = default;
+  Rows(Rows&& other) noexcept { *this = std::move(other); }
+  Rows& operator=(Rows&& other) noexcept;
+  ~Rows() { Truncate(0); }
+
+  std::span<const int32_t> slots() const { return slots_; }
+  int size() const { return slots_.size(); }
+
+  // Another hold on the rows [first, first + count).
+  Rows Share(int first, int count) const;
+  void Append(Rows other);
+  void Truncate(int count);
+
+ private:
+  friend class RowAllocator;
+
+  RowAllocator* allocator_ = nullptr;
+  std::vector<int32_t> slots_;
+};
+
+// Hands out single rows, so that scattered frees are usable at once. Threads may share one.
+class RowAllocator {
+ public:
+  explicit RowAllocator(int capacity) : capacity_(capacity) {}
+
+  int capacity() const { return capacity_; }
+  int available() const;
+
+  // All the rows or none. Waits up to `patience` for others to free enough.
+  std::optional<Rows> Allocate(int count, absl::Duration patience = absl::ZeroDuration());
+
+ private:
+  friend class Rows;
+
+  void Hold(std::span<const int32_t> slots);
+  void Release(std::span<const int32_t> slots);
+  int AvailableLocked() const { return capacity_ - holders_.size() + freed_.size(); }
+
+  const int capacity_;
+  mutable absl::Mutex mutex_;
+  // Freed rows go out again before new ones, so that only the peak is ever resident.
+  std::vector<int32_t> freed_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int32_t> holders_ ABSL_GUARDED_BY(mutex_);  // of each row that was ever used
+};
+
+}  // namespace memshift

@@ -1,0 +1,152 @@
+#include "core/model/batcher.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+
+namespace memshift {
+namespace {
+
+constexpr absl::Duration kBackgroundPatience = absl::Seconds(1);
+// Longer than the gap between two decode steps, so that background work does not slip in there.
+constexpr absl::Duration kIdleGap = absl::Milliseconds(20);
+// Streams that decoded together come back within this time, and then stay in one batch.
+constexpr absl::Duration kRegroupTime = absl::Microseconds(500);
+
+}  // namespace
+
+struct Batcher::Job {
+  const PassRequest& request;
+  const absl::Time queued = absl::Now();
+  // Guarded by the batcher's mutex.
+  absl::Time started;
+  int ready_layers = 0;
+  bool running = false;
+  bool abandoned = false;
+  bool done = false;
+  absl::Status status;
+
+  bool Yields(absl::Time now) const {
+    return request.background && now - queued < kBackgroundPatience;
+  }
+};
+
+Batcher::Batcher(const Model& model) : model_(model), pass_(model), thread_([this] { Loop(); }) {}
+
+Batcher::~Batcher() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = true;
+  }
+  thread_.join();
+}
+
+absl::StatusOr<absl::Duration> Batcher::Run(const PassRequest& request) {
+  Job job{request};
+  int reported = 0;
+  const auto news = [&] { return job.done || (request.on_layer && job.ready_layers > reported); };
+  const absl::MutexLock lock(&mutex_);
+  queue_.push_back(&job);
+  absl::Status status;
+  for (bool done = false; status.ok() && !done;) {
+    mutex_.AwaitWithTimeout(absl::Condition(&news), kInterruptPeriod);
+    done = job.done;
+    const int ready = request.on_layer ? job.ready_layers : 0;
+    status = job.status;
+    mutex_.Unlock();
+    status.Update(request.interrupt());
+    while (status.ok() && reported < ready) status = request.on_layer(reported++);
+    mutex_.Lock();
+  }
+  job.abandoned = true;
+  const auto released = [&] { return !job.running; };
+  mutex_.Await(absl::Condition(&released));
+  queue_.remove(&job);
+  RETURN_IF_ERROR(status);
+  return job.started - job.queued;
+}
+
+void Batcher::Loop() {
+  const absl::MutexLock lock(&mutex_);
+  const auto work = [this] { return stopping_ || !queue_.empty(); };
+  const auto regrouped = [this] { return queue_.size() >= expected_jobs_; };
+  const auto urgent = [this] { return ForegroundWaits(); };
+  while (true) {
+    mutex_.Await(absl::Condition(&work));
+    if (stopping_) return;
+    mutex_.AwaitWithDeadline(absl::Condition(&regrouped), last_foreground_ + kRegroupTime);
+    mutex_.AwaitWithDeadline(absl::Condition(&urgent), last_foreground_ + kIdleGap);
+    if (const std::vector<Job*> batch = TakeBatch(); !batch.empty()) RunBatch(batch);
+  }
+}
+
+bool Batcher::ForegroundWaits() const {
+  return std::ranges::any_of(queue_, [](const Job* job) { return !job->request.background; });
+}
+
+// The oldest job that need not yield, and those that can share its pass.
+std::vector<Batcher::Job*> Batcher::TakeBatch() {
+  const absl::Time now = absl::Now();
+  const bool busy = ForegroundWaits();
+  std::vector<Job*> batch;
+  size_t rows = 0;
+  for (Job* job : queue_) {
+    if (job->abandoned || (busy && job->Yields(now))) continue;
+    size_t more = 0;
+    for (const Sequence* sequence : job->request.sequences) more += sequence->computed.size();
+    if (!batch.empty()) {
+      const PassRequest& lead = batch[0]->request;
+      if (job->request.pool != lead.pool || job->request.kind != lead.kind ||
+          job->request.background != lead.background ||
+          rows + more > model_.backend().traits().batch_rows) {
+        continue;
+      }
+    }
+    rows += more;
+    job->running = true;
+    job->started = now;
+    batch.push_back(job);
+  }
+  queue_.remove_if([](const Job* job) { return job->running || job->abandoned; });
+  return batch;
+}
+
+void Batcher::RunBatch(const std::vector<Job*>& batch) {
+  const Job& lead = *batch[0];
+  std::vector<Sequence*> sequences;
+  for (const Job* job : batch) {
+    sequences.insert(sequences.end(), job->request.sequences.begin(), job->request.sequences.end());
+  }
+  bool yielded = false;
+  const PassOptions options{
+      .kind = lead.request.kind,
+      .on_layer =
+          [&](int layer) {
+            const absl::MutexLock lock(&mutex_);
+            for (Job* job : batch) job->ready_layers = layer + 1;
+          },
+      .abandon =
+          [&] {
+            const absl::MutexLock lock(&mutex_);
+            yielded = lead.Yields(lead.started) && ForegroundWaits();
+            return yielded || std::ranges::all_of(batch, &Job::abandoned);
+          }};
+  mutex_.Unlock();
+  const absl::Status status = pass_.Run(*lead.request.pool, sequences, options);
+  mutex_.Lock();
+  if (!lead.request.background) {
+    last_foreground_ = absl::Now();
+    expected_jobs_ = batch.size() + queue_.size();
+  }
+  for (Job* job : batch) {
+    job->running = false;
+    if (yielded) {
+      queue_.push_back(job);
+    } else {
+      job->status = status;
+      job->done = true;
+    }
+  }
+}
+
+}  // namespace memshift

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/kv/pool.h"
+#include "core/model/model.h"
+#include "core/model/sequence.h"
+#include "core/model/workspace.h"
+
+namespace memshift {
+
+struct PassOptions {
+  PassKind kind = PassKind::kComplete;
+  // Called in order as each layer's KV is whole in the pool, while later layers still compute.
+  std::function<void(int layer)> on_layer = [](int) {};
+  // Asked before each layer. True ends the pass with CANCELLED.
+  std::function<bool()> abandon = [] { return false; };
+};
+
+// The one forward pass, for any device and any number of ranks. One thread at a time.
+class ForwardPass {
+ public:
+  explicit ForwardPass(const Model& model) : model_(model), workspaces_(model.backend().ranks()) {}
+
+  // Tokens and positions must be within the model's. After a failure, the rows that the batch
+  // would have written hold nothing of use; other rows are untouched.
+  absl::Status Run(KvPool& pool, std::span<Sequence* const> batch, const PassOptions& options = {});
+
+ private:
+  struct Rank {
+    Device& device;
+    const Shard& shard;
+    Workspace& work;
+    int index;
+  };
+
+  bool QueueLayers(const KvPool& pool, const PassOptions& options);
+  void ProjectKv(const Rank& rank, int layer, KvLayer kv) const;
+  void LoadChunks(const Rank& rank, int layer, KvLayer kv) const;
+  void KeepLogitRows(const Rank& rank) const;
+  void Attend(const Rank& rank, int layer, KvLayer kv) const;
+  void FeedForward(const Rank& rank, int layer) const;
+  void ProjectLogits(const Rank& rank) const;
+  void MeasureDivergence(int layer);
+  void SumOutputs();
+
+  absl::Status ReadLogits(std::span<Sequence* const> batch);
+  absl::Status ReadDivergence(std::span<Sequence* const> batch);
+
+  template <typename Step>
+  void OnEachRank(const Step& step);
+
+  const Model& model_;
+  const ModelConfig& config_ = model_.config();
+  Backend& backend_ = model_.backend();
+  std::vector<Workspace> workspaces_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,53 @@
+// The index tables of one forward pass over a ragged batch. A "row" is one computed token; the
+// rows of all sequences stand one after another. No tensors here.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/model/sequence.h"
+
+namespace memshift {
+
+// The queries of one AttendOp.
+struct QueryTable {
+  std::vector<int32_t> visible;
+  std::vector<AttentionTile> tiles;
+};
+
+// The chunks of one ChunkBatch.
+struct ChunkTable {
+  std::vector<const Chunk*> chunks;
+  std::vector<ChunkUse> uses;  // without `data`, which differs by rank
+  std::vector<int32_t> rows;   // per token
+  int longest = 0;
+};
+
+struct PassTables {
+  PassTables(std::span<Sequence* const> batch, int tile_rows);
+
+  // Per row.
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> row_slots;
+  QueryTable queries;
+
+  // Past the last layer's KV, only the rows that need logits go on.
+  std::vector<int32_t> logit_rows;
+  QueryTable logit_queries;
+
+  ChunkTable captured;
+  ChunkTable reused;
+  std::vector<int32_t> samples;
+  // Per reused token.
+  std::vector<float> weights;
+  std::vector<int32_t> reused_positions;
+  std::vector<int32_t> reused_slots;
+
+  std::vector<int32_t> slots;  // every sequence's slot map
+
+ private:
+  void AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row);
+};
+
+}  // namespace memshift

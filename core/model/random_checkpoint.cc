@@ -1,0 +1,38 @@
+#include <xxhash.h>
+
+#include <cmath>
+#include <random>
+
+#include "core/model/checkpoint.h"
+
+namespace memshift {
+namespace {
+
+class Random final : public Checkpoint {
+ public:
+  explicit Random(uint64_t seed) : seed_(seed) {}
+
+  absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
+                                         const std::vector<int64_t>& shape) const override {
+    const bool matrix = shape.size() == 2;
+    const float mean = name.ends_with("norm.weight") ? 1 : 0;
+    const float reach = matrix ? std::sqrt(3.0F / shape[1]) : 0.25F;
+    std::mt19937_64 random(XXH3_64bits_withSeed(name.data(), name.size(), seed_));
+    std::vector<Bf16> values(matrix ? shape[0] * shape[1] : shape[0]);
+    uint64_t bits = 0;
+    for (size_t i = 0; i < values.size(); ++i, bits >>= 8) {
+      if (i % 8 == 0) bits = random();
+      values[i] = ToBf16(mean + reach * ((bits & 0xff) / 127.5F - 1));
+    }
+    return values;
+  }
+
+ private:
+  const uint64_t seed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> RandomCheckpoint(uint64_t seed) { return std::make_unique<Random>(seed); }
+
+}  // namespace memshift

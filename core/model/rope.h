@@ -1,0 +1,30 @@
+// Rotary position embedding. Only kinds whose frequencies do not depend on the prompt's length are
+// here: with any other, a stored key could not be moved to a new position.
+#pragma once
+
+#include <vector>
+
+namespace memshift {
+
+struct Rope {
+  enum class Kind { kDefault, kLinear, kLlama3, kYarn };
+
+  Kind kind = Kind::kDefault;
+  double theta = 10000;
+  // Dimensions that turn less than slow_turns times in the original context are slowed by
+  // `factor`, those that turn more than fast_turns are left alone, and the rest are blended.
+  double factor = 1;
+  int original_context = 0;
+  double slow_turns = 0;
+  double fast_turns = 0;
+  bool whole_dimensions = true;  // YaRN rounds the ends of its blend outwards
+  double amplitude = 1;
+};
+
+// YaRN's attention factor. The two scales count only if both are set.
+double YarnAmplitude(double factor, double mscale, double mscale_all_dim);
+
+// [positions, head_dim]: each row holds the cosines, then the sines.
+std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions);
+
+}  // namespace memshift

@@ -1,0 +1,37 @@
+#include "core/model/runtime.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "core/hub/hub.h"
+
+namespace memshift {
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& options) {
+  auto runtime = std::make_unique<Runtime>();
+  runtime->name = options.model;
+  ASSIGN_OR_RETURN(runtime->backend, OpenBackend(options.backend));
+  ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
+  ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder, options.max_context));
+  ASSIGN_OR_RETURN(const auto checkpoint, OpenSafetensors(folder));
+  ASSIGN_OR_RETURN(runtime->tokenizer, Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(runtime->chat_template, ChatTemplate::Load(folder, *runtime->tokenizer));
+  if (const auto end = runtime->tokenizer->eos()) config.stop_tokens.push_back(*end);
+  ASSIGN_OR_RETURN(const std::string tokenizer, ReadFile(folder / "tokenizer.json"));
+  ASSIGN_OR_RETURN(runtime->model, Model::Load(*runtime->backend, config, *checkpoint, tokenizer));
+  runtime->batcher = std::make_unique<Batcher>(*runtime->model);
+  malloc_trim(0);  // Loading leaves the heap full of freed tensors.
+  return runtime;
+}
+
+int Runtime::PoolRows(int64_t bytes) const {
+  const int64_t token_bytes = model->config().kv().token_bytes();
+  if (bytes == 0) {
+    bytes = std::max(int64_t{1} << 30, token_bytes * std::min(model->config().context, 16384));
+  }
+  return std::clamp<int64_t>(bytes / token_bytes, 1, 1 << 30);
+}
+
+}  // namespace memshift

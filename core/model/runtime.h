@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/model/batcher.h"
+#include "core/text/chat_template.h"
+#include "core/text/tokenizer.h"
+#include "kernels/backends.h"
+
+namespace memshift {
+
+struct RuntimeOptions {
+  std::string model;  // A Hugging Face id or a folder.
+  BackendOptions backend;
+  int max_context = 0;  // 0 keeps the model's own.
+};
+
+// A model ready to run. The roles of one process share it.
+struct Runtime {
+  static absl::StatusOr<std::unique_ptr<Runtime>> Load(const RuntimeOptions& options);
+
+  // The rows of a KV pool of `bytes`. 0 gives 1 GiB, or more if that is too little for the context
+  // or 16,384 tokens of it.
+  int PoolRows(int64_t bytes) const;
+
+  std::string name;
+  std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<ChatTemplate> chat_template;
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<Batcher> batcher;
+};
+
+}  // namespace memshift

@@ -1,0 +1,70 @@
+// What one request asks of a forward pass. Full prefill, repair, chunk encoding and decode differ
+// only in these fields.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/kv/chunk.h"
+#include "core/text/token.h"
+
+namespace memshift {
+
+// A token that runs through the layers.
+struct ComputedToken {
+  int32_t entry;  // in the slot map
+  int32_t position;
+  TokenId token;
+};
+
+// A stored chunk that fills consecutive entries of the slot map. In each layer from `first_layer`:
+//   offset = mean over `samples` of (fresh - stored)        per side, before RoPE
+//   row[j] = stored[j] + weights[j] * offset                for each token that is not computed
+struct ReusedChunk {
+  std::shared_ptr<const Chunk> chunk;
+  int32_t first_entry = 0;
+  int32_t first_position = 0;
+  int first_layer = 0;
+  std::array<std::vector<int32_t>, kSides> samples;  // computed tokens, from the chunk's start
+  std::vector<float> weights;                        // [tokens, 2], or empty for all ones
+
+  // Results of a scouting pass, per side and token.
+  std::array<std::vector<float>, kSides> divergence;  // |fresh - stored| over all KV heads
+  std::array<std::vector<int32_t>, kSides> ranks;     // 0 for the most divergent
+};
+
+struct Sequence {
+  // The slot map: the pool row of each token, in position order. An entry that is neither computed
+  // nor in a reused chunk already holds its KV.
+  std::span<const int32_t> slots;
+  std::vector<ComputedToken> computed;  // at least one, by rising entry
+  std::vector<ReusedChunk> reused;      // by rising entry
+  // Receives the KV of the last computed tokens, as many as it has.
+  Chunk* capture = nullptr;
+  // How many of the last computed tokens need logits.
+  int logit_rows = 1;
+
+  std::vector<float> logits;  // Result: [logit_rows, vocabulary].
+
+  // Computes `tokens` at consecutive entries from `first`, with positions equal to entries.
+  void Compute(int first, std::span<const TokenId> tokens) {
+    for (const TokenId token : tokens) {
+      computed.push_back({first, first, token});
+      ++first;
+    }
+  }
+};
+
+enum class PassKind {
+  kComplete,
+  // Computes every token of the reused chunks, but only up to the KV of kScoutLayer, and measures
+  // how far that is from the stored KV.
+  kScout,
+};
+
+// Layer 0's KV depends on the token alone, so this is the first that can drift.
+inline constexpr int kScoutLayer = 1;
+
+}  // namespace memshift

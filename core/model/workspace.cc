@@ -1,0 +1,96 @@
+#include "core/model/workspace.h"
+
+#include <algorithm>
+
+namespace memshift {
+namespace {
+
+constexpr size_t kAlignment = 256;
+
+}  // namespace
+
+absl::Status Workspace::Prepare(const Model& model, int rank, const PassTables& tables) {
+  Device& device = model.backend().device(rank);
+  Lay(model, rank, tables);
+  if (used_ > capacity_) {
+    block_.reset();
+    capacity_ = 0;
+    const size_t bytes = used_ + used_ / 8;  // A decode's slot map grows at every step.
+    ASSIGN_OR_RETURN(block_, device.Allocate(bytes));
+    capacity_ = bytes;
+    Lay(model, rank, tables);
+  }
+  return device.Copy(block_.get() + tables_start_, staged_.data(), staged_.size());
+}
+
+void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
+  const Shard& shard = model.shard(rank);
+  const size_t width = model.config().width;
+  const size_t rows = tables.tokens.size();
+  const size_t slice = std::min<size_t>(rows, model.backend().traits().feed_forward_rows);
+  const size_t last_rows = tables.logit_rows.size();
+  used_ = 0;
+  Reserve(hidden, rows * width);
+  Reserve(normed, rows * width);
+  Reserve(qkv, rows * shard.heads.qkv_width());
+  Reserve(attended, rows * shard.heads.query_width());
+  Reserve(gate_up, slice * 2 * shard.feed_forward_width);
+  Reserve(activated, slice * shard.feed_forward_width);
+  Reserve(logit_hidden, last_rows * width);
+  Reserve(logit_qkv, last_rows * shard.heads.qkv_width());
+  Reserve(logits, last_rows * shard.logits);
+  Reserve(offsets, tables.reused.uses.size() * kSides * shard.heads.kv_width());
+  Reserve(squares, kSides * tables.reused.rows.size());
+  Reserve(ranks, kSides * tables.reused.rows.size());
+
+  tables_start_ = used_;
+  staged_.clear();
+  Stage(tokens, tables.tokens);
+  Stage(positions, tables.positions);
+  Stage(row_slots, tables.row_slots);
+  Stage(queries, tables.queries);
+  Stage(logit_rows, tables.logit_rows);
+  Stage(logit_queries, tables.logit_queries);
+  Stage(captured, tables.captured, rank, shard.heads);
+  Stage(reused, tables.reused, rank, shard.heads);
+  Stage(samples, tables.samples);
+  Stage(weights, tables.weights);
+  Stage(reused_positions, tables.reused_positions);
+  Stage(reused_slots, tables.reused_slots);
+  // Last, so that from one decode step to the next no address changes.
+  Stage(slots, tables.slots);
+}
+
+template <typename T>
+void Workspace::Reserve(T*& field, size_t count) {
+  field = used_ < capacity_ ? reinterpret_cast<T*>(block_.get() + used_) : nullptr;
+  used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+template <typename T>
+void Workspace::Stage(const T*& field, const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  staged_.resize(used_ - tables_start_);
+  staged_.insert(staged_.end(), bytes.begin(), bytes.end());
+  Reserve(field, values.size());
+}
+
+void Workspace::Stage(Queries& field, const QueryTable& table) {
+  Stage(field.visible, table.visible);
+  Stage(field.tiles, table.tiles);
+  field.tile_count = table.tiles.size();
+  field.rows = table.visible.size();
+}
+
+void Workspace::Stage(ChunkBatch& field, const ChunkTable& table, int rank, const HeadShape& heads) {
+  std::vector<ChunkUse> uses = table.uses;
+  for (size_t i = 0; i < uses.size(); ++i) uses[i].data = table.chunks[i]->data(rank);
+  field = {.chunk_count = static_cast<int>(uses.size()),
+           .tokens = static_cast<int>(table.rows.size()),
+           .longest = table.longest,
+           .shape = heads};
+  Stage(field.chunks, uses);
+  Stage(field.rows, table.rows);
+}
+
+}  // namespace memshift

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "core/model/model.h"
+#include "core/model/pass_tables.h"
+
+namespace memshift {
+
+// One rank's device memory for a pass: the tables and the activations, in one block that is kept
+// from pass to pass. The layer loop therefore allocates and uploads nothing.
+class Workspace {
+ public:
+  struct Queries {
+    const int32_t* visible;
+    const AttentionTile* tiles;
+    int tile_count;
+    int rows;
+  };
+
+  // Sets every field below, and uploads the tables in one copy.
+  absl::Status Prepare(const Model& model, int rank, const PassTables& tables);
+
+  // As in PassTables.
+  const int32_t* tokens;
+  const int32_t* positions;
+  const int32_t* row_slots;
+  Queries queries;
+  const int32_t* logit_rows;
+  Queries logit_queries;
+  ChunkBatch captured;
+  ChunkBatch reused;
+  const int32_t* samples;
+  const float* weights;
+  const int32_t* reused_positions;
+  const int32_t* reused_slots;
+  const int32_t* slots;
+
+  float* hidden;        // [rows, width]
+  Bf16* normed;         // [rows, width]: a block's input, and then its output
+  Bf16* qkv;            // [rows, qkv width]
+  Bf16* attended;       // [rows, query width]
+  Bf16* gate_up;        // [feed-forward rows, 2 * feed-forward width]
+  Bf16* activated;      // [feed-forward rows, feed-forward width]
+  float* logit_hidden;  // [logit rows, width]
+  Bf16* logit_qkv;      // [logit rows, qkv width]
+  float* logits;        // [logit rows, the rank's logits]
+  float* offsets;       // [reused chunks, 2, kv width]
+  float* squares;       // [2, reused tokens]
+  int32_t* ranks;       // [2, reused tokens]
+
+ private:
+  void Lay(const Model& model, int rank, const PassTables& tables);
+  template <typename T>
+  void Reserve(T*& field, size_t count);
+  template <typename T>
+  void Stage(const T*& field, const std::vector<T>& values);
+  void Stage(Queries& field, const QueryTable& table);
+  void Stage(ChunkBatch& field, const ChunkTable& table, int rank, const HeadShape& heads);
+
+  Buffer block_;
+  size_t capacity_ = 0;
+  size_t used_ = 0;
+  size_t tables_start_ = 0;
+  std::vector<std::byte> staged_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,1 @@
+memshift_library(reuse memshift_model)

@@ -1,0 +1,71 @@
+#include "core/reuse/kv_memory.h"
+
+#include <algorithm>
+
+namespace memshift {
+namespace {
+
+// Work that outlasts this many withdrawals treats all its notes as withdrawn.
+constexpr size_t kRememberedWithdrawals = 4096;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<KvMemory>> KvMemory::Create(const Model& model,
+                                                           const KvBudgets& budgets) {
+  ASSIGN_OR_RETURN(auto pool,
+                   KvPool::Create(model.backend(), model.config().kv(), budgets.pool_rows));
+  return std::unique_ptr<KvMemory>(new KvMemory(std::move(pool), budgets));
+}
+
+KvMemory::KvMemory(std::unique_ptr<KvPool> pool, const KvBudgets& budgets)
+    : pool_(std::move(pool)),
+      exact_(budgets.exact_rows),
+      repaired_(budgets.repaired_rows),
+      admission_(pool_->rows(), {&exact_, &repaired_}),
+      chunks_(budgets.chunk_bytes) {}
+
+void KvMemory::Withdraw(const std::string& tag) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    ++version_;
+    latest_withdrawals_.push_back(tag);
+    if (latest_withdrawals_.size() > kRememberedWithdrawals) latest_withdrawals_.pop_front();
+  }
+  Drop(tag);
+}
+
+void KvMemory::WithdrawAll() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    ++version_;
+    latest_withdrawals_.clear();
+  }
+  exact_.Clear();
+  repaired_.Clear();
+  chunks_.Clear();
+}
+
+KvMemory::Version KvMemory::version() const {
+  const absl::MutexLock lock(&mutex_);
+  return version_;
+}
+
+bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {
+  if (tag.empty()) return false;
+  {
+    const absl::MutexLock lock(&mutex_);
+    const auto end = latest_withdrawals_.end();
+    const size_t missed = version_ - since;
+    if (missed <= latest_withdrawals_.size() && std::find(end - missed, end, tag) == end) return false;
+  }
+  Drop(tag);
+  return true;
+}
+
+void KvMemory::Drop(const std::string& tag) {
+  exact_.Drop(tag);
+  repaired_.Drop(tag);
+  chunks_.Drop(tag);
+}
+
+}  // namespace memshift

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "core/kv/admission.h"
+#include "core/kv/chunk_cache.h"
+#include "core/kv/pool.h"
+#include "core/kv/prefix_cache.h"
+#include "core/model/model.h"
+
+namespace memshift {
+
+struct KvBudgets {
+  int pool_rows = 0;
+  // The prefix caches live in the pool, and give way to running requests.
+  int exact_rows = 0;
+  int repaired_rows = 0;
+  size_t chunk_bytes = 0;
+};
+
+// All the KV that a corrector holds. Threads may share it.
+//
+// Keys are derived from content, so a changed note never matches old KV. Withdrawing a note's tag
+// is about not keeping what its owner has taken back.
+class KvMemory {
+ public:
+  // A moment in the history of withdrawals.
+  using Version = uint64_t;
+
+  static absl::StatusOr<std::unique_ptr<KvMemory>> Create(const Model& model,
+                                                          const KvBudgets& budgets);
+
+  KvPool& pool() { return *pool_; }
+  Admission& admission() { return admission_; }
+  PrefixCache& exact() { return exact_; }        // KV that equals a full prefill's
+  PrefixCache& repaired() { return repaired_; }  // KV computed on top of repaired KV
+  ChunkCache& chunks() { return chunks_; }
+
+  // Drops every cached KV that has this tag.
+  void Withdraw(const std::string& tag);
+  void WithdrawAll();
+
+  Version version() const;
+  // For work that read a note at version `since`, and has now cached KV for it: if the note was
+  // withdrawn meanwhile, drops that KV too and returns true.
+  bool DropIfWithdrawn(const std::string& tag, Version since);
+
+ private:
+  KvMemory(std::unique_ptr<KvPool> pool, const KvBudgets& budgets);
+  void Drop(const std::string& tag);
+
+  std::unique_ptr<KvPool> pool_;
+  PrefixCache exact_;
+  PrefixCache repaired_;
+  Admission admission_;
+  ChunkCache chunks_;
+
+  mutable absl::Mutex mutex_;
+  Version version_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<std::string> latest_withdrawals_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace memshift

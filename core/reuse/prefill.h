@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model/batcher.h"
+#include "core/reuse/kv_memory.h"
+#include "core/reuse/method.h"
+
+namespace memshift {
+
+// A stretch of a prompt that a chunk can stand in for.
+struct PromptMemory {
+  int first = 0;
+  int tokens = 0;
+  std::string key;  // of its chunk
+  std::string tag;  // under which KV that attends to it is withdrawn, or empty
+
+  int end() const { return first + tokens; }
+};
+
+struct Prompt {
+  std::vector<TokenId> tokens;         // at least one, all within the model's vocabulary and context
+  std::vector<PromptMemory> memories;  // in order
+};
+
+enum class Mode {
+  kFull,    // reads and writes no cache
+  kExact,   // reuses exact prefixes
+  kRepair,  // also reuses memories
+};
+
+struct PrefillOptions {
+  Mode mode = Mode::kRepair;
+  // Setting either of these two repairs even a prompt that would be quicker to compute.
+  const Method* method = nullptr;
+  std::optional<double> ratio;
+  std::string tenant;
+  std::string user;
+  KvMemory::Version notes_read_at = 0;
+};
+
+// All run on the caller's thread, in this order.
+struct PrefillHooks {
+  Interrupt interrupt = Uninterrupted;
+  // The request has its rows, and will be computed.
+  std::function<absl::Status()> on_admitted = [] { return absl::OkStatus(); };
+  // The chunks of these memories, by index. A null one is computed in place.
+  std::function<std::vector<std::shared_ptr<const Chunk>>(const std::vector<int>& memories)> fetch;
+  std::function<absl::Status(int layer, const Rows& rows)> on_layer;
+};
+
+struct PrefillReport {
+  // These five sum to the prompt.
+  int exact_tokens = 0;
+  int session_tokens = 0;  // from the cache of prefixes that hold repaired KV
+  int repaired_tokens = 0;
+  int probe_tokens = 0;
+  int fresh_tokens = 0;
+
+  int chunk_hits = 0;
+  int chunk_misses = 0;
+  bool below_break_even = false;
+  // The memories' token-layers that were computed in any pass, as a share of all of theirs.
+  double cost = 0;
+
+  absl::Duration queue_time;
+  absl::Duration fetch_time;
+  absl::Duration compute_time;
+};
+
+struct PrefillResult {
+  Rows rows;                  // one per token of the prompt
+  std::vector<float> logits;  // of the next token
+  PrefillReport report;
+};
+
+// Computes a prompt's KV into the pool, reusing what its mode allows, and caches the result.
+absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const Prompt& prompt,
+                                      const PrefillOptions& options, const PrefillHooks& hooks);
+
+}  // namespace memshift
