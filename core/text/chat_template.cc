@@ -1,0 +1,113 @@
+#include "core/text/chat_template.h"
+
+#include "base/file.h"
+#include "core/text/config.h"
+#include "core/text/unicode.h"
+
+namespace memshift {
+namespace {
+
+// Some templates build a control token from the role, as in '<|' + role + '|>'. The standard roles
+// may take part in that; any other is the client's text.
+jinja::Origin OriginOfRole(std::string_view role) {
+  const bool standard = role == "system" || role == "user" || role == "assistant" || role == "tool";
+  return standard ? jinja::kTemplate : jinja::kClient;
+}
+
+absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message) {
+  if (!IsValidUtf8(message.role)) return InvalidArgument("the role is not valid UTF-8");
+  jinja::Text content;
+  for (const ChatPart& part : message.parts) {
+    if (!IsValidUtf8(part.text)) return InvalidArgument("the text is not valid UTF-8");
+    content.Append(part.text, part.memory >= 0 ? part.memory : jinja::kClient);
+  }
+  jinja::Dict dict;
+  Set(dict, "role", jinja::Text(message.role, OriginOfRole(message.role)));
+  Set(dict, "content", std::move(content));
+  return dict;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
+    const std::filesystem::path& model_dir, const Tokenizer& tokenizer) {
+  ASSIGN_OR_RETURN(TokenizerConfig config, ReadTokenizerConfig(model_dir));
+  const std::filesystem::path file = model_dir / "chat_template.jinja";
+  if (std::error_code error; std::filesystem::exists(file, error)) {
+    ASSIGN_OR_RETURN(config.templates["default"], ReadFile(file));
+  }
+
+  std::unique_ptr<ChatTemplate> chat(new ChatTemplate(tokenizer));
+  if (config.templates.empty()) return chat;
+  const std::string place = "the chat template of " + model_dir.string();
+  if (!config.templates.contains("default")) {
+    return InvalidArgument("{}: none in the list is named 'default'", place);
+  }
+  absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(config.templates["default"]);
+  RETURN_IF_ERROR(Annotate(parsed.status(), place));
+  chat->template_ = *std::move(parsed);
+
+  for (const auto& [name, spelling] : config.named_tokens) {
+    Set(chat->variables_, name, jinja::Text(spelling, jinja::kTemplate));
+  }
+  Set(chat->variables_, "add_generation_prompt", true);
+  Set(chat->variables_, "tools", jinja::None{});
+  Set(chat->variables_, "documents", jinja::None{});
+  return chat;
+}
+
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
+    std::span<const ChatMessage> messages) const {
+  if (!template_) {
+    return FailedPrecondition(
+        "the model has no chat template; use an instruction-tuned model, or put a "
+        "chat_template.jinja in its folder");
+  }
+  if (messages.empty()) return InvalidArgument("a chat needs at least one message");
+  jinja::List list;
+  for (const ChatMessage& message : messages) {
+    absl::StatusOr<jinja::Dict> dict = ToDict(message);
+    if (!dict.ok()) return Annotate(dict.status(), fmt::format("messages[{}]", list.size()));
+    list.emplace_back(*std::move(dict));
+  }
+  jinja::Dict variables = variables_;
+  Set(variables, "messages", std::move(list));
+  const absl::StatusOr<jinja::Text> prompt = template_->Render(std::move(variables));
+  if (!prompt.ok()) return Annotate(prompt.status(), "chat template");
+  return Tokenize(*prompt);
+}
+
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(const jinja::Text& prompt) const {
+  const std::string_view bytes = prompt.bytes();
+  std::vector<Segment> segments;
+  size_t begin = 0;           // Of the bytes that are in no segment yet.
+  std::vector<bool> trusted;  // A flag for each of those seen so far.
+  const auto end_segment = [&](int memory) -> absl::Status {
+    const TextPlace place =
+        begin == 0 && memory < 0 ? TextPlace::kPromptStart : TextPlace::kContinuation;
+    ASSIGN_OR_RETURN(std::vector<TokenId> tokens,
+                     tokenizer_->Encode(bytes.substr(begin, trusted.size()), trusted, place));
+    if (!tokens.empty()) segments.push_back({std::move(tokens), memory});
+    begin += trusted.size();
+    trusted.clear();
+    return absl::OkStatus();
+  };
+  for (const jinja::Text::Run& run : prompt.runs()) {
+    const bool is_memory = run.origin >= 0;
+    if (is_memory) RETURN_IF_ERROR(end_segment(-1));
+    trusted.resize(run.end - begin, run.origin == jinja::kTemplate);
+    if (is_memory) RETURN_IF_ERROR(end_segment(run.origin));
+  }
+  RETURN_IF_ERROR(end_segment(-1));
+
+  // As in transformers, the template alone decides whether there is a BOS. Two in a row are a slip.
+  if (!segments.empty()) {
+    std::vector<TokenId>& tokens = segments.front().tokens;
+    while (tokens.size() > 1 && tokens[0] == tokenizer_->bos() && tokens[1] == tokens[0]) {
+      tokens.erase(tokens.begin());
+    }
+  }
+  return segments;
+}
+
+}  // namespace memshift

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/text/jinja/template.h"
+#include "core/text/tokenizer.h"
+
+namespace memshift {
+
+struct ChatPart {
+  std::string text;
+  int memory = -1;  // The caller's index, if this part is a reusable memory.
+};
+
+struct ChatMessage {
+  std::string role;
+  std::vector<ChatPart> parts;  // Concatenated, they are the content.
+};
+
+// A stretch of a prompt that was tokenized alone. Never empty.
+struct Segment {
+  std::vector<TokenId> tokens;
+  int memory = -1;
+};
+
+// A model's own chat template. Immutable, so threads may share one.
+class ChatTemplate {
+ public:
+  // `tokenizer` must outlive the result. A model with no template loads, and fails in Render.
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(const std::filesystem::path& model_dir,
+                                                            const Tokenizer& tokenizer);
+
+  // The prompt for the assistant's next turn. Only the template's own text gives control tokens.
+  //
+  // Each memory is a segment of its own, whose tokens are EncodeText of its text. A memory has no
+  // segment if it is empty, or if the template drops or cuts it; what a cut leaves is plain text.
+  //
+  // FailedPrecondition if the model has no template; InvalidArgument if the text is not UTF-8 or
+  // the template rejects the messages.
+  absl::StatusOr<std::vector<Segment>> Render(std::span<const ChatMessage> messages) const;
+
+ private:
+  explicit ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
+
+  absl::StatusOr<std::vector<Segment>> Tokenize(const jinja::Text& prompt) const;
+
+  const Tokenizer* tokenizer_;
+  std::optional<jinja::Template> template_;
+  jinja::Dict variables_;  // All but the messages.
+};
+
+}  // namespace memshift

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+struct pcre2_real_code_8;
+
+namespace memshift {
+
+// A compiled Unicode pattern from tokenizer.json. Threads may share one.
+class Regex {
+ public:
+  static absl::StatusOr<Regex> Compile(std::string_view pattern);
+
+  // Cuts valid UTF-8 at both ends of every match, and appends the pieces that are not empty.
+  absl::Status Isolate(std::string_view text, std::vector<std::string_view>& pieces) const;
+
+ private:
+  std::shared_ptr<pcre2_real_code_8> code_;
+};
+
+}  // namespace memshift

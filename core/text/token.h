@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace memshift {
+
+using TokenId = int32_t;
+
+}  // namespace memshift
