@@ -13,17 +13,16 @@ namespace {
 
 constexpr long kMaxRedirects = 8;
 constexpr long kConnectSeconds = 20;
-constexpr long kStallSeconds = 120;  // A mirror may fetch the whole file before it answers.
 
 class Request {
  public:
-  Request(std::string url, const std::string& token) : url_(std::move(url)) {
+  Request(std::string url, const Settings& settings) : url_(std::move(url)) {
     Set(CURLOPT_URL, url_.c_str());
     Set(CURLOPT_USERAGENT, "memshift");
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
     Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    Set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+    Set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_limit.count()));
     Set(CURLOPT_ERRORBUFFER, error_.data());
     Set(CURLOPT_HEADERFUNCTION, &OnHeader);
     Set(CURLOPT_HEADERDATA, this);
@@ -32,9 +31,9 @@ class Request {
       const char* bundle = std::getenv(name);
       if (bundle != nullptr && *bundle != '\0') Set(CURLOPT_CAINFO, bundle);
     }
-    if (!token.empty()) {
+    if (!settings.token.empty()) {
       Set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      Set(CURLOPT_XOAUTH2_BEARER, token.c_str());
+      Set(CURLOPT_XOAUTH2_BEARER, settings.token.c_str());
     }
   }
 
@@ -121,10 +120,10 @@ std::string HttpResponse::Header(const std::string& name) const {
   return header == headers.end() ? "" : header->second;
 }
 
-absl::StatusOr<HttpResponse> HttpHead(std::string url, const std::string& token) {
+absl::StatusOr<HttpResponse> HttpHead(std::string url, const Settings& settings) {
   const std::string origin = url.substr(0, url.find('/', url.find("//") + 2));
   for (int hop = 0; hop < kMaxRedirects; ++hop) {
-    ASSIGN_OR_RETURN(HttpResponse response, Request(url, token).Head());
+    ASSIGN_OR_RETURN(HttpResponse response, Request(url, settings).Head());
     const std::string location = response.Header("location");
     if (response.code / 100 != 3 || !location.starts_with('/') || location.starts_with("//")) {
       return response;
@@ -134,9 +133,9 @@ absl::StatusOr<HttpResponse> HttpHead(std::string url, const std::string& token)
   return Unavailable("cannot fetch {}: too many redirects", url);
 }
 
-absl::StatusOr<HttpResponse> HttpGet(const std::string& url, const std::string& token,
+absl::StatusOr<HttpResponse> HttpGet(const std::string& url, const Settings& settings,
                                      uint64_t offset, const BodySink& sink) {
-  return Request(url, token).Get(offset, sink);
+  return Request(url, settings).Get(offset, sink);
 }
 
 }  // namespace memshift::hub

@@ -75,8 +75,8 @@ absl::Status Remote::Explain(const HttpResponse& response, const std::string& na
                     settings_.endpoint, id_));
   }
   if (response.code == 403) {
-    return absl::PermissionDeniedError(
-        fmt::format("{} refused access to {}; check HF_TOKEN", settings_.endpoint, name));
+    return absl::PermissionDeniedError(fmt::format(
+        "{} refused access to {}; check the id and HF_TOKEN", settings_.endpoint, name));
   }
   // The hub answers alike for a private model and for none.
   if (response.code == 401 || reason == "RepoNotFound") {
@@ -88,9 +88,10 @@ absl::Status Remote::Explain(const HttpResponse& response, const std::string& na
 
 absl::StatusOr<std::optional<RemoteFile>> Remote::Describe(const std::string& revision,
                                                            const std::string& name) const {
-  ASSIGN_OR_RETURN(const HttpResponse response, HttpHead(Url(revision, name), settings_.token));
-  if (response.code == 404 && response.Header("x-error-code") != "RepoNotFound")
+  ASSIGN_OR_RETURN(const HttpResponse response, HttpHead(Url(revision, name), settings_));
+  if (response.code == 404 && response.Header("x-error-code") != "RepoNotFound") {
     return std::nullopt;
+  }
   if (response.code >= 400) return Explain(response, name);
 
   RemoteFile file = {name, response.Header("x-repo-commit"), response.Header("x-linked-etag")};
@@ -119,7 +120,8 @@ absl::Status Remote::Transfer(const RemoteFile& file, const fs::path& partial) c
 
   const uint64_t have = SizeOrZero(partial);
   if (file.size == 0 || have < file.size) {
-    Progress progress(file.name, have, file.size);
+    std::optional<Progress> progress;
+    if (settings_.show_progress) progress.emplace(file.name, have, file.size);
     const auto write = [&](uint64_t offset, std::string_view bytes) {
       while (!bytes.empty()) {
         const ssize_t written = pwrite(descriptor, bytes.data(), bytes.size(), offset);
@@ -127,11 +129,11 @@ absl::Status Remote::Transfer(const RemoteFile& file, const fs::path& partial) c
         bytes.remove_prefix(written);
         offset += written;
       }
-      progress.Update(offset);
+      if (progress) progress->Update(offset);
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(const HttpResponse response,
-                     HttpGet(Url(file.commit, file.name), settings_.token, have, write));
+                     HttpGet(Url(file.commit, file.name), settings_, have, write));
     if (response.code != 200 && response.code != 206) return Explain(response, file.name);
   }
   return fsync(descriptor) == 0 ? absl::OkStatus() : write_error();

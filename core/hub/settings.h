@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <string>
 
@@ -13,6 +14,9 @@ struct Settings {
   std::string endpoint;  // With no slash at the end.
   std::string token;     // May be empty.
   bool offline = false;
+  bool show_progress = true;
+  // How long a server may send nothing. A mirror may fetch the whole file before it answers.
+  std::chrono::seconds stall_limit{120};
 };
 
 }  // namespace memshift::hub

@@ -32,8 +32,9 @@ absl::Status MergeInto(TokenizerConfig& config, const json& file) {
 absl::StatusOr<json> ReadJsonObject(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   json object = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!object.is_object())
+  if (!object.is_object()) {
     return InvalidArgument("{}: cut short or not a JSON object", path.string());
+  }
   return object;
 }
 

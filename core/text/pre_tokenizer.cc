@@ -26,8 +26,9 @@ absl::StatusOr<PreTokenizer::Step> PreTokenizer::ParseStep(const nlohmann::json&
     if (config.value("use_regex", true)) pattern = kByteLevelPattern;
   } else if (type == "Split") {
     const std::string behavior = config.at("behavior");
-    if (behavior != "Isolated")
+    if (behavior != "Isolated") {
       return Unimplemented("Split behavior {} is not supported", behavior);
+    }
     pattern = config.at("pattern").value("Regex", "");
     if (pattern.empty()) return Unimplemented("pre-tokenizer Split needs a Regex pattern");
   } else if (type == "Metaspace") {
@@ -53,8 +54,9 @@ absl::StatusOr<PreTokenizer::Step> PreTokenizer::ParseStep(const nlohmann::json&
 absl::StatusOr<PreTokenizer> PreTokenizer::Parse(const nlohmann::json& stage) {
   PreTokenizer result;
   for (const nlohmann::json* config : StepsOf(stage, "pretokenizers")) {
-    if (result.byte_level_)
+    if (result.byte_level_) {
       return Unimplemented("a pre-tokenizer after ByteLevel is not supported");
+    }
     if (result.steps_.size() == kMaxSteps) return Unimplemented("too many pre-tokenizers");
     ASSIGN_OR_RETURN(Step step, ParseStep(*config));
     result.steps_.push_back(std::move(step));

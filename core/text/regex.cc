@@ -61,8 +61,9 @@ absl::Status Regex::Isolate(std::string_view text, std::vector<std::string_view>
     cut(bounds[0]);
     cut(bounds[1]);
     from = done;
-    if (bounds[0] == bounds[1] && from < text.size())
+    if (bounds[0] == bounds[1] && from < text.size()) {
       from += FirstCharacter(text.substr(from)).size;
+    }
   }
   cut(text.size());
   return absl::OkStatus();

@@ -27,8 +27,9 @@ std::optional<std::string> ByteLevelBytes(std::string_view token) {
   std::string bytes;
   while (!token.empty()) {
     const Utf8Character character = FirstCharacter(token);
-    if (character.code >= kByteOfCode.size() || kByteOfCode[character.code] < 0)
+    if (character.code >= kByteOfCode.size() || kByteOfCode[character.code] < 0) {
       return std::nullopt;
+    }
     bytes += static_cast<char>(kByteOfCode[character.code]);
     token.remove_prefix(character.size);
   }

@@ -30,8 +30,9 @@ Value Strip(const Arguments& args) {
 }
 
 List SplitText(const Text& text, const Value& separator, const Value& limit) {
-  if (separator.is_null() || separator.bytes().empty())
+  if (separator.is_null() || separator.bytes().empty()) {
     Refuse("split or replace with no separator");
+  }
   List pieces;
   size_t done = 0;
   while (limit.is_null() || std::ssize(pieces) != limit.integer()) {
@@ -153,8 +154,8 @@ Value FormatNow(const Arguments& args) {
   std::array<char, 256> buffer{};
   const size_t size =
       std::strftime(buffer.data(), buffer.size(), args.Get(0).bytes().c_str(), &local);
-  return Text({buffer.data(), size},
-              kClient);  // Nothing proves that the format was the template's.
+  // Nothing proves that the format was the template's.
+  return Text({buffer.data(), size}, kClient);
 }
 
 template <Value::Kind... kKinds>

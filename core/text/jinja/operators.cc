@@ -11,8 +11,9 @@ namespace {
 
 bool Contains(const Value& container, const Value& item) {
   if (container.is(Value::kUndefined)) return false;
-  if (container.is(Value::kString))
+  if (container.is(Value::kString)) {
     return container.bytes().find(item.bytes()) != std::string::npos;
+  }
   if (container.is(Value::kDict)) {
     return item.is(Value::kString) && Find(container.dict(), item.bytes()) != nullptr;
   }

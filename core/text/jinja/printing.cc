@@ -86,8 +86,9 @@ class Printer {
     const auto code = static_cast<unsigned char>(byte);
     if (code >= 0x20 && (json_ || code != 0x7F)) return "";
     const std::string_view named = json_ ? "\n\r\t\b\f" : "\n\r\t";
-    if (const size_t at = named.find(byte); at != std::string_view::npos)
+    if (const size_t at = named.find(byte); at != std::string_view::npos) {
       return {'\\', "nrtbf"[at]};
+    }
     return json_ ? fmt::format("\\u{:04x}", code) : fmt::format("\\x{:02x}", code);
   }
 

@@ -33,7 +33,9 @@ class HubTest : public testing::Test {
     hub_.Get("/(.*)/resolve/([^/]*)/(.*)", [this](auto& in, auto& out) { ServeHub(in, out); });
     storage_.Get("/blob", [this](auto& in, auto& out) { ServeStorage(in, out); });
     storage_url_ = Start(storage_);
-    for (const char* name : {"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_PROGRESS_BARS",
+          "HF_HUB_DOWNLOAD_TIMEOUT", "HF_TOKEN", "HF_TOKEN_PATH"}) {
       unsetenv(name);
     }
     setenv("no_proxy", "127.0.0.1", 1);
@@ -42,6 +44,8 @@ class HubTest : public testing::Test {
   }
 
   void TearDown() override {
+    released_ = true;
+    released_.notify_all();
     hub_.stop();
     storage_.stop();
     threads_.clear();
@@ -57,6 +61,7 @@ class HubTest : public testing::Test {
 
   void ServeHub(const httplib::Request& request, httplib::Response& response) {
     ++hub_requests_;
+    if (silent_) released_.wait(false);
     const std::string id = request.matches[1];
     const std::string name = request.matches[3];
     const auto refuse = [&](int code, const char* reason) {
@@ -106,6 +111,7 @@ class HubTest : public testing::Test {
   std::string weights_ = std::string(kSize, 'a');
   std::string commit_ = "c0ffee";
   bool gated_ = false;
+  bool silent_ = false;  // The hub answers only once the test is over.
   bool drop_connection_ = false;
   std::atomic<int> hub_requests_ = 0;
 
@@ -114,6 +120,7 @@ class HubTest : public testing::Test {
   httplib::Server storage_;
   std::string storage_url_;
   std::vector<std::jthread> threads_;
+  std::atomic<bool> released_ = false;
   std::mutex mutex_;
   std::vector<std::string> ranges_;  // Guarded by mutex_.
 };
@@ -220,6 +227,19 @@ TEST_F(HubTest, OfflineUsesOnlyTheCache) {
   EXPECT_THAT(ResolveModel("acme/tiny"), FailsWith(Unavailable, "tokenizer.json is missing"));
   EXPECT_THAT(ResolveModel("acme/other"), FailsWith(Unavailable, "HF_HUB_OFFLINE"));
   EXPECT_EQ(hub_requests_, 0);
+}
+
+TEST_F(HubTest, GivesUpOnASilentHub) {
+  silent_ = true;
+  setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1", 1);
+  EXPECT_THAT(ResolveModel("acme/tiny"), FailsWith(Unavailable, "cannot fetch"));
+}
+
+TEST_F(HubTest, ProgressCanBeTurnedOff) {
+  setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1", 1);
+  testing::internal::CaptureStderr();
+  Must(ResolveModel("acme/tiny"));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
 TEST_F(HubTest, VariablesPlaceTheCache) {
