@@ -113,6 +113,7 @@ SNIPPETS = [
     "{% for x in [] %}a{% else %}b{% endfor %}{{ range(5, 0, -2) | list }}",
     "{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x > 3 %}{% break %}{% endif %}"
     "{{ x }}{% endfor %}",
+    "{% set t = 1 %}{% generation %}{% set t = t + 1 %}{{ t }}{% endgeneration %}{{ t }}",
     "{% set t = 0 %}{% set ns = namespace(t=0) %}{% for x in n %}{% set t = t + x %}{{ t }}"
     "{% set ns.t = ns.t + x %}{% endfor %} {{ t }} {{ ns.t }}",
 ]

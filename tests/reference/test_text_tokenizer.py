@@ -42,7 +42,9 @@ def test_ids_match_on_long_runs(tmp_path: Path, family: str) -> None:
 def test_a_megabyte_of_one_thing_round_trips(tmp_path: Path, family: str) -> None:
     """Quadratic work on any of these would outlast the probe's time limit."""
     reference = write_model(tmp_path, family)
-    texts = [f"x{unit * (2**20 // len(unit.encode()))}x" for unit in ["a", "A", " ", "\n", "\u0316"]]
+    texts = [
+        f"x{unit * (2**20 // len(unit.encode()))}x" for unit in ["a", "A", " ", "\n", "\u0316"]
+    ]
     results = ask(tmp_path, ({"text": text} for text in texts))
     intact = [reference.decode(ids) == text for text, ids in zip(texts, results, strict=True)]
     assert all(intact), intact

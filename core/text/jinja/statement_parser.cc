@@ -65,6 +65,15 @@ Statement ParseSet(TokenStream& tokens) {
   return statement;
 }
 
+// transformers' own tag. It marks the assistant's text for training, and prints its body.
+Statement ParseGeneration(TokenStream& tokens) {
+  tokens.Expect("%}");
+  Statement statement = {.kind = Statement::kScope, .body = ParseBlock(tokens, /*in_loop=*/false)};
+  if (!TakeTag(tokens, "endgeneration")) tokens.Unexpected("'endgeneration'");
+  tokens.Expect("%}");
+  return statement;
+}
+
 Statement ParseStatement(TokenStream& tokens, bool in_loop) {
   if (tokens.Peek().kind == Token::kText) {
     return {.value = {.literal = Text(tokens.Next().text, kTemplate)}};
@@ -79,6 +88,7 @@ Statement ParseStatement(TokenStream& tokens, bool in_loop) {
   if (tag == "if") return ParseIf(tokens, in_loop);
   if (tag == "for") return ParseFor(tokens, in_loop);
   if (tag == "set") return ParseSet(tokens);
+  if (tag == "generation") return ParseGeneration(tokens);
   if (tag != "break" && tag != "continue") tokens.Unsupported("tag", tag);
   if (!in_loop) Fail("line {}: '{}' is outside a loop", tokens.Peek().line, tag);
   tokens.Expect("%}");
@@ -87,8 +97,9 @@ Statement ParseStatement(TokenStream& tokens, bool in_loop) {
 
 bool AtBlockEnd(const TokenStream& tokens) {
   return tokens.Peek().kind == Token::kEnd ||
-         (tokens.At("{%") && (tokens.At("elif", 1) || tokens.At("else", 1) ||
-                              tokens.At("endif", 1) || tokens.At("endfor", 1)));
+         (tokens.At("{%") &&
+          (tokens.At("elif", 1) || tokens.At("else", 1) || tokens.At("endif", 1) ||
+           tokens.At("endfor", 1) || tokens.At("endgeneration", 1)));
 }
 
 Block ParseBlock(TokenStream& tokens, bool in_loop) {

@@ -40,6 +40,7 @@ struct Statement {
     kFor,       // for names in value if filter: body, else: otherwise
     kSet,       // names = value
     kSetField,  // names[0].names[1] = value
+    kScope,     // body, with variables of its own
     kBreak,
     kContinue,
   };

@@ -60,6 +60,11 @@ class Interpreter {
       case Statement::kSetField:
         Set(Lookup(statement.names[0]).namespace_fields(), statement.names[1], value);
         break;
+      case Statement::kScope:
+        scopes_.emplace_back();
+        Run(statement.body);
+        scopes_.pop_back();
+        break;
       case Statement::kBreak:
         return kBreak;
       case Statement::kContinue:
