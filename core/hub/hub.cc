@@ -79,7 +79,7 @@ absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
   if (!config) return NotFound("no such folder, and no such model with a config.json on the hub");
   // Every file comes from this commit, even if the branch moves meanwhile.
   const std::string& commit = config->commit;
-  const fs::path snapshot = cache.Snapshot(commit);
+  fs::path snapshot = cache.Snapshot(commit);
   const auto fetch = [&](const std::string& name) -> absl::StatusOr<bool> {
     if (fs::exists(snapshot / name)) return true;
     ASSIGN_OR_RETURN(const auto file, remote.Describe(commit, name));
@@ -111,7 +111,7 @@ absl::StatusOr<fs::path> Resolve(const std::string& id) {
   const Remote remote(settings, id);
   absl::Status cached = NotFound("the model is not there");
   if (const std::optional<std::string> commit = cache.MainCommit()) {
-    const fs::path snapshot = cache.Snapshot(*commit);
+    fs::path snapshot = cache.Snapshot(*commit);
     cached = ProvideRequired(snapshot, [&](const std::string& name) -> absl::StatusOr<bool> {
       return fs::exists(snapshot / name);
     });

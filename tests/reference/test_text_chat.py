@@ -7,12 +7,11 @@ from typing import Any
 import pytest
 from huggingface_hub import hf_hub_download
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import render_jinja_template
-
 from reference.text_families import SMOLLM2, write_model
 from reference.text_probe import Failure, ask
 from reference.text_samples import ATTACK, seeded_texts
+from transformers import PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import render_jinja_template
 
 Chat = list[dict[str, Any]]
 

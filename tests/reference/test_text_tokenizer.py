@@ -4,11 +4,10 @@ import random
 from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer
-
 from reference.text_families import FAMILIES, MARKUP, SPECIAL, write_model
 from reference.text_probe import ask
 from reference.text_samples import ATTACK, locomo_texts, seeded_texts
+from tokenizers import Tokenizer
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 

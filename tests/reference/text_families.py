@@ -6,12 +6,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from reference.text_samples import seeded_texts
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, processors
 from tokenizers import pre_tokenizers as splitters
 from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
-
-from reference.text_samples import seeded_texts
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPECIAL = ["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>", "[INST]", "[/INST]"]

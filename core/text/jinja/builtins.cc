@@ -90,7 +90,7 @@ Value Get(const Arguments& args) {
 }
 
 Value Default(const Arguments& args) {
-  const Value subject = args.Get(0);
+  Value subject = args.Get(0);
   const bool missing =
       args.Get(2, "boolean").IsTrue() ? !subject.IsTrue() : subject.is(Value::kUndefined);
   if (!missing) return subject;
