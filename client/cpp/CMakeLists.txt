@@ -1,0 +1,1 @@
+memshift_library(client memshift_base memshift_proto absl::strings PkgConfig::utf8proc)

@@ -1,0 +1,157 @@
+#include "client/cpp/memory_client.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "client/cpp/channel.h"
+#include "memshift/v1/memory.grpc.pb.h"
+#include "proto/limits.h"
+
+namespace memshift {
+namespace {
+
+using Stub = v1::MemoryService::Stub;
+
+// A server cannot parse a request with other bytes in a string, and so cannot say what is wrong.
+absl::Status CheckUtf8(const char* field, const std::string& text) {
+  const auto length = utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                         text.size(), nullptr, 0, UTF8PROC_STABLE);
+  return length < 0 ? InvalidArgument("the {} is not valid UTF-8", field) : absl::OkStatus();
+}
+
+absl::Status CheckName(const v1::Owner& owner, const std::string& id = "") {
+  RETURN_IF_ERROR(CheckUtf8("user", owner.user()));
+  RETURN_IF_ERROR(CheckUtf8("space", owner.space()));
+  return CheckUtf8("id", id);
+}
+
+absl::Status CheckMemory(const v1::Memory& memory) {
+  RETURN_IF_ERROR(CheckName(memory.owner(), memory.id()));
+  RETURN_IF_ERROR(CheckUtf8("text", memory.text()));
+  return CheckUtf8("metadata", memory.metadata());
+}
+
+}  // namespace
+
+v1::Owner UserOwner(const std::string& user) {
+  v1::Owner owner;
+  owner.set_user(user);
+  return owner;
+}
+
+v1::Owner SpaceOwner(const std::string& space) {
+  v1::Owner owner;
+  owner.set_space(space);
+  return owner;
+}
+
+struct MemoryClient::Connection {
+  std::string target;
+  std::unique_ptr<Stub> stub;
+};
+
+MemoryClient::MemoryClient(const std::string& target, absl::Duration timeout)
+    : connection_(new Connection{target, v1::MemoryService::NewStub(MakeChannel(target))}),
+      timeout_(timeout) {}
+
+MemoryClient MemoryClient::WithDeadline(absl::Time deadline) const {
+  MemoryClient copy = *this;
+  copy.deadline_ = deadline;
+  return copy;
+}
+
+template <typename Response, typename Method, typename Request>
+absl::StatusOr<Response> MemoryClient::Call(Method method, const Request& request) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(std::min(deadline_, absl::Now() + timeout_)));
+  Response response;
+  RETURN_IF_ERROR(CallStatus(std::invoke(method, *connection_->stub, &context, request, &response),
+                             connection_->target));
+  return response;
+}
+
+absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::Memory& memory,
+                                                        bool skip_encoding) const {
+  RETURN_IF_ERROR(CheckMemory(memory));
+  v1::PutMemoryRequest request;
+  *request.mutable_memory() = memory;
+  request.set_skip_encoding(skip_encoding);
+  return Call<v1::PutMemoryResponse>(&Stub::PutMemory, request);
+}
+
+absl::StatusOr<v1::BatchPutMemoriesResponse> MemoryClient::BatchPut(
+    const v1::BatchPutMemoriesRequest& request) const {
+  for (const v1::Memory& memory : request.memories()) RETURN_IF_ERROR(CheckMemory(memory));
+  return Call<v1::BatchPutMemoriesResponse>(&Stub::BatchPutMemories, request);
+}
+
+absl::StatusOr<v1::Memory> MemoryClient::Get(const v1::Owner& owner, const std::string& id) const {
+  RETURN_IF_ERROR(CheckName(owner, id));
+  v1::GetMemoryRequest request;
+  *request.mutable_owner() = owner;
+  request.set_id(id);
+  ASSIGN_OR_RETURN(auto response, Call<v1::GetMemoryResponse>(&Stub::GetMemory, request));
+  return std::move(*response.mutable_memory());
+}
+
+absl::StatusOr<std::vector<v1::Memory>> MemoryClient::BatchGet(
+    const std::vector<v1::MemoryName>& names) const {
+  v1::BatchGetMemoriesRequest request;
+  for (const v1::MemoryName& name : names) {
+    RETURN_IF_ERROR(CheckName(name.owner(), name.id()));
+    *request.add_names() = name;
+  }
+  ASSIGN_OR_RETURN(auto response,
+                   Call<v1::BatchGetMemoriesResponse>(&Stub::BatchGetMemories, request));
+  return std::vector<v1::Memory>(std::make_move_iterator(response.mutable_memories()->begin()),
+                                 std::make_move_iterator(response.mutable_memories()->end()));
+}
+
+absl::StatusOr<v1::ListMemoriesResponse> MemoryClient::List(const v1::Owner& owner, int page_size,
+                                                            const std::string& page_token) const {
+  RETURN_IF_ERROR(CheckName(owner));
+  v1::ListMemoriesRequest request;
+  *request.mutable_owner() = owner;
+  request.set_page_size(page_size);
+  request.set_page_token(page_token);
+  return Call<v1::ListMemoriesResponse>(&Stub::ListMemories, request);
+}
+
+absl::Status MemoryClient::ForEach(
+    const v1::Owner& owner, const std::function<absl::Status(const v1::Memory&)>& visit) const {
+  std::string token;
+  do {
+    ASSIGN_OR_RETURN(const auto page, List(owner, kMaxBatchNotes, token));
+    for (const v1::Memory& memory : page.memories()) RETURN_IF_ERROR(visit(memory));
+    token = page.next_page_token();
+  } while (!token.empty());
+  return absl::OkStatus();
+}
+
+absl::Status MemoryClient::Delete(const v1::Owner& owner, const std::string& id) const {
+  RETURN_IF_ERROR(CheckName(owner, id));
+  v1::DeleteMemoryRequest request;
+  *request.mutable_owner() = owner;
+  request.set_id(id);
+  return Call<v1::DeleteMemoryResponse>(&Stub::DeleteMemory, request).status();
+}
+
+absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(const v1::Owner& owner,
+                                                                const std::string& query,
+                                                                int limit) const {
+  RETURN_IF_ERROR(CheckName(owner));
+  RETURN_IF_ERROR(CheckUtf8("query", query));
+  v1::SearchMemoriesRequest request;
+  *request.mutable_owner() = owner;
+  request.set_query(query);
+  request.set_limit(limit);
+  return Call<v1::SearchMemoriesResponse>(&Stub::SearchMemories, request);
+}
+
+}  // namespace memshift

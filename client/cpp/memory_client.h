@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "memshift/v1/memory.pb.h"
+
+namespace memshift {
+
+v1::Owner UserOwner(const std::string& user);
+v1::Owner SpaceOwner(const std::string& space);
+
+// MemoryService, as memory.proto describes it. Threads may share a client, and copies of it share
+// one connection.
+class MemoryClient {
+ public:
+  static constexpr absl::Duration kDefaultTimeout = absl::Seconds(30);
+
+  // `target` is HOST:PORT. Each call ends within `timeout`.
+  explicit MemoryClient(const std::string& target, absl::Duration timeout = kDefaultTimeout);
+
+  // A copy whose calls also end by `deadline`, for passing on a caller's own.
+  MemoryClient WithDeadline(absl::Time deadline) const;
+
+  absl::StatusOr<v1::PutMemoryResponse> Put(const v1::Memory& memory,
+                                            bool skip_encoding = false) const;
+  absl::StatusOr<v1::BatchPutMemoriesResponse> BatchPut(
+      const v1::BatchPutMemoriesRequest& request) const;
+  absl::StatusOr<v1::Memory> Get(const v1::Owner& owner, const std::string& id) const;
+  absl::StatusOr<std::vector<v1::Memory>> BatchGet(const std::vector<v1::MemoryName>& names) const;
+  absl::StatusOr<v1::ListMemoriesResponse> List(const v1::Owner& owner, int page_size = 0,
+                                                const std::string& page_token = "") const;
+  // Visits all the owner's notes, a page at a time, until `visit` fails.
+  absl::Status ForEach(const v1::Owner& owner,
+                       const std::function<absl::Status(const v1::Memory&)>& visit) const;
+  absl::Status Delete(const v1::Owner& owner, const std::string& id) const;
+  absl::StatusOr<v1::SearchMemoriesResponse> Search(const v1::Owner& owner,
+                                                    const std::string& query, int limit = 0) const;
+
+ private:
+  struct Connection;  // Keeps gRPC's headers out of the caller's build.
+
+  template <typename Response, typename Method, typename Request>
+  absl::StatusOr<Response> Call(Method method, const Request& request) const;
+
+  std::shared_ptr<const Connection> connection_;
+  absl::Duration timeout_;
+  absl::Time deadline_ = absl::InfiniteFuture();
+};
+
+}  // namespace memshift

@@ -1,0 +1,22 @@
+// The API's limits, which servers enforce and clients plan around. docs/memory.md lists them.
+#pragma once
+
+#include <cstddef>
+
+namespace memshift {
+
+inline constexpr size_t kMaxNameBytes = 256;  // A tenant, a user, a space or a note's id.
+inline constexpr size_t kMaxTextBytes = 1 << 20;
+inline constexpr size_t kMaxMetadataBytes = 64 << 10;
+inline constexpr size_t kMaxQueryBytes = 16 << 10;
+inline constexpr size_t kMaxBatchNotes = 1000;  // Also a page, and a search's results.
+
+inline constexpr size_t kDigestBytes = 32;
+inline constexpr size_t kMaxPartBytes = 32 << 20;
+inline constexpr size_t kMaxChunkParts = 1024;
+inline constexpr size_t kMaxChunkBytes = 1 << 30;
+inline constexpr size_t kMaxChunksPerRead = 4096;
+
+inline constexpr size_t kMaxMessageBytes = kMaxPartBytes + (1 << 20);
+
+}  // namespace memshift

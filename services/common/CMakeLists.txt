@@ -1,0 +1,2 @@
+memshift_library(services_common memshift_base memshift_proto absl::strings gRPC::grpc++_reflection
+                 PkgConfig::httplib prometheus-cpp::core spdlog::spdlog)

@@ -1,0 +1,63 @@
+#include "services/common/address.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+
+namespace memshift {
+
+std::string Address::ToString() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
+}
+
+absl::StatusOr<Address> ParseAddress(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  Address address{.host = text.substr(0, colon)};
+  if (address.host.starts_with('[') && address.host.ends_with(']')) {
+    address.host = address.host.substr(1, address.host.size() - 2);
+  }
+  if (colon == std::string::npos || address.host.empty() ||
+      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 ||
+      address.port > 65535) {
+    return InvalidArgument("'{}' is not HOST:PORT, such as {}", text, kDefaultGrpcAddress);
+  }
+  return address;
+}
+
+absl::Status CheckCanListen(const Address& address) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const std::string port = std::to_string(address.port);
+  if (const int error = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
+    return InvalidArgument("cannot listen on {}: {}", address.ToString(), gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+
+  // A name may stand for several addresses. One that works is enough, unless another is taken:
+  // clients would then reach either server.
+  bool usable = false;
+  int error = 0;
+  for (const addrinfo* entry = found; entry && error != EADDRINUSE; entry = entry->ai_next) {
+    const int probe = socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    if (probe >= 0 && setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+        bind(probe, entry->ai_addr, entry->ai_addrlen) == 0) {
+      usable = true;
+    } else {
+      error = errno;
+    }
+    if (probe >= 0) close(probe);
+  }
+  if (usable && error != EADDRINUSE) return absl::OkStatus();
+  return Unavailable("cannot listen on {}: {}", address.ToString(), std::strerror(error));
+}
+
+}  // namespace memshift

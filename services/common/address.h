@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace memshift {
+
+inline constexpr char kDefaultGrpcAddress[] = "127.0.0.1:7470";
+inline constexpr char kDefaultHttpAddress[] = "127.0.0.1:7480";
+
+struct Address {
+  std::string host;  // An IPv6 host has no brackets here.
+  int port = 0;      // 0 asks for any free port.
+
+  std::string ToString() const;
+};
+
+// Reads HOST:PORT or [IPV6]:PORT.
+absl::StatusOr<Address> ParseAddress(const std::string& text);
+
+// Fails with the system's reason if `address` cannot be bound right now. Neither gRPC nor
+// cpp-httplib tells its caller why a bind failed.
+absl::Status CheckCanListen(const Address& address);
+
+}  // namespace memshift
