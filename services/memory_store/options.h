@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace memshift {
+
+struct StoreOptions {
+  std::string data = "memshift-data";  // The data folder.
+  std::string compression = "lz4";     // Of notes: "lz4" or "none". KV is never compressed.
+  // The bytes of the chunks that are kept. docs/memory.md gives the slack of their folder.
+  int64_t kv_disk_budget = int64_t{8} << 30;
+  absl::Duration watch_lease = absl::Seconds(10);
+  size_t watch_log_events = 65536;  // A watcher that falls further behind is reset.
+};
+
+}  // namespace memshift
