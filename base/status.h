@@ -31,6 +31,7 @@ inline constexpr ErrorMaker FailedPrecondition{absl::StatusCode::kFailedPrecondi
 inline constexpr ErrorMaker Internal{absl::StatusCode::kInternal};
 inline constexpr ErrorMaker InvalidArgument{absl::StatusCode::kInvalidArgument};
 inline constexpr ErrorMaker NotFound{absl::StatusCode::kNotFound};
+inline constexpr ErrorMaker OutOfRange{absl::StatusCode::kOutOfRange};
 inline constexpr ErrorMaker ResourceExhausted{absl::StatusCode::kResourceExhausted};
 inline constexpr ErrorMaker Unavailable{absl::StatusCode::kUnavailable};
 inline constexpr ErrorMaker Unimplemented{absl::StatusCode::kUnimplemented};

@@ -17,6 +17,9 @@ inline constexpr size_t kMaxChunkParts = 1024;
 inline constexpr size_t kMaxChunkBytes = 1 << 30;
 inline constexpr size_t kMaxChunksPerRead = 4096;
 
+inline constexpr size_t kMaxPromptMemories = kMaxBatchNotes;
+inline constexpr size_t kMaxBlockBytes = 1 << 20;
+
 inline constexpr size_t kMaxMessageBytes = kMaxPartBytes + (1 << 20);
 
 }  // namespace memshift

@@ -36,7 +36,7 @@ struct KvShape {
   }
   // Where ranks outnumber heads, neighbouring ranks hold copies of one head.
   HeadRange HeadsOf(int rank, int ranks) const {
-    return {rank * heads / ranks, std::max(1, heads / ranks)};
+    return {static_cast<int>(int64_t{rank} * heads / ranks), std::max(1, heads / ranks)};
   }
   int Copies(int ranks) const { return std::max(1, ranks / heads); }
 

@@ -1,0 +1,174 @@
+#include "client/cpp/corrector_client.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <optional>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "client/cpp/channel.h"
+#include "client/cpp/ring_pool.h"
+#include "memshift/v1/corrector.grpc.pb.h"
+
+namespace memshift {
+namespace {
+
+// Hands a stream's messages to its reader, having checked that each is the one that is due.
+class StreamChecker {
+ public:
+  StreamChecker(const PrefillReader& reader, SharedRing* ring) : reader_(reader), ring_(ring) {}
+
+  absl::Status Take(v1::PrefillResponse& message) {
+    if (message.has_header() && !header_) {
+      header_ = std::move(*message.mutable_header());
+      if (ring_ != nullptr && header_->uses_shared_ring()) ring_->Unlink();
+      return reader_.on_header(*header_);
+    }
+    if (header_ && !trailer_) {
+      const bool whole = layer_ == header_->plan().layout().layers();
+      if (message.has_block() && !whole) return TakeBlock(message.block());
+      if (message.has_trailer() && whole) {
+        trailer_ = std::move(*message.mutable_trailer());
+        return absl::OkStatus();
+      }
+    }
+    return DataLoss("the KV stream is out of order at layer {}", layer_);
+  }
+
+  absl::StatusOr<v1::PrefillTrailer> Finish() {
+    if (!trailer_) return DataLoss("the KV stream ended at layer {}, before its trailer", layer_);
+    return *std::move(trailer_);
+  }
+
+  bool ring_refused() const { return header_ && !header_->uses_shared_ring(); }
+
+ private:
+  absl::Status TakeBlock(const v1::KvBlock& block) {
+    const int prompt = header_->plan().token_ids_size();
+    if (block.layer() != layer_ || block.first_token() != token_ || block.tokens() <= 0 ||
+        block.tokens() > prompt - token_) {
+      return DataLoss("the KV stream skips or repeats tokens at layer {}", layer_);
+    }
+    const size_t bytes = 2 * sizeof(uint16_t) * block.tokens() * header_->heads() *
+                         header_->plan().layout().head_dim();
+    auto payload = std::as_bytes(std::span(block.data()));
+    if (block.has_ring_offset() && ring_ != nullptr && bytes <= kMaxBlockBytes &&
+        block.ring_offset() <= SharedRing::kBytes - bytes) {
+      payload = {ring_->memory() + block.ring_offset(), bytes};
+    }
+    if (payload.size() != bytes) return DataLoss("a block of layer {} has the wrong size", layer_);
+    RETURN_IF_ERROR(reader_.on_block(block, payload));
+    if (ring_ != nullptr) ring_->set_consumed(++blocks_);
+    token_ = (token_ + block.tokens()) % prompt;
+    if (token_ == 0) ++layer_;
+    return absl::OkStatus();
+  }
+
+  const PrefillReader& reader_;
+  SharedRing* const ring_;
+  std::optional<v1::PrefillHeader> header_;
+  std::optional<v1::PrefillTrailer> trailer_;
+  int layer_ = 0;
+  int token_ = 0;
+  uint64_t blocks_ = 0;
+};
+
+}  // namespace
+
+struct CorrectorClient::Connection {
+  void SetDeadline(grpc::ClientContext& context) const {
+    context.set_deadline(absl::ToChronoTime(absl::Now() + options.timeout));
+  }
+
+  // Asynchronous, because a blocking read could not ask the reader's interrupt.
+  absl::Status ReadStream(const v1::PrefillRequest& request, const Interrupt& interrupt,
+                          StreamChecker& checker) const {
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    SetDeadline(context);
+    absl::Status refusal;
+    const auto refuse = [&](const absl::Status& status) {
+      if (!status.ok() && refusal.ok()) context.TryCancel();
+      refusal.Update(status);
+    };
+    const auto await = [&] {
+      void* tag = nullptr;
+      bool ok = false;
+      while (queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
+             grpc::CompletionQueue::TIMEOUT) {
+        refuse(interrupt());
+      }
+      return ok;
+    };
+    const auto stream = stub->AsyncPrefill(&context, request, &queue, &queue);
+    v1::PrefillResponse message;
+    for (bool open = await(); open;) {
+      stream->Read(&message, &queue);
+      open = await();
+      if (open && refusal.ok()) refuse(interrupt());
+      if (open && refusal.ok()) refuse(checker.Take(message));
+    }
+    grpc::Status status;
+    stream->Finish(&status, &queue);
+    await();
+    return refusal.ok() ? CallStatus(status, target) : refusal;
+  }
+
+  const std::string target;
+  const CorrectorClientOptions options;
+  const std::shared_ptr<grpc::Channel> channel = MakeChannel(target);
+  const std::unique_ptr<v1::CorrectorService::Stub> stub = v1::CorrectorService::NewStub(channel);
+  RingPool rings;
+};
+
+CorrectorClient::CorrectorClient(const std::string& target, const CorrectorClientOptions& options)
+    : connection_(new Connection{target, options}) {}
+
+CorrectorClient::~CorrectorClient() = default;
+
+absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt) const {
+  grpc::ClientContext context;
+  connection_->SetDeadline(context);
+  v1::PlanRequest request;
+  *request.mutable_prompt() = prompt;
+  v1::PlanResponse response;
+  RETURN_IF_ERROR(
+      CallStatus(connection_->stub->Plan(&context, request, &response), connection_->target));
+  return response;
+}
+
+absl::StatusOr<v1::WarmResponse> CorrectorClient::Warm(const v1::WarmRequest& request) const {
+  grpc::ClientContext context;
+  connection_->SetDeadline(context);
+  v1::WarmResponse response;
+  RETURN_IF_ERROR(
+      CallStatus(connection_->stub->Warm(&context, request, &response), connection_->target));
+  return response;
+}
+
+absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest request,
+                                                            const PrefillReader& reader) const {
+  std::unique_ptr<SharedRing> ring =
+      connection_->options.shared_memory ? connection_->rings.Take() : nullptr;
+  if (ring != nullptr) {
+    request.mutable_shared_ring()->set_name(ring->name());
+    request.mutable_shared_ring()->set_nonce(ring->nonce());
+  }
+  StreamChecker checker(reader, ring.get());
+  const absl::Status status = connection_->ReadStream(request, reader.interrupt, checker);
+  if (ring != nullptr) {
+    using enum RingPool::Outcome;
+    connection_->rings.Give(std::move(ring), checker.ring_refused() ? kRefused
+                                             : status.ok()          ? kDrained
+                                                                    : kBroken);
+  }
+  RETURN_IF_ERROR(status);
+  return checker.Finish();
+}
+
+bool CorrectorClient::Connected(absl::Duration patience) const {
+  return connection_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+}
+
+}  // namespace memshift

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/interrupt.h"
+#include "memshift/v1/corrector.pb.h"
+
+namespace memshift {
+
+struct CorrectorClientOptions {
+  absl::Duration timeout = absl::Minutes(10);  // of each call
+  bool shared_memory = true;                   // offered to a corrector on the same host
+};
+
+// Receives a prefill stream on the caller's thread. An error from any of these cancels the call.
+struct PrefillReader {
+  std::function<absl::Status(const v1::PrefillHeader&)> on_header;
+  // The block lies within the header's layout. `payload` is valid until this returns.
+  std::function<absl::Status(const v1::KvBlock&, std::span<const std::byte> payload)> on_block;
+  Interrupt interrupt = Uninterrupted;
+};
+
+// CorrectorService, as corrector.proto describes it. Threads may share a client.
+class CorrectorClient {
+ public:
+  // `target` is HOST:PORT.
+  explicit CorrectorClient(const std::string& target, const CorrectorClientOptions& options = {});
+  ~CorrectorClient();
+
+  absl::StatusOr<v1::PlanResponse> Plan(const v1::Prompt& prompt) const;
+  absl::StatusOr<v1::WarmResponse> Warm(const v1::WarmRequest& request) const;
+  // Succeeds only if every token of every layer has arrived. After a failure, use none of them.
+  absl::StatusOr<v1::PrefillTrailer> Prefill(v1::PrefillRequest request,
+                                             const PrefillReader& reader) const;
+
+  // Whether the corrector can be reached. Waits up to `patience` for a connection.
+  bool Connected(absl::Duration patience) const;
+
+ private:
+  struct Connection;  // Keeps gRPC's headers out of the caller's build.
+
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,62 @@
+#include "services/corrector/block_sender.h"
+
+#include "absl/time/clock.h"
+
+namespace memshift {
+namespace {
+
+// A worker that was killed never closes its rings.
+constexpr size_t kMostRings = 64;
+
+}  // namespace
+
+std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(by_nonce_, [](const auto& entry) { return entry.second->closed(); });
+  if (const auto found = by_nonce_.find(offer.nonce()); found != by_nonce_.end()) return found->second;
+  auto ring = SharedRing::Open(offer.name(), offer.nonce());
+  if (!ring.ok()) return nullptr;
+  if (by_nonce_.size() == kMostRings) by_nonce_.clear();
+  return by_nonce_[offer.nonce()] = *std::move(ring);
+}
+
+void BlockSender::Describe(v1::PrefillHeader& header) const {
+  header.set_first_head(heads_.first);
+  header.set_heads(heads_.count);
+  header.set_uses_shared_ring(ring_ != nullptr);
+}
+
+absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
+  const size_t step = kMaxBlockBytes / pool_.BlockBytes({layer, slots.first(1), heads_});
+  for (size_t first = 0; first < slots.size(); first += step) {
+    const KvBlock block{layer, slots.subspan(first, std::min(step, slots.size() - first)), heads_};
+    v1::KvBlock& sent = *message_.mutable_block();
+    sent.set_layer(layer);
+    sent.set_first_token(first);
+    sent.set_tokens(block.slots.size());
+    ASSIGN_OR_RETURN(std::byte* const payload, PlacePayload(pool_.BlockBytes(block)));
+    RETURN_IF_ERROR(pool_.Read(block, payload));
+    RETURN_IF_ERROR(write_(message_));
+    ++blocks_sent_;
+    bytes_sent_ += pool_.BlockBytes(block);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::byte*> BlockSender::PlacePayload(size_t bytes) {
+  v1::KvBlock& block = *message_.mutable_block();
+  if (ring_ == nullptr) {
+    block.mutable_data()->resize(bytes);
+    return reinterpret_cast<std::byte*>(block.mutable_data()->data());
+  }
+  for (absl::Duration pause = absl::Microseconds(50);
+       blocks_sent_ - ring_->consumed() >= SharedRing::kSlots;
+       pause = std::min(2 * pause, kInterruptPeriod)) {
+    RETURN_IF_ERROR(interrupt_());
+    absl::SleepFor(pause);
+  }
+  block.set_ring_offset(SharedRing::OffsetOf(blocks_sent_));
+  return ring_->memory() + block.ring_offset();
+}
+
+}  // namespace memshift

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/interrupt.h"
+#include "client/cpp/shared_ring.h"
+#include "core/kv/pool.h"
+#include "memshift/v1/corrector.pb.h"
+
+namespace memshift {
+
+using StreamWriter = std::function<absl::Status(const v1::PrefillResponse&)>;
+
+// The workers' rings that this process has mapped. A worker unlinks its ring after the first use,
+// so they are kept from call to call. Threads may share one.
+class RingDirectory {
+ public:
+  // Null if the ring cannot be opened, as when its worker is on another host.
+  std::shared_ptr<SharedRing> Find(const v1::SharedRing& offer);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<SharedRing>> by_nonce_;
+};
+
+// Cuts the layers of one request into blocks, and sends them inline or through a ring.
+class BlockSender {
+ public:
+  // `ring` may be null.
+  BlockSender(const KvPool& pool, HeadRange heads, std::shared_ptr<SharedRing> ring,
+              const StreamWriter& write, const Interrupt& interrupt)
+      : pool_(pool), heads_(heads), ring_(std::move(ring)), write_(write), interrupt_(interrupt) {}
+
+  void Describe(v1::PrefillHeader& header) const;
+  absl::Status SendLayer(int layer, std::span<const int32_t> slots);
+  size_t bytes_sent() const { return bytes_sent_; }
+
+ private:
+  absl::StatusOr<std::byte*> PlacePayload(size_t bytes);
+
+  const KvPool& pool_;
+  const HeadRange heads_;
+  const std::shared_ptr<SharedRing> ring_;
+  const StreamWriter& write_;
+  const Interrupt& interrupt_;
+  v1::PrefillResponse message_;  // reused, with its payload's memory
+  uint64_t blocks_sent_ = 0;
+  size_t bytes_sent_ = 0;
+};
+
+}  // namespace memshift

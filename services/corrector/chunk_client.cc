@@ -1,0 +1,100 @@
+#include "services/corrector/chunk_client.h"
+
+#include <grpcpp/channel.h>
+#include <xxhash.h>
+
+#include "absl/time/clock.h"
+#include "client/cpp/channel.h"
+
+namespace memshift {
+namespace {
+
+constexpr double kSlowLinkBytesPerSecond = 100e6;
+
+uint64_t Checksum(const std::string& data) { return XXH3_64bits(data.data(), data.size()); }
+
+}  // namespace
+
+ChunkClient::ChunkClient(const Model& model, const std::string& target, absl::Duration timeout)
+    : model_(model),
+      target_(target),
+      timeout_(timeout),
+      stub_(v1::ChunkService::NewStub(MakeChannel(target))) {}
+
+absl::Time ChunkClient::DeadlineFor(size_t bytes) const {
+  return absl::Now() + timeout_ + absl::Seconds(bytes / kSlowLinkBytesPerSecond);
+}
+
+std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
+    std::span<const Note* const> notes, absl::Time deadline) const {
+  v1::ReadChunksRequest request;
+  size_t bytes = 0;
+  for (const Note* note : notes) {
+    *request.add_chunks() = note->name;
+    bytes += note->tokens.size() * model_.config().kv().token_bytes();
+  }
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(std::min(deadline, DeadlineFor(bytes))));
+  std::vector<std::shared_ptr<Chunk>> chunks(notes.size());
+  std::vector<absl::Status> faults(notes.size());
+  const auto stream = stub_->ReadChunks(&context, request);
+  for (v1::ReadChunksResponse message; stream->Read(&message);) {
+    const size_t index = message.chunk_index();
+    if (index < notes.size() && faults[index].ok()) {
+      faults[index] = TakePart(message, *notes[index], chunks[index]);
+    }
+  }
+  const absl::Status ended = CallStatus(stream->Finish(), target_);
+
+  std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> results;
+  for (size_t i = 0; i < notes.size(); ++i) {
+    if (faults[i].ok() && chunks[i] != nullptr && chunks[i]->imported()) {
+      results.emplace_back(std::move(chunks[i]));
+      continue;
+    }
+    faults[i].Update(ended);
+    faults[i].Update(DataLoss("a stored chunk lacks layers"));
+    results.emplace_back(faults[i]);
+  }
+  return results;
+}
+
+absl::Status ChunkClient::TakePart(const v1::ReadChunksResponse& message, const Note& note,
+                                   std::shared_ptr<Chunk>& chunk) const {
+  if (message.fault() == v1::CHUNK_FAULT_MISSING) return NotFound("a memory has no stored KV yet");
+  if (!message.has_part() || Checksum(message.part().data()) != message.part().checksum()) {
+    return DataLoss("a stored chunk failed its checksum");
+  }
+  if (chunk == nullptr) {
+    ASSIGN_OR_RETURN(chunk, Chunk::Create(model_.backend(), model_.config().kv(), note.tokens.size()));
+  }
+  return chunk->ImportPart(message.part().data());
+}
+
+absl::Status ChunkClient::Write(const v1::ChunkName& name, const std::optional<v1::NoteLink>& link,
+                                const Chunk& chunk) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(DeadlineFor(chunk.bytes())));
+  v1::WriteChunkResponse response;
+  const auto stream = stub_->WriteChunk(&context, &response);
+  v1::WriteChunkRequest message;
+  v1::ChunkHeader& header = *message.mutable_header();
+  *header.mutable_name() = name;
+  header.set_part_count(chunk.part_count());
+  if (link) *header.mutable_note() = *link;
+  absl::Status status;
+  for (int i = 0; stream->Write(message) && i < chunk.part_count(); ++i) {
+    auto data = chunk.ExportPart(i);
+    if (!data.ok()) {
+      status = data.status();
+      break;
+    }
+    message.mutable_part()->set_checksum(Checksum(*data));
+    message.mutable_part()->set_data(*std::move(data));
+  }
+  stream->WritesDone();
+  status.Update(CallStatus(stream->Finish(), target_));
+  return status;
+}
+
+}  // namespace memshift

@@ -1,0 +1,70 @@
+#include "services/corrector/chunk_supply.h"
+
+#include "absl/container/flat_hash_map.h"
+
+namespace memshift {
+
+std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> notes,
+                                                   KvMemory::Version read_at, absl::Time deadline) {
+  std::vector<Lookup> found;
+  std::vector<const Note*> cold;
+  absl::flat_hash_map<std::string, size_t> cold_index;  // A prompt may hold a note twice.
+  for (const Note* note : notes) {
+    found.emplace_back(memory_.chunks().Find(note->key, note->tag));
+    if (*found.back() != nullptr) {
+      metrics_.CountLookup("hot");
+    } else if (cold_index.try_emplace(note->key, cold.size()).second) {
+      cold.push_back(note);
+    }
+  }
+  if (cold.empty()) return found;
+
+  const std::vector<Lookup> read = store_.Read(cold, deadline);
+  for (size_t i = 0; i < notes.size(); ++i) {
+    if (*found[i] != nullptr) continue;
+    found[i] = read[cold_index.at(notes[i]->key)];
+    metrics_.CountLookup(found[i].ok() ? "stored" : FaultName(found[i].status()));
+    if (!found[i].ok()) continue;
+    memory_.chunks().Insert(notes[i]->key, *found[i], notes[i]->tag);
+    memory_.DropIfWithdrawn(notes[i]->tag, read_at);
+  }
+  return found;
+}
+
+absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Version read_at,
+                                const Interrupt& interrupt) {
+  absl::Status status;
+  while (!notes.empty()) {
+    RETURN_IF_ERROR(interrupt());
+    std::vector<std::span<const TokenId>> batch{notes[0]->tokens};
+    for (size_t tokens = batch[0].size(); batch.size() < notes.size();) {
+      tokens += notes[batch.size()]->tokens.size();
+      if (tokens > batch_tokens_) break;
+      batch.emplace_back(notes[batch.size()]->tokens);
+    }
+    const auto chunks = encoder_.Encode(batch, interrupt);
+    for (size_t i = 0; i < batch.size(); ++i) {
+      absl::Status built = chunks.status();
+      if (built.ok()) {
+        memory_.chunks().Insert(notes[i]->key, (*chunks)[i], notes[i]->tag);
+        built = Store(*notes[i], *(*chunks)[i], read_at);
+      }
+      metrics_.CountBuild(built.ok());
+      status.Update(built);
+    }
+    notes = notes.subspan(batch.size());
+  }
+  return status;
+}
+
+absl::Status ChunkSupply::Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at) {
+  if (memory_.DropIfWithdrawn(note.tag, read_at)) return absl::OkStatus();
+  const absl::Status status = store_.Write(note.name, note.link, chunk);
+  if (!absl::IsNotFound(status) && !absl::IsAborted(status)) return status;
+  // A part that brings its own text may carry an id that this store never had.
+  if (note.link && note.link->etag().empty()) return store_.Write(note.name, std::nullopt, chunk);
+  memory_.chunks().Drop(note.tag);
+  return absl::OkStatus();
+}
+
+}  // namespace memshift

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/reuse/encoder.h"
+#include "services/corrector/chunk_client.h"
+#include "services/corrector/metrics.h"
+
+namespace memshift {
+
+// Where chunks come from: the hot cache, the store, or the model. Threads may share one.
+// `read_at` is the memory's version from before the notes were read.
+class ChunkSupply {
+ public:
+  using Lookup = absl::StatusOr<std::shared_ptr<const Chunk>>;
+
+  ChunkSupply(KvMemory& memory, const ChunkEncoder& encoder, const ChunkClient& store,
+              CorrectorMetrics& metrics, int batch_tokens)
+      : memory_(memory),
+        encoder_(encoder),
+        store_(store),
+        metrics_(metrics),
+        batch_tokens_(std::min(batch_tokens, encoder.capacity())) {}
+
+  // The errors are those of ChunkClient::Read.
+  std::vector<Lookup> Find(std::span<const Note* const> notes, KvMemory::Version read_at,
+                           absl::Time deadline);
+
+  // Encodes the notes, keeps their chunks hot, and writes them to the store. Goes on past a note
+  // that fails, and returns the first error.
+  absl::Status Build(std::span<const Note* const> notes, KvMemory::Version read_at,
+                     const Interrupt& interrupt);
+
+  // Writes a chunk to the store, unless its note has been withdrawn.
+  absl::Status Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at);
+
+ private:
+  KvMemory& memory_;
+  const ChunkEncoder& encoder_;
+  const ChunkClient& store_;
+  CorrectorMetrics& metrics_;
+  const int batch_tokens_;  // of one encoding pass
+};
+
+}  // namespace memshift

@@ -1,0 +1,181 @@
+#include "services/corrector/corrector.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/clock.h"
+#include "base/file.h"
+#include "services/corrector/messages.h"
+
+namespace memshift {
+namespace {
+
+// So that the first request after a start can use the caches.
+constexpr absl::Duration kFirstLeaseWait = absl::Seconds(1);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runtime,
+                                                             const CorrectorOptions& options,
+                                                             const std::string& store,
+                                                             CorrectorMetrics& metrics) {
+  std::string invented(DefaultInventedNotes());
+  if (!options.encoding_context.empty()) {
+    ASSIGN_OR_RETURN(invented, ReadFile(options.encoding_context));
+  }
+  auto context = RenderEncodingContext(runtime, invented);
+  RETURN_IF_ERROR(Annotate(context.status(), "the encoding context"));
+
+  const int rows = runtime.PoolRows(options.kv_pool);
+  const auto cache_rows = [&](int64_t bytes) { return bytes == 0 ? rows / 2 : runtime.PoolRows(bytes); };
+  ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model,
+                                                 {rows, cache_rows(options.exact_cache),
+                                                  cache_rows(options.repair_cache),
+                                                  static_cast<size_t>(options.chunk_cache)}));
+  std::unique_ptr<Corrector> corrector(
+      new Corrector(runtime, options, store, metrics, std::move(memory), *std::move(context)));
+  if (corrector->encoder_.capacity() < 1) {
+    return InvalidArgument("the encoding context leaves no room for a note in the model's context and --kv-pool");
+  }
+  corrector->watcher_.HasLease(kFirstLeaseWait);
+  return corrector;
+}
+
+Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
+                     const std::string& store, CorrectorMetrics& metrics,
+                     std::unique_ptr<KvMemory> memory, std::vector<TokenId> encoding_context)
+    : runtime_(runtime),
+      metrics_(metrics),
+      memory_(std::move(memory)),
+      encoder_(*runtime.batcher, *memory_, std::move(encoding_context)),
+      notes_(store, options.store_timeout),
+      chunks_(*runtime.model, store, options.store_timeout),
+      // Short passes, since a request may have to wait for one.
+      supply_(*memory_, encoder_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
+      encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
+      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this),
+                       .on_reset = [this] { memory_->WithdrawAll(); }}) {}
+
+absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
+                                                 const v1::PlanRequest& request) {
+  ASSIGN_OR_RETURN(const BuiltPrompt built,
+                   Builder(caller, request.prompt().user()).Build(request.prompt()));
+  return DescribePlan(*runtime_.model, built.prompt);
+}
+
+absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& request,
+                                const StreamWriter& write) {
+  const absl::Time start = absl::Now();
+  ASSIGN_OR_RETURN(PrefillOptions options, ParseReuseOptions(request.reuse()));
+  ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request, memory_->pool().shape()));
+  options.tenant = caller.tenant;
+  options.user = request.prompt().user();
+  options.notes_read_at = memory_->version();
+  ASSIGN_OR_RETURN(const BuiltPrompt built, Builder(caller, options.user).Build(request.prompt()));
+
+  v1::PrefillResponse opening;
+  v1::PrefillHeader& header = *opening.mutable_header();
+  *header.mutable_plan() = DescribePlan(*runtime_.model, built.prompt);
+  if (!request.plan_hash().empty() && request.plan_hash() != header.plan().plan_hash()) {
+    return Aborted("the prompt has changed since it was planned");
+  }
+  BlockSender sender(memory_->pool(), heads,
+                     request.has_shared_ring() ? rings_.Find(request.shared_ring()) : nullptr, write,
+                     caller.interrupt);
+  sender.Describe(header);
+
+  v1::PrefillResponse closing;
+  v1::PrefillReport& report = *closing.mutable_trailer()->mutable_report();
+  if (options.mode != Mode::kFull && !watcher_.HasLease()) {
+    options.mode = Mode::kFull;
+    SetFallback(Unavailable("no cached KV is served while the store is out of reach"), report);
+  }
+  // Queued only at the end, so that building them does not compete with this request.
+  std::vector<const Note*> missed;
+  const absl::Cleanup build_later = [&] {
+    for (const Note* note : missed) encode_queue_.AddMissed(*note, options.notes_read_at);
+  };
+  const PrefillHooks hooks{
+      .interrupt = caller.interrupt,
+      .on_admitted = [&] { return write(opening); },
+      .fetch =
+          [&](const std::vector<int>& memories) {
+            std::vector<const Note*> notes;
+            notes.reserve(memories.size());
+            for (const int index : memories) notes.push_back(&built.notes[index]);
+            return FetchChunks(caller, notes, options.notes_read_at, missed, report);
+          },
+      .on_layer = [&](int layer, const Rows& rows) { return sender.SendLayer(layer, rows.slots()); }};
+  const absl::Duration plan_time = absl::Now() - start;
+  ASSIGN_OR_RETURN(const PrefillResult result,
+                   memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
+  FillTrailer(result, plan_time, sender.bytes_sent(), *closing.mutable_trailer());
+  metrics_.CountReport(report);
+  return write(closing);
+}
+
+std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
+    const Caller& caller, const std::vector<const Note*>& notes, KvMemory::Version read_at,
+    std::vector<const Note*>& missed, v1::PrefillReport& report) {
+  // A store that hangs may use up half of the caller's time; computing in place needs the rest.
+  const absl::Time now = absl::Now();
+  const auto lookups = supply_.Find(notes, read_at, now + (caller.deadline - now) / 2);
+  std::vector<std::shared_ptr<const Chunk>> chunks;
+  for (size_t i = 0; i < notes.size(); ++i) {
+    chunks.push_back(lookups[i].value_or(nullptr));
+    if (lookups[i].ok()) continue;
+    SetFallback(lookups[i].status(), report);
+    if (notes[i]->tokens.size() <= encoder_.capacity()) missed.push_back(notes[i]);
+  }
+  return chunks;
+}
+
+absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
+                                                 const v1::WarmRequest& request) {
+  const KvMemory::Version read_at = memory_->version();
+  ASSIGN_OR_RETURN(const auto notes, Builder(caller, request.user()).BuildNotes(request.memories()));
+  v1::WarmResponse response;
+  std::vector<const Note*> missing;
+  absl::flat_hash_set<std::string> seen;
+  // One at a time, since together they may be far more than the hot cache holds.
+  for (const Note& note : notes) {
+    RETURN_IF_ERROR(caller.interrupt());
+    if (!seen.insert(note.key).second) continue;
+    const Note* const one[] = {&note};
+    const absl::Status found = supply_.Find(one, read_at, caller.deadline).front().status();
+    if (found.ok()) {
+      response.set_found(response.found() + 1);
+    } else if (absl::IsNotFound(found) || absl::IsDataLoss(found)) {
+      missing.push_back(&note);
+    } else {
+      return found;
+    }
+  }
+  RETURN_IF_ERROR(supply_.Build(missing, read_at, caller.interrupt));
+  response.set_encoded(missing.size());
+  return response;
+}
+
+void Corrector::RefreshMetrics() {
+  metrics_.SetGauges(*memory_, encode_queue_.size(), watcher_.HasLease());
+}
+
+PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user) const {
+  return {runtime_, encoder_, notes_.WithDeadline(caller.deadline), caller.tenant, user};
+}
+
+absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& event) const {
+  google::protobuf::RepeatedPtrField<v1::Part> parts;
+  v1::MemoryReference& reference = *parts.Add()->mutable_memory();
+  reference.set_id(event.id());
+  reference.set_space(event.owner().space());
+  return Builder({event.tenant()}, event.owner().user()).BuildNotes(parts);
+}
+
+void Corrector::OnEvent(const v1::NoteEvent& event) {
+  if (event.kind() != v1::NoteEvent::KIND_CREATED) {
+    memory_->Withdraw(ScopedName(event.tenant(), event.owner(), event.id()));
+  }
+  if (event.encode()) encode_queue_.AddPut(event);
+}
+
+}  // namespace memshift

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "services/corrector/options.h"
+
+namespace grpc {
+class Service;
+}
+namespace prometheus {
+class Registry;
+}
+
+namespace memshift {
+
+struct Runtime;
+
+// The corrector with its gRPC service, for a process to host. Stop the host before destroying it.
+class CorrectorServer {
+ public:
+  // `metrics` must outlive the server.
+  explicit CorrectorServer(prometheus::Registry& metrics);
+  ~CorrectorServer();
+
+  // Its calls are UNAVAILABLE until Start has succeeded.
+  grpc::Service* service();
+
+  // Apart from the constructor because the store may be on the same host, whose port is known only
+  // once it listens. `runtime` must outlive the server.
+  absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
+                     const std::string& store);
+
+  void RefreshMetrics();
+
+ private:
+  class Service;
+
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "absl/container/flat_hash_set.h"
+#include "services/corrector/chunk_supply.h"
+
+namespace memshift {
+
+// Builds chunks in the background: first those that requests have missed, then those of new notes.
+// It is bounded; work that it turns away comes back at the note's next use. Threads may share one.
+class EncodeQueue {
+ public:
+  using NoteReader = std::function<absl::StatusOr<std::vector<Note>>(const v1::NoteEvent&)>;
+
+  EncodeQueue(KvMemory& memory, ChunkSupply& supply, NoteReader read_note);
+  ~EncodeQueue();
+
+  void AddMissed(const Note& note, KvMemory::Version read_at);
+  void AddPut(const v1::NoteEvent& event);
+
+  // The notes that wait or are being built.
+  size_t size() const;
+
+ private:
+  struct Missed {
+    Note note;
+    KvMemory::Version read_at;
+  };
+
+  void Loop();
+  absl::Status BuildMissed(const std::vector<Missed>& batch);
+  absl::Status BuildPut(const v1::NoteEvent& event);
+
+  KvMemory& memory_;
+  ChunkSupply& supply_;
+  const NoteReader read_note_;
+  std::atomic<bool> stopping_ = false;
+  const Interrupt interrupt_;
+
+  mutable absl::Mutex mutex_;
+  std::deque<Missed> missed_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<std::string> missed_keys_ ABSL_GUARDED_BY(mutex_);  // also while being built
+  std::deque<v1::NoteEvent> puts_ ABSL_GUARDED_BY(mutex_);                // likewise
+  std::thread thread_;
+};
+
+}  // namespace memshift

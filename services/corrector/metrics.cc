@@ -1,0 +1,62 @@
+#include "services/corrector/metrics.h"
+
+#include "services/common/durations.h"
+#include "services/common/metrics.h"
+
+namespace memshift {
+
+std::string FaultName(const absl::Status& status) {
+  if (absl::IsNotFound(status)) return "chunk_missing";
+  return absl::IsDataLoss(status) ? "chunk_damaged" : "store_unavailable";
+}
+
+CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
+    : prefills_(Counters(registry, "corrector_prefills_total", "Prefills, by status code")),
+      tokens_(Counters(registry, "corrector_tokens_total", "Prompt tokens, by their KV's source")),
+      lookups_(Counters(registry, "corrector_chunk_lookups_total", "Chunk lookups, by result")),
+      builds_(Counters(registry, "corrector_chunk_builds_total", "Notes encoded, by result")),
+      stages_(Histograms(registry, "corrector_stage_seconds", "The time of a prefill's stages")),
+      bytes_(Gauges(registry, "corrector_kv_bytes", "KV held, by place")),
+      encode_queue_(Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
+      leased_(Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})) {}
+
+void CorrectorMetrics::CountPrefill(const absl::Status& status) {
+  prefills_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();
+}
+
+void CorrectorMetrics::CountReport(const v1::PrefillReport& report) {
+  for (const auto& [source, count] : {std::pair{"exact", report.exact_tokens()},
+                                      {"session", report.session_tokens()},
+                                      {"repaired", report.repaired_tokens()},
+                                      {"probe", report.probe_tokens()},
+                                      {"fresh", report.fresh_tokens()}}) {
+    tokens_.Add({{"source", source}}).Increment(count);
+  }
+  for (const auto& [stage, time] : {std::pair{"plan", report.plan_time()},
+                                    {"queue", report.queue_time()},
+                                    {"fetch", report.fetch_time()},
+                                    {"compute", report.compute_time()}}) {
+    ObserveSeconds(stages_, {{"stage", stage}}, FromProto(time));
+  }
+}
+
+void CorrectorMetrics::CountLookup(const std::string& result) {
+  lookups_.Add({{"result", result}}).Increment();
+}
+
+void CorrectorMetrics::CountBuild(bool succeeded) {
+  builds_.Add({{"result", succeeded ? "ok" : "failed"}}).Increment();
+}
+
+void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool leased) {
+  const double row = memory.pool().shape().token_bytes();
+  const RowAllocator& rows = memory.pool().rows();
+  bytes_.Add({{"place", "pool"}}).Set(row * (rows.capacity() - rows.available()));
+  bytes_.Add({{"place", "exact_cache"}}).Set(row * memory.exact().rows());
+  bytes_.Add({{"place", "repair_cache"}}).Set(row * memory.repaired().rows());
+  bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().bytes());
+  encode_queue_.Set(encode_queue);
+  leased_.Set(leased ? 1 : 0);
+}
+
+}  // namespace memshift

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <prometheus/counter.h>
+#include <prometheus/family.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+
+#include <string>
+
+#include "core/reuse/kv_memory.h"
+#include "memshift/v1/corrector.pb.h"
+
+namespace memshift {
+
+// What metrics and reports call a failed chunk lookup.
+std::string FaultName(const absl::Status& status);
+
+// docs/operations.md lists these. Threads may share one.
+class CorrectorMetrics {
+ public:
+  explicit CorrectorMetrics(prometheus::Registry& registry);
+
+  void CountPrefill(const absl::Status& status);
+  void CountReport(const v1::PrefillReport& report);
+  void CountLookup(const std::string& result);
+  void CountBuild(bool succeeded);
+  void SetGauges(KvMemory& memory, size_t encode_queue, bool leased);
+
+ private:
+  prometheus::Family<prometheus::Counter>& prefills_;
+  prometheus::Family<prometheus::Counter>& tokens_;
+  prometheus::Family<prometheus::Counter>& lookups_;
+  prometheus::Family<prometheus::Counter>& builds_;
+  prometheus::Family<prometheus::Histogram>& stages_;
+  prometheus::Family<prometheus::Gauge>& bytes_;
+  prometheus::Gauge& encode_queue_;
+  prometheus::Gauge& leased_;
+};
+
+}  // namespace memshift

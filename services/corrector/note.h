@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/text/token.h"
+#include "memshift/v1/chunk.pb.h"
+
+namespace memshift {
+
+// A memory, with all that is needed to find, build or store its chunk.
+struct Note {
+  std::vector<TokenId> tokens;
+  v1::ChunkName name;
+  std::optional<v1::NoteLink> link;  // if the request named a stored note
+  std::string key;                   // of the chunk in this process
+  std::string tag;                   // of the linked note in this process, or empty
+};
+
+// Names something of one owner within this process. No two sets of arguments give one name.
+inline std::string ScopedName(const std::string& tenant, const v1::Owner& owner,
+                              const std::string& name) {
+  const std::string& who = owner.has_space() ? owner.space() : owner.user();
+  return std::to_string(tenant.size()) + ':' + tenant + (owner.has_space() ? 's' : 'u') +
+         std::to_string(who.size()) + ':' + who + name;
+}
+
+}  // namespace memshift

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace memshift {
+
+struct CorrectorOptions {
+  int64_t kv_pool = 0;  // As Runtime::PoolRows takes it.
+  // The two prefix caches live in the pool. 0 lets one take half of it.
+  int64_t exact_cache = 0;
+  int64_t repair_cache = 0;
+  int64_t chunk_cache = int64_t{1} << 30;
+  std::string encoding_context;  // A file of invented notes, or empty for the built-in ones.
+  // How long a call to the store may take, beyond the time that its bytes need.
+  absl::Duration store_timeout = absl::Seconds(2);
+};
+
+}  // namespace memshift

@@ -1,0 +1,179 @@
+#include "services/corrector/prompt_builder.h"
+
+#include <algorithm>
+
+#include "proto/limits.h"
+
+namespace memshift {
+
+PromptBuilder::PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
+                             std::string tenant, std::string user)
+    : runtime_(runtime),
+      encoder_(encoder),
+      store_(std::move(store)),
+      tenant_(std::move(tenant)),
+      user_(std::move(user)) {}
+
+absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt) {
+  for (const v1::ChatMessage& message : prompt.chat().messages()) {
+    for (const v1::Part& part : message.parts()) sources_.push_back({&part});
+  }
+  for (const v1::Part& part : prompt.segments().parts()) sources_.push_back({&part});
+  RETURN_IF_ERROR(ReadNotes());
+  size_t bytes = 0;
+  for (const Source& source : sources_) bytes += source.text().size();
+  RETURN_IF_ERROR(CheckLength(bytes));
+
+  std::vector<Segment> segments;
+  if (prompt.has_chat()) {
+    ASSIGN_OR_RETURN(segments, RenderChat(prompt.chat()));
+  } else {
+    for (int i = 0; i < sources_.size(); ++i) {
+      ASSIGN_OR_RETURN(auto tokens, Tokenize(sources_[i]));
+      if (tokens.empty()) continue;
+      segments.push_back({std::move(tokens), sources_[i].part->has_memory() ? i : -1});
+    }
+  }
+
+  BuiltPrompt built;
+  std::vector<TokenId>& tokens = built.prompt.tokens;
+  for (const auto& [segment, source] : segments) {
+    if (source >= 0) {
+      const Note& note = built.notes.emplace_back(MakeNote(sources_[source], segment));
+      built.prompt.memories.push_back(
+          {static_cast<int>(tokens.size()), static_cast<int>(segment.size()), note.key, note.tag});
+    }
+    tokens.insert(tokens.end(), segment.begin(), segment.end());
+  }
+  if (tokens.empty()) return InvalidArgument("the prompt is empty");
+  if (tokens.size() > config_.context) {
+    return OutOfRange("the prompt has {} tokens, but the model's context is {}", tokens.size(),
+                      config_.context);
+  }
+  if (const TokenId highest = std::ranges::max(tokens); highest >= config_.vocabulary) {
+    return InvalidArgument("the tokenizer gave token {}, which the model lacks", highest);
+  }
+  return built;
+}
+
+absl::StatusOr<std::vector<Note>> PromptBuilder::BuildNotes(
+    const google::protobuf::RepeatedPtrField<v1::Part>& parts) {
+  for (const v1::Part& part : parts) {
+    if (!part.has_memory()) return InvalidArgument("every part must be a memory");
+    sources_.push_back({&part});
+  }
+  RETURN_IF_ERROR(ReadNotes());
+  std::vector<Note> notes;
+  for (const Source& source : sources_) {
+    RETURN_IF_ERROR(CheckLength(source.text().size()));
+    ASSIGN_OR_RETURN(auto tokens, Tokenize(source));
+    if (tokens.size() > encoder_.capacity()) {
+      return OutOfRange("a memory has {} tokens, but only {} can be encoded", tokens.size(),
+                        encoder_.capacity());
+    }
+    if (!tokens.empty()) notes.push_back(MakeNote(source, std::move(tokens)));
+  }
+  return notes;
+}
+
+absl::Status PromptBuilder::ReadNotes() {
+  if (user_.size() > kMaxNameBytes) return InvalidArgument("a user has at most {} bytes", kMaxNameBytes);
+  std::vector<v1::MemoryName> names;
+  std::vector<Source*> readers;
+  size_t memories = 0;
+  for (Source& source : sources_) {
+    if (!source.part->has_memory()) continue;
+    if (++memories > kMaxPromptMemories) {
+      return InvalidArgument("a request has at most {} memories", kMaxPromptMemories);
+    }
+    const v1::MemoryReference& reference = source.part->memory();
+    if (std::max(reference.id().size(), reference.space().size()) > kMaxNameBytes) {
+      return InvalidArgument("a memory's id and space have at most {} bytes", kMaxNameBytes);
+    }
+    if (reference.id().empty() || !source.text().empty() || source.part->has_tokens()) continue;
+    v1::MemoryName& name = names.emplace_back();
+    ASSIGN_OR_RETURN(*name.mutable_owner(), NoteOwner(reference));
+    name.set_id(reference.id());
+    readers.push_back(&source);
+  }
+  if (names.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(std::vector<v1::Memory> notes, store_.BatchGet(names));
+  if (notes.size() != names.size()) return Internal("the store left out a note");
+  for (size_t i = 0; i < notes.size(); ++i) readers[i]->stored = std::move(notes[i]);
+  return absl::OkStatus();
+}
+
+// Refuses, before the work of tokenizing it, text that cannot fit however it is split.
+absl::Status PromptBuilder::CheckLength(size_t bytes) const {
+  if (bytes <= config_.context * runtime_.tokenizer->longest_token_bytes()) return absl::OkStatus();
+  return OutOfRange("{} bytes of text are past the model's context of {} tokens", bytes,
+                    config_.context);
+}
+
+absl::StatusOr<std::vector<Segment>> PromptBuilder::RenderChat(const v1::Chat& chat) const {
+  if (chat.messages().empty()) return InvalidArgument("a chat needs at least one message");
+  if (chat.messages_size() > config_.context) {
+    return OutOfRange("{} messages are past the model's context of {} tokens", chat.messages_size(),
+                      config_.context);
+  }
+  std::vector<ChatMessage> messages;
+  int source = 0;
+  for (const v1::ChatMessage& message : chat.messages()) {
+    const std::string& role = message.role();
+    if (role != "system" && role != "user" && role != "assistant") {
+      return InvalidArgument("unknown role \"{:.32}\": use system, user or assistant", role);
+    }
+    auto& parts = messages.emplace_back(ChatMessage{role}).parts;
+    for (const v1::Part& part : message.parts()) {
+      if (part.has_tokens()) return InvalidArgument("a chat takes text, not token ids");
+      parts.push_back({sources_[source].text(), part.has_memory() ? source : -1});
+      ++source;
+    }
+  }
+  return runtime_.chat_template->Render(messages);
+}
+
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::Tokenize(const Source& source) const {
+  const auto& given = source.part->tokens().ids();
+  std::vector<TokenId> tokens(given.begin(), given.end());
+  if (!source.part->has_tokens()) {
+    ASSIGN_OR_RETURN(tokens, runtime_.tokenizer->EncodeText(source.text()));
+  }
+  for (const TokenId token : tokens) {
+    if (token < 0 || token >= config_.vocabulary) {
+      return InvalidArgument("token {} is outside the model's vocabulary of {}", token,
+                             config_.vocabulary);
+    }
+  }
+  return tokens;
+}
+
+absl::StatusOr<v1::Owner> PromptBuilder::NoteOwner(const v1::MemoryReference& reference) const {
+  if (!reference.space().empty()) return SpaceOwner(reference.space());
+  if (!user_.empty()) return UserOwner(user_);
+  return InvalidArgument("memory \"{}\" has no text, so it needs a user or a space", reference.id());
+}
+
+Note PromptBuilder::MakeNote(const Source& source, std::vector<TokenId> tokens) const {
+  Note note{.tokens = std::move(tokens)};
+  note.name.set_digest(encoder_.Digest(note.tokens));
+  // Content that a request brings is never shared beyond its user.
+  if (source.stored) {
+    *note.name.mutable_owner() = source.stored->owner();
+  } else if (!user_.empty()) {
+    *note.name.mutable_owner() = UserOwner(user_);
+  }
+  note.key = ScopedName(tenant_, note.name.owner(), note.name.digest());
+
+  const v1::MemoryReference& reference = source.part->memory();
+  if (const auto owner = NoteOwner(reference); owner.ok() && !reference.id().empty()) {
+    v1::NoteLink& link = note.link.emplace();
+    *link.mutable_owner() = *owner;
+    link.set_id(reference.id());
+    if (source.stored) link.set_etag(source.stored->etag());
+    note.tag = ScopedName(tenant_, *owner, reference.id());
+  }
+  return note;
+}
+
+}  // namespace memshift

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/cpp/memory_client.h"
+#include "core/reuse/encoder.h"
+#include "core/reuse/prefill.h"
+#include "memshift/v1/corrector.pb.h"
+#include "services/corrector/note.h"
+
+namespace memshift {
+
+struct BuiltPrompt {
+  Prompt prompt;
+  std::vector<Note> notes;  // one for each of the prompt's memories
+};
+
+// Turns one request's parts into tokens and chunk names, reading the notes that it names by id.
+// All that a client can get wrong in a prompt is refused here.
+class PromptBuilder {
+ public:
+  PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
+                std::string tenant, std::string user);
+
+  absl::StatusOr<BuiltPrompt> Build(const v1::Prompt& prompt);
+  absl::StatusOr<std::vector<Note>> BuildNotes(
+      const google::protobuf::RepeatedPtrField<v1::Part>& parts);
+
+ private:
+  // A part, with the stored note that stands in for it if it has no content.
+  struct Source {
+    const v1::Part* part;
+    std::optional<v1::Memory> stored;
+
+    const std::string& text() const { return stored ? stored->text() : part->text(); }
+  };
+
+  absl::Status ReadNotes();
+  absl::Status CheckLength(size_t bytes) const;
+  absl::StatusOr<std::vector<Segment>> RenderChat(const v1::Chat& chat) const;
+  absl::StatusOr<std::vector<TokenId>> Tokenize(const Source& source) const;
+  absl::StatusOr<v1::Owner> NoteOwner(const v1::MemoryReference& reference) const;
+  Note MakeNote(const Source& source, std::vector<TokenId> tokens) const;
+
+  const Runtime& runtime_;
+  const ModelConfig& config_ = runtime_.model->config();
+  const ChunkEncoder& encoder_;
+  const MemoryClient store_;
+  const std::string tenant_;
+  const std::string user_;
+  std::vector<Source> sources_;
+};
+
+}  // namespace memshift

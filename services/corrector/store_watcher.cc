@@ -1,0 +1,74 @@
+#include "services/corrector/store_watcher.h"
+
+#include <grpcpp/channel.h>
+#include <spdlog/spdlog.h>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "client/cpp/channel.h"
+#include "services/common/durations.h"
+
+namespace memshift {
+namespace {
+
+// A peer that vanishes without a word would otherwise hold the stream open for ever.
+constexpr absl::Duration kCallLength = absl::Seconds(30);
+constexpr absl::Duration kRetryDelay = absl::Milliseconds(100);
+
+}  // namespace
+
+StoreWatcher::StoreWatcher(const std::string& target, Handlers handlers)
+    : target_(target),
+      handlers_(std::move(handlers)),
+      stub_(v1::ChunkService::NewStub(MakeChannel(target))),
+      thread_([this] { Loop(); }) {}
+
+StoreWatcher::~StoreWatcher() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = true;
+    if (call_ != nullptr) call_->TryCancel();
+  }
+  thread_.join();
+}
+
+bool StoreWatcher::HasLease(absl::Duration patience) const {
+  const absl::Time now = absl::Now();
+  const auto leased = [&] { return lease_end_ > now; };
+  const absl::MutexLock lock(&mutex_);
+  return mutex_.AwaitWithTimeout(absl::Condition(&leased), patience);
+}
+
+void StoreWatcher::Loop() {
+  const absl::MutexLock lock(&mutex_);
+  while (!stopping_) {
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(absl::Now() + kCallLength));
+    call_ = &context;
+    mutex_.Unlock();
+    Follow(context);
+    mutex_.Lock();
+    call_ = nullptr;
+    mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kRetryDelay);
+  }
+}
+
+void StoreWatcher::Follow(grpc::ClientContext& context) {
+  v1::WatchRequest request;
+  request.set_cursor(cursor_);
+  const auto stream = stub_->Watch(&context, request);
+  for (v1::WatchResponse message; stream->Read(&message); cursor_ = message.cursor()) {
+    if (message.has_event()) handlers_.on_event(message.event());
+    if (message.has_reset()) handlers_.on_reset();
+    if (!message.has_heartbeat()) continue;
+    if (std::exchange(warned_, false)) spdlog::info("the store at {} is back", target_);
+    const absl::MutexLock lock(&mutex_);
+    lease_end_ = absl::Now() + FromProto(message.heartbeat().lease());
+  }
+  const absl::Status status = CallStatus(stream->Finish(), target_);
+  if (!absl::IsCancelled(status) && !HasLease() && !std::exchange(warned_, true)) {
+    spdlog::warn("computing every prompt in full until the store answers: {}", Message(status));
+  }
+}
+
+}  // namespace memshift

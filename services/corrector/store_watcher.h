@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "memshift/v1/chunk.grpc.pb.h"
+
+namespace memshift {
+
+// Follows the store's Watch stream on its own thread, and reconnects for as long as it lives.
+class StoreWatcher {
+ public:
+  struct Handlers {
+    std::function<void(const v1::NoteEvent&)> on_event;
+    std::function<void()> on_reset;  // Events were lost.
+  };
+
+  StoreWatcher(const std::string& target, Handlers handlers);
+  ~StoreWatcher();
+
+  // Whether the store has lately confirmed that no edit or delete is unheard of. Without that, no
+  // cached KV may be served. Waits up to `patience` for it.
+  bool HasLease(absl::Duration patience = absl::ZeroDuration()) const;
+
+ private:
+  void Loop();
+  void Follow(grpc::ClientContext& context);
+
+  const std::string target_;
+  const Handlers handlers_;
+  const std::unique_ptr<v1::ChunkService::Stub> stub_;
+  std::string cursor_;
+  bool warned_ = false;
+
+  mutable absl::Mutex mutex_;
+  absl::Time lease_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  grpc::ClientContext* call_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
+
+}  // namespace memshift
