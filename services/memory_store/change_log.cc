@@ -1,0 +1,61 @@
+#include "services/memory_store/change_log.h"
+
+#include "absl/random/random.h"
+#include "services/memory_store/bytes.h"
+
+namespace memshift {
+
+ChangeLog::ChangeLog(size_t capacity)
+    : capacity_(capacity), run_(absl::Uniform<uint64_t>(absl::BitGen())) {}
+
+void ChangeLog::Append(v1::NoteEvent event) {
+  const std::lock_guard lock(mutex_);
+  events_.push_back(std::move(event));
+  if (events_.size() > capacity_) events_.pop_front();
+  ++end_;
+  changed_.notify_all();
+}
+
+absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,
+                                                 absl::Duration patience) {
+  constexpr size_t kMostEvents = 1024;  // Bounds how long a put waits for the lock.
+  std::unique_lock lock(mutex_);
+  ByteReader reader(cursor);
+  const bool ours = cursor.empty() || (reader.Integer<uint64_t>() == run_ &&
+                                       reader.rest().size() == sizeof(uint64_t));
+  uint64_t position = cursor.empty() ? end_ : reader.Integer<uint64_t>();
+  changed_.wait_for(lock, absl::ToChronoNanoseconds(patience),
+                    [&] { return closed_ || !ours || position != end_; });
+  if (closed_) return Unavailable("the store is stopping");
+
+  Batch batch;
+  const uint64_t begin = end_ - events_.size();
+  if (!ours || position < begin || position > end_) {
+    position = end_;
+    batch.messages.emplace_back().mutable_reset();
+    batch.messages.back().set_cursor(Cursor(position));
+  }
+  while (position < end_ && batch.messages.size() < kMostEvents) {
+    v1::WatchResponse& message = batch.messages.emplace_back();
+    *message.mutable_event() = events_[position - begin];
+    message.set_cursor(Cursor(++position));
+  }
+  batch.cursor = Cursor(position);
+  batch.complete = position == end_;
+  return batch;
+}
+
+void ChangeLog::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+std::string ChangeLog::Cursor(uint64_t position) const {
+  std::string cursor;
+  AppendInteger(cursor, run_);
+  AppendInteger(cursor, position);
+  return cursor;
+}
+
+}  // namespace memshift

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "memshift/v1/chunk.pb.h"
+
+namespace memshift {
+
+// The latest changes to notes, in memory, for watchers to follow. Threads may share it.
+class ChangeLog {
+ public:
+  struct Batch {
+    std::vector<v1::WatchResponse> messages;  // Events, or one reset.
+    std::string cursor;                       // Reads on after them.
+    bool complete = true;                     // No later event had happened.
+  };
+
+  explicit ChangeLog(size_t capacity);
+
+  void Append(v1::NoteEvent event);
+
+  // What follows `cursor`, waiting up to `patience` for it. An empty cursor means now, and one
+  // that this log cannot honour gives a reset. Fails with UNAVAILABLE once the log is closed.
+  absl::StatusOr<Batch> Read(const std::string& cursor, absl::Duration patience);
+
+  void Close();
+
+ private:
+  std::string Cursor(uint64_t position) const;
+
+  const size_t capacity_;
+  const uint64_t run_;  // Random, so that a cursor from before a restart is not taken for ours.
+  std::mutex mutex_;    // Guards the fields below.
+  std::condition_variable changed_;
+  std::deque<v1::NoteEvent> events_;
+  uint64_t end_ = 0;  // How many events there have been.
+  bool closed_ = false;
+};
+
+}  // namespace memshift

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "memshift/v1/chunk.pb.h"
+#include "services/memory_store/chunk_record.h"
+#include "services/memory_store/interrupt.h"
+
+namespace rocksdb {
+class DB;
+class Env;
+class WriteBatch;
+}  // namespace rocksdb
+
+namespace memshift {
+
+// The chunks on disk: a RocksDB with parts in blob files, and a thread that gives back the space
+// of discarded ones. Threads may share it.
+//
+// There is no write-ahead log, so KV is written once and never delays a note's sync. A crash loses
+// the latest rows but keeps their order, and a head is empty until its last part is written: a
+// chunk with a filled head is whole.
+class ChunkFiles {
+ public:
+  struct Options {
+    std::string path;
+    int64_t budget = 0;
+    rocksdb::Env* env = nullptr;  // Null is the real disk.
+  };
+
+  // Fills `found` with the whole chunks, oldest first. A damaged database is started afresh.
+  static absl::StatusOr<std::unique_ptr<ChunkFiles>> Open(const Options& options,
+                                                          std::vector<ChunkRecord>& found);
+  ~ChunkFiles();
+
+  // Starts the thread. It calls `on_damage` if damage in an unknown chunk stops its work.
+  void StartReclaiming(std::function<void()> on_damage);
+  void StopReclaiming();
+
+  // Writes part number `chunk.part_count`. Waits while too much space is yet to be given back.
+  absl::Status WritePart(const ChunkRecord& chunk, const v1::ChunkPart& part,
+                         const Interrupt& interrupt);
+  absl::Status WriteHead(const ChunkRecord& chunk);
+
+  // Fails unless the bytes match their checksum.
+  absl::Status ReadPart(const ChunkRecord& chunk, int index, v1::ChunkPart& part) const;
+
+  // Queues the chunk's rows for deletion. Does not touch the disk.
+  void Discard(const ChunkRecord& chunk);
+
+ private:
+  ChunkFiles(std::unique_ptr<rocksdb::DB> db, int64_t step);
+
+  static absl::StatusOr<std::unique_ptr<ChunkFiles>> TryOpen(const Options& options,
+                                                             std::vector<ChunkRecord>& found);
+  absl::Status FindChunks(std::vector<ChunkRecord>& found);
+  absl::Status Write(rocksdb::WriteBatch& batch);
+  absl::Status DeleteDiscarded();
+  absl::Status Compact(double oldest_share);
+  absl::Status Reclaim();
+  void ReclaimUntilStopped(const std::function<void()>& on_damage);
+
+  const std::unique_ptr<rocksdb::DB> db_;
+  const int64_t step_;  // How many dead bytes are worth a compaction.
+  std::atomic<bool> stopping_ = false;
+  std::thread reclaimer_;
+
+  std::mutex mutex_;  // Guards the fields below.
+  std::condition_variable changed_;
+  std::vector<ChunkRecord> discarded_;
+  int64_t dead_bytes_;           // Discarded since the last compaction began.
+  absl::Status reclaim_status_;  // Of the last attempt.
+};
+
+}  // namespace memshift

@@ -1,0 +1,113 @@
+#include "services/memory_store/chunk_service.h"
+
+#include <google/protobuf/util/time_util.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/status.h"
+#include "services/common/tenant.h"
+
+namespace memshift {
+namespace {
+
+template <typename Message>
+absl::Status Send(grpc::ServerWriter<Message>& stream, const Message& message) {
+  return stream.Write(message) ? absl::OkStatus() : Cancelled("the stream was closed");
+}
+
+}  // namespace
+
+grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
+                                      grpc::ServerReader<v1::WriteChunkRequest>* stream,
+                                      v1::WriteChunkResponse* /*response*/) {
+  return metrics_.Run("WriteChunk", *context, [&](const Interrupt& interrupt) {
+    v1::WriteChunkRequest request;
+    if (!stream->Read(&request) || !request.has_header()) {
+      RETURN_IF_ERROR(interrupt());
+      return InvalidArgument("the stream must start with a header");
+    }
+    ASSIGN_OR_RETURN(ChunkStore::Draft draft, chunks_.Begin(DefaultTenant(), request.header()));
+    while (stream->Read(&request)) {
+      if (!request.has_part()) return InvalidArgument("only parts may follow the header");
+      RETURN_IF_ERROR(chunks_.Append(draft, request.part(), interrupt));
+    }
+    RETURN_IF_ERROR(interrupt());
+    return chunks_.Commit(std::move(draft));
+  });
+}
+
+grpc::Status ChunkService::ReadChunks(grpc::ServerContext* context,
+                                      const v1::ReadChunksRequest* request,
+                                      grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
+  return metrics_.Run("ReadChunks", *context, [&](const Interrupt&) {
+    ASSIGN_OR_RETURN(auto chunks, chunks_.Find(DefaultTenant(), *request));
+    v1::ReadChunksResponse message;  // Reused, with its buffer.
+    for (int part = 0, more = true; more; ++part) {
+      more = false;
+      for (size_t i = 0; i < chunks.size(); ++i) {
+        ChunkStore::Handle& chunk = chunks[i];
+        if (!chunk && part > 0) continue;
+        const bool read = chunk && chunks_.ReadPart(chunk, part, *message.mutable_part());
+        if (!read) message.set_fault(chunk ? v1::CHUNK_FAULT_DAMAGED : v1::CHUNK_FAULT_MISSING);
+        message.set_chunk_index(i);
+        message.set_part_index(part);
+        message.set_part_count(read ? chunk->part_count : 0);
+        if (part + 1 < message.part_count()) {
+          more = true;
+        } else {
+          chunk.reset();
+        }
+        RETURN_IF_ERROR(Send(*stream, message));
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
+                                 grpc::ServerWriter<v1::WatchResponse>* stream) {
+  std::unique_lock lock(mutex_);
+  watches_.insert(context);
+  lock.unlock();
+  grpc::Status status = metrics_.Run("Watch", *context, [&](const Interrupt& interrupt) {
+    return Follow(request->cursor(), *stream, interrupt);
+  });
+  lock.lock();
+  watches_.erase(context);
+  watch_ended_.notify_all();
+  return status;
+}
+
+absl::Status ChunkService::Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
+                                  const Interrupt& interrupt) {
+  using Clock = std::chrono::steady_clock;
+  constexpr absl::Duration kPoll = absl::Milliseconds(100);  // A handler is not woken by a cancel.
+  v1::WatchResponse heartbeat;
+  *heartbeat.mutable_heartbeat()->mutable_lease() =
+      google::protobuf::util::TimeUtil::NanosecondsToDuration(absl::ToInt64Nanoseconds(lease_));
+
+  for (Clock::time_point due = Clock::now();;) {
+    RETURN_IF_ERROR(interrupt());
+    const absl::Duration patience = std::min(absl::FromChrono(due - Clock::now()), kPoll);
+    ASSIGN_OR_RETURN(ChangeLog::Batch batch, changes_.Read(cursor, patience));
+    const Clock::time_point read_at = Clock::now();
+    for (const v1::WatchResponse& message : batch.messages) RETURN_IF_ERROR(Send(stream, message));
+    cursor = std::move(batch.cursor);
+    if (batch.complete && read_at >= due) {
+      heartbeat.set_cursor(cursor);
+      RETURN_IF_ERROR(Send(stream, heartbeat));
+      due = read_at + absl::ToChronoNanoseconds(lease_ / 4);
+    }
+  }
+}
+
+void ChunkService::EndWatches() {
+  changes_.Close();
+  // A watcher that has stopped reading leaves its handler blocked in a write.
+  std::unique_lock lock(mutex_);
+  watch_ended_.wait_for(lock, std::chrono::seconds(1), [this] { return watches_.empty(); });
+  for (grpc::ServerContext* watch : watches_) watch->TryCancel();
+}
+
+}  // namespace memshift

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <set>
+
+#include "absl/time/time.h"
+#include "memshift/v1/chunk.grpc.pb.h"
+#include "services/memory_store/change_log.h"
+#include "services/memory_store/chunk_store.h"
+#include "services/memory_store/store_metrics.h"
+
+namespace memshift {
+
+// The gRPC edge of ChunkStore and ChangeLog.
+class ChunkService final : public v1::ChunkService::Service {
+ public:
+  ChunkService(ChunkStore& chunks, ChangeLog& changes, absl::Duration lease, StoreMetrics& metrics)
+      : chunks_(chunks), changes_(changes), lease_(lease), metrics_(metrics) {}
+
+  grpc::Status WriteChunk(grpc::ServerContext* context,
+                          grpc::ServerReader<v1::WriteChunkRequest>* stream,
+                          v1::WriteChunkResponse* response) override;
+  grpc::Status ReadChunks(grpc::ServerContext* context, const v1::ReadChunksRequest* request,
+                          grpc::ServerWriter<v1::ReadChunksResponse>* stream) override;
+  grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
+                     grpc::ServerWriter<v1::WatchResponse>* stream) override;
+
+  void EndWatches();
+
+ private:
+  absl::Status Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
+                      const Interrupt& interrupt);
+
+  ChunkStore& chunks_;
+  ChangeLog& changes_;
+  const absl::Duration lease_;
+  StoreMetrics& metrics_;
+
+  std::mutex mutex_;  // Guards watches_.
+  std::condition_variable watch_ended_;
+  std::set<grpc::ServerContext*> watches_;
+};
+
+}  // namespace memshift

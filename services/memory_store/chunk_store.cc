@@ -1,0 +1,219 @@
+#include "services/memory_store/chunk_store.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "proto/limits.h"
+#include "services/memory_store/keys.h"
+#include "services/memory_store/validation.h"
+
+namespace memshift {
+namespace {
+
+absl::StatusOr<std::string> NameOf(const std::string& tenant, const v1::ChunkName& name) {
+  if (name.owner().kind_case() != v1::Owner::KIND_NOT_SET) {
+    RETURN_IF_ERROR(CheckOwner(name.owner()));
+  }
+  if (name.digest().size() != kDigestBytes) {
+    return InvalidArgument("a digest has {} bytes, not {}", kDigestBytes, name.digest().size());
+  }
+  return OwnerPrefix(tenant, name.owner()) + name.digest();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const ChunkFiles::Options& options,
+                                                             const NoteStore& notes) {
+  std::vector<ChunkRecord> found;
+  ASSIGN_OR_RETURN(auto files, ChunkFiles::Open(options, found));
+  std::unique_ptr<ChunkStore> store(new ChunkStore(std::move(files), options.budget, notes));
+  // From the clock, so that no new chunk takes the keys of an unfinished one that is being deleted.
+  store->last_generation_ = std::max<uint64_t>(absl::ToUnixNanos(absl::Now()),
+                                               found.empty() ? 0 : found.back().generation);
+  for (ChunkRecord& record : found) {
+    const Handle chunk = store->Hold(std::move(record));
+    if (chunk->charge() <= options.budget && store->CheckLinks(chunk->links).ok()) {
+      store->InsertLocked(chunk);
+    }
+  }
+  store->files_->StartReclaiming([&store = *store] {
+    const std::lock_guard lock(store.mutex_);
+    ++store.usage_.damaged;
+    while (!store.by_use_.empty()) store.DropLocked(store.by_use_.front()->name);
+  });
+  return store;
+}
+
+ChunkStore::ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore& notes)
+    : files_(std::move(files)), budget_(budget), notes_(notes) {}
+
+ChunkStore::~ChunkStore() {
+  files_->StopReclaiming();
+  closing_ = true;
+}
+
+// A chunk's rows last as long as its record: while it is cached, or a stream holds it.
+std::shared_ptr<ChunkRecord> ChunkStore::Hold(ChunkRecord chunk) {
+  ++held_;
+  return {new ChunkRecord(std::move(chunk)), [this](const ChunkRecord* released) {
+            if (!closing_ && released->part_count > 0) files_->Discard(*released);
+            delete released;
+            --held_;
+          }};
+}
+
+absl::StatusOr<ChunkStore::Draft> ChunkStore::Begin(const std::string& tenant,
+                                                    const v1::ChunkHeader& header) {
+  ChunkRecord chunk{.generation = ++last_generation_};
+  ASSIGN_OR_RETURN(chunk.name, NameOf(tenant, header.name()));
+  if (header.part_count() < 1 || header.part_count() > kMaxChunkParts) {
+    return InvalidArgument("a chunk has 1 to {} parts, not {}", kMaxChunkParts,
+                           header.part_count());
+  }
+  if (header.has_note()) {
+    const v1::NoteLink& link = header.note();
+    ASSIGN_OR_RETURN(const v1::Memory note, notes_.Get(tenant, link.owner(), link.id()));
+    if (!link.etag().empty() && link.etag() != note.etag()) {
+      return Aborted("the chunk's note has changed");
+    }
+    chunk.links[NoteKey(OwnerPrefix(tenant, link.owner()), link.id())] = Checksum(note.text());
+  }
+  Draft draft;
+  draft.chunk_ = Hold(std::move(chunk));
+  draft.part_count_ = header.part_count();
+  return draft;
+}
+
+absl::Status ChunkStore::Append(Draft& draft, const v1::ChunkPart& part,
+                                const Interrupt& interrupt) {
+  ChunkRecord& chunk = *draft.chunk_;
+  const int64_t size = part.data().size();
+  if (chunk.part_count == draft.part_count_) {
+    return InvalidArgument("more parts came than the header's {}", draft.part_count_);
+  }
+  if (size > kMaxPartBytes) {
+    return InvalidArgument("a part has {} bytes; the limit is {}", size, kMaxPartBytes);
+  }
+  if (chunk.bytes + size > kMaxChunkBytes) {
+    return InvalidArgument("the chunk passes the limit of {} bytes", kMaxChunkBytes);
+  }
+  if (chunk.charge() + chunk.row_charge() + size > budget_) {
+    return ResourceExhausted("the chunk cannot fit the disk budget of {} bytes", budget_);
+  }
+  if (Checksum(part.data()) != part.checksum()) {
+    return DataLoss("part {} does not match its checksum", chunk.part_count);
+  }
+  RETURN_IF_ERROR(files_->WritePart(chunk, part, interrupt));
+  ++chunk.part_count;
+  chunk.bytes += size;
+  return absl::OkStatus();
+}
+
+absl::Status ChunkStore::Commit(Draft draft) {  // NOLINT(performance-unnecessary-value-param)
+  ChunkRecord& chunk = *draft.chunk_;
+  if (chunk.part_count != draft.part_count_) {
+    return InvalidArgument("the stream ended after {} of {} parts", chunk.part_count,
+                           draft.part_count_);
+  }
+  const std::map<std::string, uint64_t> own_links = chunk.links;
+  const std::lock_guard commit_lock(commit_mutex_);
+  std::unique_lock lock(mutex_);
+  if (const auto old = by_name_.find(chunk.name); old != by_name_.end()) {
+    chunk.links.insert((*old->second)->links.begin(), (*old->second)->links.end());
+  }
+  lock.unlock();
+  RETURN_IF_ERROR(files_->WriteHead(chunk));
+
+  // An edit is written before its DropLinked takes the lock. So either this check sees the edit,
+  // or DropLinked sees the chunk.
+  lock.lock();
+  RETURN_IF_ERROR(CheckLinks(own_links));
+  InsertLocked(draft.chunk_);
+  return absl::OkStatus();
+}
+
+absl::Status ChunkStore::CheckLinks(const std::map<std::string, uint64_t>& links) const {
+  for (const auto& [note_key, checksum] : links) {
+    ASSIGN_OR_RETURN(const std::optional<uint64_t> now, notes_.TextChecksum(note_key));
+    if (!now) return NotFound("the chunk's note is gone");
+    if (*now != checksum) return Aborted("the chunk's note has changed");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<ChunkStore::Handle>> ChunkStore::Find(
+    const std::string& tenant, const v1::ReadChunksRequest& request) {
+  if (request.chunks_size() > kMaxChunksPerRead) {
+    return InvalidArgument("the read names {} chunks; the limit is {}", request.chunks_size(),
+                           kMaxChunksPerRead);
+  }
+  std::vector<std::string> names;
+  for (const v1::ChunkName& name : request.chunks()) {
+    ASSIGN_OR_RETURN(names.emplace_back(), NameOf(tenant, name));
+  }
+  std::vector<Handle> chunks(names.size());
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto found = by_name_.find(names[i]);
+    if (found == by_name_.end()) continue;
+    by_use_.splice(by_use_.end(), by_use_, found->second);
+    chunks[i] = *found->second;
+  }
+  return chunks;
+}
+
+bool ChunkStore::ReadPart(const Handle& chunk, int index, v1::ChunkPart& part) {
+  const absl::Status status = files_->ReadPart(*chunk, index, part);
+  if (status.ok()) return true;
+  spdlog::warn("dropping a chunk: {}", Message(status));
+  const std::lock_guard lock(mutex_);
+  const auto found = by_name_.find(chunk->name);
+  if (found != by_name_.end() && *found->second == chunk) {
+    ++usage_.damaged;
+    DropLocked(chunk->name);
+  }
+  return false;
+}
+
+void ChunkStore::DropLinked(const std::string& note_key) {
+  const std::lock_guard lock(mutex_);
+  while (true) {
+    const auto link = links_.lower_bound({note_key, ""});
+    if (link == links_.end() || link->first != note_key) return;
+    DropLocked(link->second);
+  }
+}
+
+bool ChunkStore::HasRoom() const { return usage().bytes < budget_ - budget_ / 10; }
+
+ChunkStore::Usage ChunkStore::usage() const {
+  const std::lock_guard lock(mutex_);
+  Usage usage = usage_;
+  usage.chunks = by_use_.size();
+  usage.pinned = held_ - usage.chunks;
+  return usage;
+}
+
+void ChunkStore::InsertLocked(const Handle& chunk) {
+  DropLocked(chunk->name);
+  usage_.bytes += chunk->charge();
+  for (; usage_.bytes > budget_; ++usage_.evicted) DropLocked(by_use_.front()->name);
+  by_name_[chunk->name] = by_use_.insert(by_use_.end(), chunk);
+  for (const auto& [note_key, checksum] : chunk->links) links_.emplace(note_key, chunk->name);
+}
+
+// `name` may point into what this erases, so only the first line reads it.
+void ChunkStore::DropLocked(const std::string& name) {
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end()) return;
+  const Handle chunk = std::move(*found->second);
+  for (const auto& [note_key, checksum] : chunk->links) links_.erase({note_key, chunk->name});
+  usage_.bytes -= chunk->charge();
+  by_use_.erase(found->second);
+  by_name_.erase(found);
+}
+
+}  // namespace memshift

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "memshift/v1/chunk.pb.h"
+#include "services/memory_store/chunk_files.h"
+#include "services/memory_store/note_store.h"
+
+namespace memshift {
+
+// The cache of chunks: which exist, which notes they hang on, and which goes next. Threads may
+// share it. It must outlive its handles and drafts.
+class ChunkStore {
+ public:
+  // Keeps a chunk's bytes readable, even after the chunk is replaced, evicted or dropped.
+  using Handle = std::shared_ptr<const ChunkRecord>;
+
+  // A chunk that is being written. Unless it is committed, its parts go when it does.
+  class Draft {
+   private:
+    friend class ChunkStore;
+    std::shared_ptr<ChunkRecord> chunk_;
+    size_t part_count_ = 0;
+  };
+
+  struct Usage {
+    int64_t chunks = 0;
+    int64_t bytes = 0;   // As charged to the budget.
+    int64_t pinned = 0;  // Chunks that are gone or unfinished, but still held by a stream.
+    int64_t evicted = 0;
+    int64_t damaged = 0;
+  };
+
+  // `notes` must outlive the store. Chunks whose note changed just before a crash are dropped.
+  static absl::StatusOr<std::unique_ptr<ChunkStore>> Open(const ChunkFiles::Options& options,
+                                                          const NoteStore& notes);
+  ~ChunkStore();
+
+  absl::StatusOr<Draft> Begin(const std::string& tenant, const v1::ChunkHeader& header);
+  absl::Status Append(Draft& draft, const v1::ChunkPart& part, const Interrupt& interrupt);
+  absl::Status Commit(Draft draft);
+
+  // The chunks as of one moment, with null for each that is missing. Counts as a use of them.
+  absl::StatusOr<std::vector<Handle>> Find(const std::string& tenant,
+                                           const v1::ReadChunksRequest& request);
+
+  // Returns false, and drops the chunk, if the part is damaged.
+  bool ReadPart(const Handle& chunk, int index, v1::ChunkPart& part);
+
+  // Call after the note under this NoteKey is edited or deleted. Does not wait for the disk.
+  void DropLinked(const std::string& note_key);
+
+  // Whether a few more chunks would evict none.
+  bool HasRoom() const;
+
+  Usage usage() const;
+
+ private:
+  ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore& notes);
+
+  std::shared_ptr<ChunkRecord> Hold(ChunkRecord chunk);
+  absl::Status CheckLinks(const std::map<std::string, uint64_t>& links) const;
+  void InsertLocked(const Handle& chunk);
+  void DropLocked(const std::string& name);
+
+  const std::unique_ptr<ChunkFiles> files_;
+  const int64_t budget_;
+  const NoteStore& notes_;
+  std::atomic<uint64_t> last_generation_ = 0;
+  std::atomic<int64_t> held_ = 0;  // Records that exist, cached or not.
+  bool closing_ = false;
+
+  std::mutex commit_mutex_;   // Keeps two writes of one chunk from losing each other's links.
+  mutable std::mutex mutex_;  // Guards the fields below.
+  std::list<Handle> by_use_;  // Least recently used first.
+  absl::flat_hash_map<std::string, std::list<Handle>::iterator> by_name_;
+  std::set<std::pair<std::string, std::string>> links_;  // A note's key and a chunk's name.
+  Usage usage_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,78 @@
+#include "services/memory_store/data_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "base/file.h"
+#include "services/memory_store/bytes.h"
+
+namespace memshift {
+namespace {
+
+constexpr int kFolderVersion = 1;
+constexpr char kFormatPrefix[] = "memshift data ";
+
+bool SyncFolder(const std::filesystem::path& path) {
+  const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return false;
+  const bool synced = fsync(folder) == 0;
+  close(folder);
+  return synced;
+}
+
+}  // namespace
+
+absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
+  const auto unusable = [&path](const std::string& reason) {
+    return FailedPrecondition("cannot use the data folder '{}': {}", path, reason);
+  };
+  const std::filesystem::path root(path);
+  std::error_code error;
+  std::filesystem::create_directories(root, error);
+  if (error) return unusable(error.message());
+
+  // The store deletes files under these names, so they must be its own.
+  const std::filesystem::path format_path = root / "FORMAT";
+  if ((exists(root / "notes", error) || exists(root / "chunks", error)) &&
+      !exists(format_path, error)) {
+    return unusable("it holds 'notes' or 'chunks' but no FORMAT file, so it is not memshift's");
+  }
+
+  File file(std::fopen(format_path.c_str(), "ae"), std::fclose);
+  if (!file) return unusable(std::strerror(errno));
+  if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
+    return unusable(errno == EWOULDBLOCK ? "it is in use by another memshift"
+                                         : std::strerror(errno));
+  }
+
+  ASSIGN_OR_RETURN(const std::string format, ReadFile(format_path));
+  if (format.empty()) {
+    if (std::fprintf(file.get(), "%s%d\n", kFormatPrefix, kFolderVersion) < 0 ||
+        std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) {
+      return unusable(std::strerror(errno));
+    }
+  } else {
+    absl::string_view number = format;
+    int version = 0;
+    if (!absl::ConsumePrefix(&number, kFormatPrefix) || !absl::SimpleAtoi(number, &version)) {
+      return unusable("its FORMAT file is not memshift's");
+    }
+    RETURN_IF_ERROR(
+        CheckVersion(fmt::format("the data folder '{}'", path), version, kFolderVersion));
+  }
+
+  // RocksDB syncs the files in its folder, but not the names that lead to it.
+  std::filesystem::create_directory(root / "notes", error);
+  if (error) return unusable(error.message());
+  if (!SyncFolder(root)) return unusable(std::strerror(errno));
+  SyncFolder(root / "..");  // The parent may be unreadable.
+  return DataFolder(root, std::move(file));
+}
+
+}  // namespace memshift

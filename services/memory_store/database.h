@@ -1,0 +1,46 @@
+// What the note and chunk databases share of RocksDB.
+#pragma once
+
+#include <rocksdb/db.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace memshift {
+
+// A full disk is RESOURCE_EXHAUSTED, and damage is DATA_LOSS.
+absl::Status FromRocks(const rocksdb::Status& status);
+
+// Creates the database if it is missing.
+absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& path,
+                                                          rocksdb::Options options);
+
+// After a failed write RocksDB refuses all others until it is resumed, which this tries.
+absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
+                       rocksdb::WriteBatch& batch);
+
+// Reads a database as of `snapshot`, or as it is at each call if that is null.
+class RowReader {
+ public:
+  // Takes the key, less the scan's prefix, and the value. Returns whether to go on.
+  using Visitor = absl::FunctionRef<absl::StatusOr<bool>(std::string_view, std::string_view)>;
+
+  explicit RowReader(rocksdb::DB& db, const rocksdb::Snapshot* snapshot = nullptr)
+      : db_(db), snapshot_(snapshot) {}
+
+  absl::StatusOr<std::optional<std::string>> Get(const std::string& key) const;
+
+  // Visits in order the keys that start with `prefix`, beginning at `prefix + from`.
+  absl::Status Scan(const std::string& prefix, const std::string& from, Visitor visit) const;
+
+ private:
+  rocksdb::DB& db_;
+  const rocksdb::Snapshot* snapshot_;
+};
+
+}  // namespace memshift

@@ -1,0 +1,54 @@
+#include "services/memory_store/keys.h"
+
+#include <xxhash.h>
+
+#include "base/sha256.h"
+#include "services/memory_store/bytes.h"
+
+namespace memshift {
+
+uint64_t Checksum(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+std::string OwnerPrefix(const std::string& tenant, const v1::Owner& owner) {
+  std::string prefix;
+  AppendSized(prefix, tenant);
+  prefix += owner.has_space() ? 's' : 'u';
+  AppendSized(prefix, owner.has_space() ? owner.space() : owner.user());
+  return prefix;
+}
+
+std::string NoteKey(const std::string& owner_prefix, std::string_view id) {
+  return ('n' + owner_prefix).append(id);
+}
+
+IndexKeys::IndexKeys(const std::string& owner_prefix)
+    : prefix_('i' + FieldHasher().Add(owner_prefix).Finish().substr(0, 16)),
+      seed_(Checksum(owner_prefix)) {}
+
+std::string IndexKeys::Posting(uint64_t term, std::string_view id) const {
+  std::string key = prefix_ + 'p';
+  AppendInteger(key, term);
+  key.append(id);
+  return key;
+}
+
+std::string IndexKeys::TermList(std::string_view id) const { return (prefix_ + 'l').append(id); }
+
+std::string IndexKeys::TotalsPrefix() const { return prefix_ + 't'; }
+
+std::string HeadKey(const std::string& name, uint64_t generation) {
+  std::string key = kHeadPrefix + name;
+  AppendInteger(key, generation);
+  return key;
+}
+
+std::string PartKey(const std::string& name, uint64_t generation, uint16_t part) {
+  std::string key = 'p' + name;
+  AppendInteger(key, generation);
+  AppendInteger(key, part);
+  return key;
+}
+
+}  // namespace memshift

@@ -1,0 +1,45 @@
+// The keys of both databases, as docs/formats.md lays them out. Names must be within the limits.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "memshift/v1/memory.pb.h"
+
+namespace memshift {
+
+// XXH3-64.
+uint64_t Checksum(std::string_view bytes, uint64_t seed = 0);
+
+// No owner's prefix starts with another's.
+std::string OwnerPrefix(const std::string& tenant, const v1::Owner& owner);
+
+// With an empty id, the prefix of all the owner's notes.
+std::string NoteKey(const std::string& owner_prefix, std::string_view id);
+
+// The keys of one owner's keyword index. There is one for each word of each note, so they start
+// with a short digest in place of the owner's names.
+class IndexKeys {
+ public:
+  explicit IndexKeys(const std::string& owner_prefix);
+
+  // What stands for a word in this owner's keys.
+  uint64_t Term(std::string_view word) const { return Checksum(word, seed_); }
+
+  std::string Posting(uint64_t term, std::string_view id) const;
+  std::string TermList(std::string_view id) const;
+  std::string TotalsPrefix() const;
+
+ private:
+  std::string prefix_;
+  uint64_t seed_;
+};
+
+inline constexpr char kHeadPrefix[] = "h";
+
+// `name` is the owner's prefix, then the digest. The generation tells one write of it from another.
+std::string HeadKey(const std::string& name, uint64_t generation);
+std::string PartKey(const std::string& name, uint64_t generation, uint16_t part);
+
+}  // namespace memshift

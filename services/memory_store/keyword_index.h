@@ -1,0 +1,56 @@
+// An inverted index of each owner's notes, kept in the notes' own database and write batches.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "services/memory_store/database.h"
+#include "services/memory_store/interrupt.h"
+#include "services/memory_store/keys.h"
+
+namespace memshift {
+
+// Notes fall into 256 stripes, each with a write lock and a share of its owner's totals, so that
+// one owner's puts can share a disk sync.
+inline uint8_t StripeOf(const std::string& note_key) { return Checksum(note_key); }
+
+// Adds the index's rows to a write batch. The caller holds the stripe of each note it names until
+// the batch is written.
+class IndexUpdate {
+ public:
+  IndexUpdate(RowReader rows, rocksdb::WriteBatch& batch) : rows_(rows), batch_(batch) {}
+
+  // Removes a note as the database has it. Comes before any Add of the same note.
+  absl::Status Remove(const std::string& owner_prefix, const std::string& id);
+  absl::Status Add(const std::string& owner_prefix, const std::string& id, const std::string& text);
+
+  // Call once, last.
+  absl::Status Finish();
+
+ private:
+  struct Change {
+    int64_t notes = 0;
+    int64_t words = 0;
+  };
+
+  RowReader rows_;
+  rocksdb::WriteBatch& batch_;
+  std::map<std::string, Change> changes_;  // By the key of a stripe's totals.
+};
+
+struct RankedNote {
+  std::string id;
+  double score = 0;
+};
+
+// The owner's best `limit` notes by BM25, best first and ties in id order. It reads only the
+// postings of the query's words.
+absl::StatusOr<std::vector<RankedNote>> RankNotes(const RowReader& rows,
+                                                  const std::string& owner_prefix,
+                                                  const std::string& query, size_t limit,
+                                                  const Interrupt& interrupt);
+
+}  // namespace memshift

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "memshift/v1/chunk.pb.h"
+#include "memshift/v1/memory.pb.h"
+#include "services/memory_store/interrupt.h"
+
+namespace rocksdb {
+class DB;
+class Env;
+}  // namespace rocksdb
+
+namespace memshift {
+
+// The notes, as memory.proto describes them. Threads may share it.
+class NoteStore {
+ public:
+  struct Options {
+    std::string path;
+    bool compress = true;
+    rocksdb::Env* env = nullptr;  // Null is the real disk.
+    // Hears of each change to a text once it is synced, and before its call returns. The changes
+    // of one note come in order.
+    std::function<void(v1::NoteEvent)> on_change = [](const v1::NoteEvent&) {};
+  };
+
+  static absl::StatusOr<std::unique_ptr<NoteStore>> Open(Options options);
+  ~NoteStore();
+
+  // Gives a result for each note. If the call itself fails, no note is acknowledged.
+  absl::StatusOr<std::vector<absl::StatusOr<v1::PutMemoryResponse>>> Put(
+      const std::string& tenant, std::vector<v1::Memory> notes, bool encode,
+      const Interrupt& interrupt);
+  absl::Status Delete(const std::string& tenant, const v1::Owner& owner, const std::string& id,
+                      const Interrupt& interrupt);
+
+  absl::StatusOr<v1::Memory> Get(const std::string& tenant, const v1::Owner& owner,
+                                 const std::string& id) const;
+  absl::StatusOr<v1::BatchGetMemoriesResponse> BatchGet(
+      const std::string& tenant, const v1::BatchGetMemoriesRequest& request) const;
+  absl::StatusOr<v1::ListMemoriesResponse> List(const std::string& tenant,
+                                                const v1::ListMemoriesRequest& request) const;
+  absl::StatusOr<v1::SearchMemoriesResponse> Search(const std::string& tenant,
+                                                    const v1::SearchMemoriesRequest& request,
+                                                    const Interrupt& interrupt) const;
+
+  // The checksum of the text stored under a NoteKey, or nothing if there is no such note.
+  absl::StatusOr<std::optional<uint64_t>> TextChecksum(const std::string& note_key) const;
+
+ private:
+  NoteStore(Options options, std::unique_ptr<rocksdb::DB> db);
+
+  const Options options_;
+  const std::unique_ptr<rocksdb::DB> db_;
+  std::array<std::mutex, 256> stripes_;  // See StripeOf. Taken in rising order.
+};
+
+}  // namespace memshift

@@ -1,0 +1,67 @@
+#include "services/memory_store/store_server.h"
+
+#include <optional>
+
+#include "base/status.h"
+#include "services/memory_store/chunk_service.h"
+#include "services/memory_store/data_folder.h"
+#include "services/memory_store/keys.h"
+#include "services/memory_store/memory_service.h"
+
+namespace memshift {
+
+struct StoreServer::Parts {
+  Parts(DataFolder data, size_t log_events) : folder(std::move(data)), changes(log_events) {}
+
+  // The chunks go first, so that a watcher that hears of an edit cannot read the old ones.
+  void OnChange(v1::NoteEvent event) {
+    chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
+    event.set_encode(event.encode() && chunks->HasRoom());
+    changes.Append(std::move(event));
+  }
+
+  DataFolder folder;
+  ChangeLog changes;
+  std::unique_ptr<NoteStore> notes;
+  std::unique_ptr<ChunkStore> chunks;
+  std::optional<StoreMetrics> metrics;
+  std::optional<MemoryService> memory_service;
+  std::optional<ChunkService> chunk_service;
+};
+
+absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOptions& options,
+                                                               prometheus::Registry& metrics) {
+  if (options.compression != "lz4" && options.compression != "none") {
+    return InvalidArgument("no compression '{}': use lz4 or none", options.compression);
+  }
+  if (options.kv_disk_budget < 0) return InvalidArgument("the KV disk budget is negative");
+  if (options.watch_lease <= absl::ZeroDuration() || options.watch_log_events == 0) {
+    return InvalidArgument("the watch lease and the watch log must be above zero");
+  }
+  ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data));
+  auto parts = std::make_unique<Parts>(std::move(folder), options.watch_log_events);
+  const NoteStore::Options notes{.path = parts->folder.notes(),
+                                 .compress = options.compression != "none",
+                                 .on_change = std::bind_front(&Parts::OnChange, parts.get())};
+  ASSIGN_OR_RETURN(parts->notes, NoteStore::Open(notes));
+  const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
+                                   .budget = options.kv_disk_budget};
+  ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, *parts->notes));
+  parts->metrics.emplace(metrics, *parts->chunks);
+  parts->memory_service.emplace(*parts->notes, *parts->metrics);
+  parts->chunk_service.emplace(*parts->chunks, parts->changes, options.watch_lease,
+                               *parts->metrics);
+  return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
+}
+
+StoreServer::StoreServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+StoreServer::~StoreServer() = default;
+
+std::vector<grpc::Service*> StoreServer::services() {
+  return {&*parts_->memory_service, &*parts_->chunk_service};
+}
+
+void StoreServer::EndWatches() { parts_->chunk_service->EndWatches(); }
+
+}  // namespace memshift

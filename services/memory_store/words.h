@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+
+namespace memshift {
+
+// Visits the words of UTF-8 text as search compares them: runs of letters and digits in NFKC,
+// case-folded and cut to their English stem. Scripts written without spaces give each character
+// and each pair of neighbours.
+void ForEachWord(std::string_view text, absl::FunctionRef<void(std::string_view)> visit);
+
+}  // namespace memshift
