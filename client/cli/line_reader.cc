@@ -1,0 +1,78 @@
+#include "client/cli/line_reader.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "base/status.h"
+
+namespace memshift {
+
+absl::StatusOr<std::optional<LineReader::Line>> LineReader::Next() {
+  Line line{.number = ++lines_};
+  for (bool ended = false; !ended;) {
+    if (position_ == text_.size()) RETURN_IF_ERROR(Refill());
+    if (text_.empty()) {
+      if (line.text.empty() && !line.too_long) return std::nullopt;
+      break;
+    }
+    if (std::exchange(after_return_, false) && text_[position_] == '\n') ++position_;
+    const auto begin = text_.begin() + position_;
+    const auto end =
+        std::find_if(begin, text_.end(), [](char c) { return c == '\n' || c == '\r'; });
+    line.too_long = line.too_long || line.text.size() + (end - begin) > max_line_bytes_;
+    if (!line.too_long) line.text.append(begin, end);
+    ended = end != text_.end();
+    after_return_ = ended && *end == '\r';
+    position_ = end - text_.begin() + ended;
+  }
+  if (line.too_long) line.text.clear();
+  // On any line, since files that were joined keep their marks.
+  if (line.text.starts_with("\xEF\xBB\xBF")) line.text.erase(0, 3);
+  return line;
+}
+
+absl::Status LineReader::Refill() {
+  constexpr size_t kBlockBytes = 64 << 10;
+  const size_t kept = raw_.size();
+  raw_.resize(kept + kBlockBytes);
+  const size_t read = std::fread(raw_.data() + kept, 1, kBlockBytes, file_);
+  if (std::ferror(file_)) return InvalidArgument("{}", std::strerror(errno));
+  raw_.resize(kept + read);
+  if (!std::exchange(started_, true) &&
+      (raw_.starts_with("\xFF\xFE") || raw_.starts_with("\xFE\xFF"))) {
+    iconv_t decoder = iconv_open("UTF-8", raw_[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE");
+    if (reinterpret_cast<intptr_t>(decoder) == -1) {
+      return Unimplemented("this system cannot read UTF-16; save the file as UTF-8");
+    }
+    utf16_.reset(decoder);
+  }
+  position_ = 0;
+  if (utf16_) {
+    Decode(/*at_end=*/read < kBlockBytes);
+  } else {
+    text_ = std::exchange(raw_, {});
+  }
+  return absl::OkStatus();
+}
+
+void LineReader::Decode(bool at_end) {
+  text_.resize(2 * raw_.size());
+  char* in = raw_.data();
+  char* out = text_.data();
+  size_t in_left = raw_.size();
+  size_t out_left = text_.size();
+  while (in_left > 0 && iconv(utf16_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX) {
+    if (errno == EINVAL && !at_end) break;  // The next block completes the character.
+    const size_t unit = std::min<size_t>(2, in_left);
+    in += unit;
+    in_left -= unit;
+    *out++ = '\xFF';
+    --out_left;
+  }
+  text_.resize(text_.size() - out_left);
+  raw_.erase(0, raw_.size() - in_left);
+}
+
+}  // namespace memshift

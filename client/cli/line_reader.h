@@ -1,0 +1,48 @@
+#pragma once
+
+#include <iconv.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+#include "absl/status/statusor.h"
+
+namespace memshift {
+
+// Streams a text file's lines as UTF-8. The file is UTF-8, or UTF-16 if its byte order mark says
+// so. A line ends at LF, CRLF or CR. Bytes that are not text come out as invalid UTF-8.
+class LineReader {
+ public:
+  struct Line {
+    int64_t number = 0;  // From 1.
+    std::string text;    // Empty if the line is too long.
+    bool too_long = false;
+  };
+
+  // `file` must outlive the reader.
+  LineReader(std::FILE* file, size_t max_line_bytes)
+      : file_(file), max_line_bytes_(max_line_bytes) {}
+
+  // Nothing at the end of the file.
+  absl::StatusOr<std::optional<Line>> Next();
+
+ private:
+  absl::Status Refill();
+  void Decode(bool at_end);
+
+  std::FILE* file_;
+  size_t max_line_bytes_;
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
+  bool started_ = false;
+  std::string raw_;   // Read but not decoded.
+  std::string text_;  // Decoded, and unused from `position_` on.
+  size_t position_ = 0;
+  bool after_return_ = false;
+  int64_t lines_ = 0;
+};
+
+}  // namespace memshift
