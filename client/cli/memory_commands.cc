@@ -139,6 +139,10 @@ absl::Status Import(const MemoryFlags& flags, const MemoryClient& client) {
                   {.owner = flags.owner(), .encode = flags.encode, .on_bad_row = on_bad_row});
   RETURN_IF_ERROR(Annotate(report.status(), name));
 
+  // An owner with no notes exports an empty file, but so does an export that failed.
+  if (report->created + report->updated + report->unchanged + report->refused == 0) {
+    fmt::print(stderr, "{}: there are no rows\n", name);
+  }
   std::vector<std::string> keys;
   keys.reserve(report->ignored_keys.size());
   for (const std::string& key : report->ignored_keys) keys.push_back(Quoted(key));

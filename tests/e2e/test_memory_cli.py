@@ -17,7 +17,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-
 from support.processes import Server, run
 
 PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
@@ -166,6 +165,11 @@ def test_import_names_bad_rows_and_keeps_the_rest(store: Server) -> None:
 def test_import_says_when_a_file_is_not_json_lines(store: Server, content: str) -> None:
     assert "not JSON Lines" in error_line(memory(store, "import", "-", stdin=content))
     assert texts(store) == {}
+
+
+def test_import_warns_of_an_empty_file(store: Server) -> None:
+    result = memory(store, "import", "-")
+    assert (result.returncode, result.stderr) == (0, "standard input: there are no rows\n")
 
 
 def test_an_export_imports_to_the_same_records(store: Server) -> None:
