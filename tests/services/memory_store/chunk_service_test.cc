@@ -146,6 +146,21 @@ TEST(ChunkServiceTest, CancelledStreamsLetGoOfTheirChunks) {
   EXPECT_EQ(store.Metric("chunk_bytes"), 0);
 }
 
+TEST(ChunkServiceTest, AStalledWriteEndsAtItsDeadline) {
+  RunningStore store;
+  ChunkCall call(store);
+  call.context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  v1::WriteChunkResponse response;
+  const auto stream = call.stub->WriteChunk(&call.context, &response);
+  v1::WriteChunkRequest request;
+  *request.mutable_header() = Header(1, 1);
+  stream->Write(request);
+  EXPECT_FALSE(stream->Finish().ok());
+  EXPECT_TRUE(Eventually(
+      [&] { return store.Metric("open_calls") == 0 && store.Metric("pinned_chunks") == 0; }));
+  EXPECT_FALSE(HasChunk(store, 1));
+}
+
 TEST(ChunkServiceTest, AFlippedByteIsReportedCountedAndDropped) {
   RunningStore store;
   const std::string data = RandomBytes(8192, 1);

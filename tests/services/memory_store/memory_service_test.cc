@@ -5,7 +5,6 @@
 #include <random>
 #include <set>
 
-#include "absl/time/clock.h"
 #include "proto/limits.h"
 #include "tests/support/running_store.h"
 
@@ -113,8 +112,6 @@ TEST_F(MemoryServiceTest, RefusesInputPastTheLimits) {
   v1::BatchPutMemoriesRequest batch;
   for (int i = 0; i <= kMaxBatchNotes; ++i) *batch.add_memories() = MakeNote("ana", "", "x");
   EXPECT_THAT(client().BatchPut(batch), refused("1001 notes"));
-  EXPECT_THAT(client().WithDeadline(absl::Now()).Put(MakeNote("ana", "a", "x")),
-              FailsWith(DeadlineExceeded, ""));
   EXPECT_THAT(Must(client().List(ana_)).memories(), IsEmpty());
 }
 
