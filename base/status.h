@@ -53,9 +53,9 @@ inline absl::Status Annotate(const absl::Status& status, const std::string& plac
     }                                                                                    \
   } while (false)
 
-#define RETURN_IF_ERROR(expression)                                         \
-  do {                                                                      \
-    if (absl::Status status_ = (expression); !status_.ok()) return status_; \
+#define RETURN_IF_ERROR(expression)                                                              \
+  do {                                                                                           \
+    if (absl::Status memshift_error = (expression); !memshift_error.ok()) return memshift_error; \
   } while (false)
 
 #define MEMSHIFT_JOIN_TOKENS(a, b) a##b

@@ -18,6 +18,7 @@ inline constexpr size_t kMaxChunkBytes = 1 << 30;
 inline constexpr size_t kMaxChunksPerRead = 4096;
 
 inline constexpr size_t kMaxPromptMemories = kMaxBatchNotes;
+inline constexpr size_t kMaxChatBytes = 16 << 20;  // The body of a chat request.
 inline constexpr size_t kMaxBlockBytes = 1 << 20;
 
 inline constexpr size_t kMaxMessageBytes = kMaxPartBytes + (1 << 20);

@@ -67,6 +67,8 @@ Flag Command::Add(const std::string& name, T& value, const std::string& help) {
   } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
     CLI::Option* option = app_->add_option(name, value, help);
     return Flag(name.starts_with('-') ? option->delimiter(',') : option);
+  } else if constexpr (std::is_same_v<T, std::vector<int>>) {
+    return Flag(app_->add_option(name, value, help)->delimiter(',')->capture_default_str());
   } else if constexpr (requires { value.has_value(); }) {
     using Value = typename T::value_type;
     return Flag(app_->add_option_function<Value>(
@@ -83,6 +85,7 @@ template Flag Command::Add(const std::string&, uint64_t&, const std::string&);
 template Flag Command::Add(const std::string&, double&, const std::string&);
 template Flag Command::Add(const std::string&, std::string&, const std::string&);
 template Flag Command::Add(const std::string&, std::vector<std::string>&, const std::string&);
+template Flag Command::Add(const std::string&, std::vector<int>&, const std::string&);
 template Flag Command::Add(const std::string&, std::optional<int>&, const std::string&);
 template Flag Command::Add(const std::string&, std::optional<double>&, const std::string&);
 template Flag Command::Add(const std::string&, std::optional<std::string>&, const std::string&);

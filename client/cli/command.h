@@ -50,8 +50,9 @@ class Command {
   }
 
   // Binds "--flag", or a positional "NAME", to `value`, whose present value is the default.
-  // T is bool (a switch), int, int64_t, uint64_t, double, std::string, std::vector<std::string>
-  // (a flag's values may be split by commas), or a std::optional of int, double or std::string.
+  // T is bool (a switch), int, int64_t, uint64_t, double, std::string, a std::vector of int or
+  // std::string (a flag's values may be split by commas), or a std::optional of int, double or
+  // std::string.
   template <typename T>
   Flag Add(const std::string& name, T& value, const std::string& help);
 

@@ -5,7 +5,10 @@
 
 namespace memshift {
 
+void AddServerCommands(Command program);
 void AddMemoryCommands(Command program);
-void AddStoreCommand(Command program);
+void AddChatCommand(Command program);
+void AddDemoCommand(Command program);
+void AddBenchCommand(Command program);
 
 }  // namespace memshift

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <optional>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/note_import.h"
 #include "client/cli/note_json.h"
+#include "client/cli/terminal.h"
 #include "client/cpp/memory_client.h"
 #include "proto/limits.h"
 #include "services/common/address.h"
@@ -36,15 +36,6 @@ struct MemoryFlags {
     return space ? SpaceOwner(*space) : user ? UserOwner(*user) : v1::Owner();
   }
 };
-
-// A failed write is left for RunProgram to find.
-void Print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
-
-// For a table: a note cannot break its row, or send the terminal a command.
-std::string OneLine(std::string text) {
-  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
-  return text;
-}
 
 absl::StatusOr<std::string> ReadTextFromInput() {
   std::string text(kMaxTextBytes + 1, '\0');

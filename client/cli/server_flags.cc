@@ -1,21 +1,54 @@
 #include "client/cli/server_flags.h"
 
 namespace memshift {
+namespace {
 
-void AddGrpcFlag(Command command, GrpcHostOptions& options) {
-  command.Add("--grpc", options.address, "HOST:PORT to serve gRPC on; port 0 picks a free one");
+void AddCorrectorFlags(Command command, CorrectorOptions& options) {
+  command.AddBytes("--exact-cache", options.exact_cache,
+                   "How much of the pool exact prefixes may take; 0 is half");
+  command.AddBytes("--repair-cache", options.repair_cache,
+                   "How much of the pool repaired prefixes may take; 0 is half");
+  command.AddBytes("--chunk-cache", options.chunk_cache, "How much of the notes' KV stays hot");
+  command.Add("--encoding-context", options.encoding_context,
+              "A file of invented notes, shaped like yours, that notes are encoded behind");
 }
 
-void AddHttpFlag(Command command, HttpHostOptions& options) {
-  command.Add("--http", options.address, "HOST:PORT to serve HTTP on; port 0 picks a free one");
+void AddWorkerFlags(Command command, WorkerOptions& options) {
+  command.Add("--transfer", options.transfer, "auto takes KV through shared memory where it can")
+      .OneOf({"auto", "inline"});
+  command.Add("--request-timeout", options.request_timeout, "The most seconds that a chat may take")
+      .Range(0.001, 86400);
 }
 
-void AddStoreFlags(Command command, StoreOptions& options) {
-  command.Add("--data", options.data, "The data folder, created if it is missing");
-  command.Add("--compression", options.compression, "How notes are compressed on disk")
-      .OneOf({"lz4", "none"});
-  command.AddBytes("--kv-disk-budget", options.kv_disk_budget,
-                   "How much KV to keep on disk; the least recently used goes first");
+}  // namespace
+
+void AddModelFlags(Command command, RuntimeOptions& options) {
+  Flag model = command.Add("--model", options.model, "A Hugging Face model id, or a folder");
+  if (options.model.empty()) model.Required();
+  command.Add("--device", options.backend.device, "Where the model runs")
+      .OneOf({"auto", "cpu", "cuda"});
+  command.Add("--threads", options.backend.threads, "CPU threads; 0 takes every core")
+      .Range(0, 1024);
+  command.Add("--max-context", options.max_context, "Lowers the model's context; 0 keeps it")
+      .Range(0, 1 << 24);
+}
+
+void AddRoleFlags(Command command, NodeOptions& options) {
+  const Roles& roles = options.roles;
+  if (roles.corrector || roles.worker) {
+    AddModelFlags(command, options.runtime);
+    command.AddBytes("--kv-pool", options.kv_pool,
+                     "The KV of running requests, for each of corrector and worker; 0 is 1GiB, or "
+                     "more if a long prompt needs it");
+  }
+  if (roles.corrector) AddCorrectorFlags(command, options.corrector);
+  if (roles.worker) AddWorkerFlags(command, options.worker);
+  if (roles.store) {
+    command.Add("--compression", options.store.compression, "How notes are compressed on disk")
+        .OneOf({"lz4", "none"});
+    command.AddBytes("--kv-disk-budget", options.store.kv_disk_budget,
+                     "How much KV to keep on disk; the least recently used goes first");
+  }
 }
 
 }  // namespace memshift

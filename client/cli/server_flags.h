@@ -1,17 +1,18 @@
-// Flags that several server commands share.
+// Flags that several commands share.
 #pragma once
 
 #include "client/cli/command.h"
-#include "services/common/grpc_host.h"
-#include "services/common/http_host.h"
-#include "services/memory_store/options.h"
+#include "services/node/node.h"
 
 namespace memshift {
 
-void AddGrpcFlag(Command command, GrpcHostOptions& options);  // --grpc
-void AddHttpFlag(Command command, HttpHostOptions& options);  // --http
+// Small enough for a laptop, and able to answer from notes.
+inline constexpr char kExampleModel[] = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
-// --data, --compression, --kv-disk-budget
-void AddStoreFlags(Command command, StoreOptions& options);
+// --model, which is required unless `options` names one, and the device that it runs on.
+void AddModelFlags(Command command, RuntimeOptions& options);
+
+// The model's flags and the settings of the roles that `options` has, but no address or folder.
+void AddRoleFlags(Command command, NodeOptions& options);
 
 }  // namespace memshift

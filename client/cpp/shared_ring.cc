@@ -52,7 +52,8 @@ absl::StatusOr<std::unique_ptr<SharedRing>> SharedRing::Open(const std::string& 
   if (file < 0) return SystemError("shm_open", errno);
   const absl::Cleanup closer = [file] { close(file); };
   struct stat facts{};
-  if (fstat(file, &facts) != 0 || facts.st_size != kBytes) return InvalidArgument("not a ring's size");
+  if (fstat(file, &facts) != 0 || facts.st_size != kBytes)
+    return InvalidArgument("not a ring's size");
   std::unique_ptr<SharedRing> ring(new SharedRing(name, false));
   RETURN_IF_ERROR(ring->Map(file));
   if (ring->header().version != kVersion || ring->nonce() != nonce) {

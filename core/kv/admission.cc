@@ -9,8 +9,9 @@ namespace memshift {
 absl::StatusOr<Rows> Admission::Admit(int count, const Interrupt& interrupt,
                                       const std::function<Rows()>& prefix) {
   if (count > rows_.capacity()) {
-    return ResourceExhausted("the request needs KV for {} tokens, but the pool holds {}: raise --kv-pool",
-                             count, rows_.capacity());
+    return ResourceExhausted(
+        "the request needs KV for {} tokens, but the pool holds {}: raise --kv-pool", count,
+        rows_.capacity());
   }
   std::unique_lock turn(turn_, std::defer_lock);
   while (!turn.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod))) {

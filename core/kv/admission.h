@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "base/interrupt.h"
 #include "core/kv/prefix_cache.h"
 #include "core/kv/row_allocator.h"

@@ -71,7 +71,8 @@ absl::Status Chunk::ImportPart(std::string_view part) {
       part.size() != HeadBytes() * shape_.heads * header.layers) {
     return DataLoss("a chunk's part has another format or shape than its key promises");
   }
-  RETURN_IF_ERROR(CopyLayers(imported_layers_, header.layers, const_cast<char*>(part.data()), true));
+  RETURN_IF_ERROR(
+      CopyLayers(imported_layers_, header.layers, const_cast<char*>(part.data()), true));
   imported_layers_ += header.layers;
   return absl::OkStatus();
 }

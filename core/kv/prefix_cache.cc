@@ -48,8 +48,8 @@ Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbol
   return rows;
 }
 
-void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbols, const Rows& rows,
-                         std::span<const Dependency> dependencies) {
+void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbols,
+                         const Rows& rows, std::span<const Dependency> dependencies) {
   const int size = std::min<int>(symbols.size(), budget_rows_);
   if (size == 0) return;
   const absl::MutexLock lock(&mutex_);
@@ -106,9 +106,8 @@ int PrefixCache::rows() const {
 
 PrefixCache::Node* PrefixCache::AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows) {
   auto& child = parent.children[symbols.front()];
-  child.reset(new Node{.parent = &parent,
-                       .symbols = {symbols.begin(), symbols.end()},
-                       .rows = std::move(rows)});
+  child.reset(new Node{
+      .parent = &parent, .symbols = {symbols.begin(), symbols.end()}, .rows = std::move(rows)});
   child->age = by_age_.insert(parent.parent == nullptr ? by_age_.end() : parent.age, child.get());
   return child.get();
 }

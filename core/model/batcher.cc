@@ -118,19 +118,18 @@ void Batcher::RunBatch(const std::vector<Job*>& batch) {
     sequences.insert(sequences.end(), job->request.sequences.begin(), job->request.sequences.end());
   }
   bool yielded = false;
-  const PassOptions options{
-      .kind = lead.request.kind,
-      .on_layer =
-          [&](int layer) {
-            const absl::MutexLock lock(&mutex_);
-            for (Job* job : batch) job->ready_layers = layer + 1;
-          },
-      .abandon =
-          [&] {
-            const absl::MutexLock lock(&mutex_);
-            yielded = lead.Yields(lead.started) && ForegroundWaits();
-            return yielded || std::ranges::all_of(batch, &Job::abandoned);
-          }};
+  const PassOptions options{.kind = lead.request.kind,
+                            .on_layer =
+                                [&](int layer) {
+                                  const absl::MutexLock lock(&mutex_);
+                                  for (Job* job : batch) job->ready_layers = layer + 1;
+                                },
+                            .abandon =
+                                [&] {
+                                  const absl::MutexLock lock(&mutex_);
+                                  yielded = lead.Yields(lead.started) && ForegroundWaits();
+                                  return yielded || std::ranges::all_of(batch, &Job::abandoned);
+                                }};
   mutex_.Unlock();
   const absl::Status status = pass_.Run(*lead.request.pool, sequences, options);
   mutex_.Lock();

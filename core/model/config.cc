@@ -34,7 +34,8 @@ absl::Status CheckSupported(const Json& json, const std::string& family) {
                          family);
   }
   for (const std::string& name : Get<std::vector<std::string>>(json, "architectures", {})) {
-    if (!name.ends_with("ForCausalLM")) return Unimplemented("architecture {} is not supported", name);
+    if (!name.ends_with("ForCausalLM"))
+      return Unimplemented("architecture {} is not supported", name);
   }
   for (const char* name : {"quantization_config", "num_experts", "num_local_experts"}) {
     if (Has(json, name)) return Unimplemented("models with {} are not supported", name);
@@ -83,9 +84,9 @@ absl::Status ParseRope(const Json& json, ModelConfig& config) {
     rope.slow_turns = Get(fields, "beta_slow", 1.0);
     rope.fast_turns = Get(fields, "beta_fast", 32.0);
     rope.whole_dimensions = Get(fields, "truncate", true);
-    rope.amplitude = Get(fields, "attention_factor",
-                         YarnAmplitude(rope.factor, Get(fields, "mscale", 0.0),
-                                       Get(fields, "mscale_all_dim", 0.0)));
+    rope.amplitude = Get(
+        fields, "attention_factor",
+        YarnAmplitude(rope.factor, Get(fields, "mscale", 0.0), Get(fields, "mscale_all_dim", 0.0)));
     // Qwen's instructions add YaRN to a config and leave max_position_embeddings as it was.
     config.context =
         std::clamp<double>(rope.factor * rope.original_context, config.context, kLargestSize);
@@ -119,8 +120,9 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
   ASSIGN_OR_RETURN(config.context, Size(json, "max_position_embeddings"));
   ASSIGN_OR_RETURN(heads.query_heads, Size(json, "num_attention_heads"));
   ASSIGN_OR_RETURN(heads.kv_heads, Size(json, "num_key_value_heads", heads.query_heads));
-  ASSIGN_OR_RETURN(heads.head_dim, Size(json, "head_dim",
-                                        family == "qwen3" ? 128 : config.width / heads.query_heads));
+  ASSIGN_OR_RETURN(
+      heads.head_dim,
+      Size(json, "head_dim", family == "qwen3" ? 128 : config.width / heads.query_heads));
   if (heads.query_heads % heads.kv_heads != 0 ||
       int64_t{heads.query_heads} * heads.head_dim > kLargestSize) {
     return InvalidArgument("{} query heads of {} do not fit {} KV heads", heads.query_heads,
@@ -130,7 +132,8 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
     return Unimplemented("head_dim {} is not supported: use a multiple of 8", heads.head_dim);
   }
   config.norm_epsilon = Get(json, "rms_norm_eps", 1e-6F);
-  config.output_bias = (family == "llama" || family == "qwen3") && Get(json, "attention_bias", false);
+  config.output_bias =
+      (family == "llama" || family == "qwen3") && Get(json, "attention_bias", false);
   config.qkv_bias = config.output_bias || family == "qwen2";
   config.feed_forward_bias = family == "llama" && Get(json, "mlp_bias", false);
   config.head_norm = family == "qwen3";
@@ -141,8 +144,8 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
   if (max_context > 0) config.context = std::min(config.context, max_context);
   if (const auto window = SlidingWindow(json, family, config.layers);
       window && *window < config.context) {
-    return Unimplemented("a sliding window is not supported: pass --max-context {} to stay inside it",
-                         *window);
+    return Unimplemented(
+        "a sliding window is not supported: pass --max-context {} to stay inside it", *window);
   }
   return config;
 } catch (const Json::exception& error) {

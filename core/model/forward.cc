@@ -12,7 +12,8 @@ absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
     RETURN_IF_ERROR(workspaces_[rank].Prepare(model_, rank, tables));
   }
   bool finished = false;
-  RETURN_IF_ERROR(backend_.Execute([&] { finished = QueueLayers(pool, options); }, options.on_layer));
+  RETURN_IF_ERROR(
+      backend_.Execute([&] { finished = QueueLayers(pool, options); }, options.on_layer));
   if (!finished) return Cancelled("the pass was abandoned");
   return options.kind == PassKind::kScout ? ReadDivergence(batch) : ReadLogits(batch);
 }
@@ -98,7 +99,8 @@ void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   device.Run(AttendOp{work.qkv, work.queries.visible, work.slots, work.queries.tiles, kv,
                       work.attended, work.queries.tile_count, shard.heads});
-  device.Run(MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed, work.queries.rows});
+  device.Run(
+      MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed, work.queries.rows});
 }
 
 void ForwardPass::FeedForward(const Rank& rank, int layer) const {

@@ -45,11 +45,11 @@ class Model::Loader {
   absl::Status Load(std::string_view tokenizer) {
     RETURN_IF_ERROR(PlanShards());
     const Rope& rope = config_.rope;
-    hasher_.Add(tokenizer).Add(fmt::format(
-        "{} {} {} {} {} {} {} {} {} {} {}", config_.heads.query_heads, config_.heads.kv_heads,
-        config_.norm_epsilon, static_cast<int>(rope.kind), rope.theta, rope.factor,
-        rope.original_context, rope.slow_turns, rope.fast_turns, rope.whole_dimensions,
-        rope.amplitude));
+    hasher_.Add(tokenizer).Add(
+        fmt::format("{} {} {} {} {} {} {} {} {} {} {}", config_.heads.query_heads,
+                    config_.heads.kv_heads, config_.norm_epsilon, static_cast<int>(rope.kind),
+                    rope.theta, rope.factor, rope.original_context, rope.slow_turns,
+                    rope.fast_turns, rope.whole_dimensions, rope.amplitude));
     RETURN_IF_ERROR(LoadEnds());
     for (int layer = 0; layer < config_.layers; ++layer) RETURN_IF_ERROR(LoadLayer(layer));
     model_.fingerprint_ = hasher_.Finish();
@@ -188,7 +188,8 @@ class Model::Loader {
   }
 
   // SHA-256 runs at a tenth of XXH3's speed, so it only joins the tensors' 128-bit hashes.
-  absl::StatusOr<std::vector<Bf16>> Read(const std::string& name, const std::vector<int64_t>& shape) {
+  absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
+                                         const std::vector<int64_t>& shape) {
     ASSIGN_OR_RETURN(auto values, checkpoint_.Read(name, shape));
     const XXH128_hash_t hash = XXH3_128bits(values.data(), values.size() * sizeof(Bf16));
     hasher_.Add(name).AddArray(std::span(&hash, 1));

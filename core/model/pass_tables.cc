@@ -58,7 +58,8 @@ void PassTables::AddReused(const Sequence& sequence, const ReusedChunk& reuse, i
   ChunkUse& use = AddChunk(*reuse.chunk, reused);
   use.first_layer = reuse.first_layer;
   const auto& computed = sequence.computed;
-  for (auto token = std::ranges::lower_bound(computed, reuse.first_entry, {}, &ComputedToken::entry);
+  for (auto token =
+           std::ranges::lower_bound(computed, reuse.first_entry, {}, &ComputedToken::entry);
        token != computed.end() && token->entry < reuse.first_entry + use.tokens; ++token) {
     reused.rows[use.first_token + token->entry - reuse.first_entry] =
         first_row + (token - computed.begin());

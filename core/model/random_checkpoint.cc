@@ -33,6 +33,8 @@ class Random final : public Checkpoint {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> RandomCheckpoint(uint64_t seed) { return std::make_unique<Random>(seed); }
+std::unique_ptr<Checkpoint> RandomCheckpoint(uint64_t seed) {
+  return std::make_unique<Random>(seed);
+}
 
 }  // namespace memshift

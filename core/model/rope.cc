@@ -43,7 +43,9 @@ double Slowing(const Rope& rope, int head_dim, int pair, double frequency) {
 }  // namespace
 
 double YarnAmplitude(double factor, double mscale, double mscale_all_dim) {
-  const auto growth = [&](double scale) { return 1 + 0.1 * scale * std::log(std::max(factor, 1.0)); };
+  const auto growth = [&](double scale) {
+    return 1 + 0.1 * scale * std::log(std::max(factor, 1.0));
+  };
   return mscale != 0 && mscale_all_dim != 0 ? growth(mscale) / growth(mscale_all_dim) : growth(1);
 }
 

@@ -4,17 +4,11 @@
 #include <string>
 
 #include "core/model/batcher.h"
+#include "core/model/runtime_options.h"
 #include "core/text/chat_template.h"
 #include "core/text/tokenizer.h"
-#include "kernels/backends.h"
 
 namespace memshift {
-
-struct RuntimeOptions {
-  std::string model;  // A Hugging Face id or a folder.
-  BackendOptions backend;
-  int max_context = 0;  // 0 keeps the model's own.
-};
 
 // A model ready to run. The roles of one process share it.
 struct Runtime {

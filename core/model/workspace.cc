@@ -82,7 +82,8 @@ void Workspace::Stage(Queries& field, const QueryTable& table) {
   field.rows = table.visible.size();
 }
 
-void Workspace::Stage(ChunkBatch& field, const ChunkTable& table, int rank, const HeadShape& heads) {
+void Workspace::Stage(ChunkBatch& field, const ChunkTable& table, int rank,
+                      const HeadShape& heads) {
   std::vector<ChunkUse> uses = table.uses;
   for (size_t i = 0; i < uses.size(); ++i) uses[i].data = table.chunks[i]->data(rank);
   field = {.chunk_count = static_cast<int>(uses.size()),

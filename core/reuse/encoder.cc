@@ -87,7 +87,8 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
   std::vector<Sequence> sequences(notes.size());
   auto unused = rows.slots().begin() + start;
   for (size_t i = 0; i < notes.size(); unused += notes[i++].size()) {
-    ASSIGN_OR_RETURN(auto chunk, Chunk::Create(model.backend(), model.config().kv(), notes[i].size()));
+    ASSIGN_OR_RETURN(auto chunk,
+                     Chunk::Create(model.backend(), model.config().kv(), notes[i].size()));
     slots[i].assign(context.slots.begin(), context.slots.end());
     slots[i].insert(slots[i].end(), unused, unused + notes[i].size());
     sequences[i] = {.slots = slots[i], .capture = chunk.get(), .logit_rows = 0};

@@ -56,7 +56,8 @@ bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {
     const absl::MutexLock lock(&mutex_);
     const auto end = latest_withdrawals_.end();
     const size_t missed = version_ - since;
-    if (missed <= latest_withdrawals_.size() && std::find(end - missed, end, tag) == end) return false;
+    if (missed <= latest_withdrawals_.size() && std::find(end - missed, end, tag) == end)
+      return false;
   }
   Drop(tag);
   return true;

@@ -11,8 +11,8 @@ namespace {
 // One request, from admission to its logits.
 class PrefillRun {
  public:
-  PrefillRun(Batcher& batcher, KvMemory& memory, const Prompt& prompt, const PrefillOptions& options,
-             const PrefillHooks& hooks)
+  PrefillRun(Batcher& batcher, KvMemory& memory, const Prompt& prompt,
+             const PrefillOptions& options, const PrefillHooks& hooks)
       : batcher_(batcher), memory_(memory), prompt_(prompt), options_(options), hooks_(hooks) {}
 
   absl::StatusOr<PrefillResult> Run() {
@@ -72,13 +72,16 @@ class PrefillRun {
   absl::Status Compute() {
     const absl::Time start = absl::Now();
     const absl::Duration queued_before = report_.queue_time;
-    Repair repair{options_.ratio.value_or(kDefaultRatio), sequence_.reused, [this] { return Scout(); }};
+    Repair repair{options_.ratio.value_or(kDefaultRatio), sequence_.reused,
+                  [this] { return Scout(); }};
     if (!sequence_.reused.empty()) {
-      RETURN_IF_ERROR((options_.method != nullptr ? *options_.method : DefaultMethod()).plan(repair));
+      RETURN_IF_ERROR(
+          (options_.method != nullptr ? *options_.method : DefaultMethod()).plan(repair));
     }
     ComputeFreshTextAnd(repair.probes);
     PassRequest request;
-    if (hooks_.on_layer) request.on_layer = [this](int layer) { return hooks_.on_layer(layer, rows_); };
+    if (hooks_.on_layer)
+      request.on_layer = [this](int layer) { return hooks_.on_layer(layer, rows_); };
     RETURN_IF_ERROR(RunPass(request));
     report_.compute_time = absl::Now() - start - (report_.queue_time - queued_before);
     return absl::OkStatus();

@@ -22,7 +22,7 @@ struct PromptMemory {
 };
 
 struct Prompt {
-  std::vector<TokenId> tokens;         // at least one, all within the model's vocabulary and context
+  std::vector<TokenId> tokens;  // at least one, all within the model's vocabulary and context
   std::vector<PromptMemory> memories;  // in order
 };
 

@@ -6,7 +6,8 @@
 
 namespace memshift {
 
-PromptPrefixes::PromptPrefixes(KvMemory& memory, const Prompt& prompt, const PrefillOptions& options)
+PromptPrefixes::PromptPrefixes(KvMemory& memory, const Prompt& prompt,
+                               const PrefillOptions& options)
     : memory_(memory),
       prompt_(prompt),
       options_(options),
@@ -63,7 +64,8 @@ void PromptPrefixes::Keep(const Rows& rows, int exact_tokens) const {
   for (const PromptMemory& note : prompt_.memories) {
     if (!note.tag.empty()) dependencies.push_back({note.first, note.tag});
   }
-  memory_.exact().Insert(options_.tenant, std::span(tokens_).first(exact_tokens), rows, dependencies);
+  memory_.exact().Insert(options_.tenant, std::span(tokens_).first(exact_tokens), rows,
+                         dependencies);
   if (exact_tokens < tokens_.size()) {
     memory_.repaired().Insert(repair_scope_, repair_symbols_, rows, dependencies);
   }

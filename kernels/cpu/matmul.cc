@@ -3,6 +3,7 @@
 #include <dnnl.hpp>
 #include <map>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "base/status.h"
@@ -78,11 +79,14 @@ struct Multiplier::State {
     if (narrow) wide_out.resize(std::max<size_t>(wide_out.size(), rows * matrix.outputs));
     product.in.set_data_handle(widen ? static_cast<void*>(wide_in.data()) : const_cast<Bf16*>(in));
     product.out.set_data_handle(narrow ? wide_out.data() : out);
-    product.bias.set_data_handle(const_cast<float*>(matrix.bias.data()));
-    product.primitive.execute(stream, {{DNNL_ARG_SRC, product.in},
-                                       {DNNL_ARG_WEIGHTS, matrix.weights},
-                                       {DNNL_ARG_BIAS, product.bias},
-                                       {DNNL_ARG_DST, product.out}});
+    std::unordered_map<int, dnnl::memory> arguments{{DNNL_ARG_SRC, product.in},
+                                                    {DNNL_ARG_WEIGHTS, matrix.weights},
+                                                    {DNNL_ARG_DST, product.out}};
+    if (!matrix.bias.empty()) {
+      product.bias.set_data_handle(const_cast<float*>(matrix.bias.data()));
+      arguments[DNNL_ARG_BIAS] = product.bias;
+    }
+    product.primitive.execute(stream, arguments);
     if (narrow) Math().narrow(wide_out.data(), rows * matrix.outputs, static_cast<Bf16*>(out));
   }
 

@@ -6,8 +6,13 @@
 
 namespace memshift {
 
+// The three roles can run side by side with no flags, and clients find them where they find
+// `serve`.
 inline constexpr char kDefaultGrpcAddress[] = "127.0.0.1:7470";
+inline constexpr char kDefaultCorrectorAddress[] = "127.0.0.1:7471";
 inline constexpr char kDefaultHttpAddress[] = "127.0.0.1:7480";
+inline constexpr char kDefaultStoreHttpAddress[] = "127.0.0.1:7481";
+inline constexpr char kDefaultCorrectorHttpAddress[] = "127.0.0.1:7482";
 
 struct Address {
   std::string host;  // An IPv6 host has no brackets here.

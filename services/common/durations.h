@@ -7,7 +7,8 @@
 namespace memshift {
 
 inline google::protobuf::Duration ToProto(absl::Duration duration) {
-  return google::protobuf::util::TimeUtil::NanosecondsToDuration(absl::ToInt64Nanoseconds(duration));
+  return google::protobuf::util::TimeUtil::NanosecondsToDuration(
+      absl::ToInt64Nanoseconds(duration));
 }
 
 inline absl::Duration FromProto(const google::protobuf::Duration& duration) {

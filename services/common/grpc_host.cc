@@ -45,6 +45,10 @@ GrpcHost::GrpcHost(std::unique_ptr<grpc::Server> server, std::string address,
 
 GrpcHost::~GrpcHost() { Stop(); }
 
+void GrpcHost::SetServing(bool serving) {
+  server_->GetHealthCheckService()->SetServingStatus(serving);
+}
+
 void GrpcHost::Stop() {
   if (!server_) return;
   server_->GetHealthCheckService()->Shutdown();

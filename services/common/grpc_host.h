@@ -32,6 +32,9 @@ class GrpcHost {
   // HOST:PORT, with the port that was bound.
   const std::string& address() const { return address_; }
 
+  // What the health service answers. It starts as true.
+  void SetServing(bool serving);
+
   // Refuses new calls and returns once every handler has. End endless streams first, or it takes
   // the whole grace. The destructor also calls it.
   void Stop();

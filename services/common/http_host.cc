@@ -5,17 +5,18 @@
 #include <prometheus/text_serializer.h>
 
 #include "base/status.h"
+#include "proto/limits.h"
 
 namespace memshift {
 
 HttpHost::HttpHost(HttpHostOptions options, const prometheus::Registry& metrics,
-                   std::function<absl::Status()> readiness)
+                   std::function<absl::Status()> readiness, std::function<void()> refresh_metrics)
     : options_(std::move(options)), server_(std::make_unique<httplib::Server>()) {
   server_->new_task_queue = [threads = options_.threads] {
     return new httplib::ThreadPool(threads);
   };
   server_->set_tcp_nodelay(true);
-  server_->set_payload_max_length(options_.max_body_bytes);
+  server_->set_payload_max_length(kMaxChatBytes);
   // Stop waits this long for an idle connection.
   server_->set_keep_alive_timeout(2);
   server_->set_keep_alive_max_count(1000);
@@ -26,7 +27,9 @@ HttpHost::HttpHost(HttpHostOptions options, const prometheus::Registry& metrics,
     response.status = status.ok() ? 200 : 503;
     response.set_content((status.ok() ? "ready" : Message(status)) + "\n", "text/plain");
   });
-  server_->Get("/metrics", [&metrics](const httplib::Request&, httplib::Response& response) {
+  server_->Get("/metrics", [&metrics, refresh = std::move(refresh_metrics)](
+                               const httplib::Request&, httplib::Response& response) {
+    refresh();
     response.set_content(prometheus::TextSerializer().Serialize(metrics.Collect()),
                          "text/plain; version=0.0.4");
   });

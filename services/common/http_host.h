@@ -21,16 +21,15 @@ namespace memshift {
 struct HttpHostOptions {
   std::string address = kDefaultHttpAddress;
   int threads = 8;  // An open connection holds one.
-  size_t max_body_bytes = 16 << 20;
 };
 
 // A role's HTTP port: /healthz, /metrics and the caller's own routes.
 class HttpHost {
  public:
-  // /healthz answers 200 while `readiness` is OK, and otherwise 503 with its message. It is
-  // called from many threads. `metrics` must outlive the host.
+  // /healthz answers 200 while `readiness` is OK, and otherwise 503 with its message. Both
+  // functions are called from many threads. `metrics` must outlive the host.
   HttpHost(HttpHostOptions options, const prometheus::Registry& metrics,
-           std::function<absl::Status()> readiness);
+           std::function<absl::Status()> readiness, std::function<void()> refresh_metrics);
   ~HttpHost();
 
   // For adding routes and handlers, before Start.

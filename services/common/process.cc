@@ -64,6 +64,13 @@ void AnnounceReady(const std::string& grpc_address, const std::string& http_addr
   std::fflush(stdout);
 }
 
+absl::Status CheckStopSignal() {
+  CatchStopSignals();
+  int signals = 0;
+  sem_getvalue(&stop_requested, &signals);
+  return signals > 0 ? Cancelled("stopped by a signal") : absl::OkStatus();
+}
+
 void WaitForStopSignal() {
   CatchStopSignals();
   while (sem_wait(&stop_requested) != 0) {

@@ -16,6 +16,10 @@ absl::Status StartLogging(const std::string& level);
 // From then on the first SIGTERM or SIGINT ends WaitForStopSignal, and not the process.
 void AnnounceReady(const std::string& grpc_address, const std::string& http_address);
 
+// For a command that has files to remove: from its first call on, the first SIGTERM or SIGINT does
+// not end the process, and makes this return CANCELLED.
+absl::Status CheckStopSignal();
+
 // Blocks until SIGTERM or SIGINT. A second signal kills the process as usual.
 void WaitForStopSignal();
 

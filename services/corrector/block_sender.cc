@@ -13,7 +13,8 @@ constexpr size_t kMostRings = 64;
 std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
   const std::lock_guard lock(mutex_);
   std::erase_if(by_nonce_, [](const auto& entry) { return entry.second->closed(); });
-  if (const auto found = by_nonce_.find(offer.nonce()); found != by_nonce_.end()) return found->second;
+  if (const auto found = by_nonce_.find(offer.nonce()); found != by_nonce_.end())
+    return found->second;
   auto ring = SharedRing::Open(offer.name(), offer.nonce());
   if (!ring.ok()) return nullptr;
   if (by_nonce_.size() == kMostRings) by_nonce_.clear();

@@ -66,7 +66,8 @@ absl::Status ChunkClient::TakePart(const v1::ReadChunksResponse& message, const 
     return DataLoss("a stored chunk failed its checksum");
   }
   if (chunk == nullptr) {
-    ASSIGN_OR_RETURN(chunk, Chunk::Create(model_.backend(), model_.config().kv(), note.tokens.size()));
+    ASSIGN_OR_RETURN(chunk,
+                     Chunk::Create(model_.backend(), model_.config().kv(), note.tokens.size()));
   }
   return chunk->ImportPart(message.part().data());
 }

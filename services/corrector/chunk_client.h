@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/model/model.h"
 #include "core/kv/chunk.h"
+#include "core/model/model.h"
 #include "memshift/v1/chunk.grpc.pb.h"
 #include "services/corrector/note.h"
 

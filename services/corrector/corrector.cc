@@ -26,15 +26,18 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   RETURN_IF_ERROR(Annotate(context.status(), "the encoding context"));
 
   const int rows = runtime.PoolRows(options.kv_pool);
-  const auto cache_rows = [&](int64_t bytes) { return bytes == 0 ? rows / 2 : runtime.PoolRows(bytes); };
-  ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model,
-                                                 {rows, cache_rows(options.exact_cache),
-                                                  cache_rows(options.repair_cache),
-                                                  static_cast<size_t>(options.chunk_cache)}));
+  const auto cache_rows = [&](int64_t bytes) {
+    return bytes == 0 ? rows / 2 : runtime.PoolRows(bytes);
+  };
+  ASSIGN_OR_RETURN(auto memory,
+                   KvMemory::Create(*runtime.model, {rows, cache_rows(options.exact_cache),
+                                                     cache_rows(options.repair_cache),
+                                                     static_cast<size_t>(options.chunk_cache)}));
   std::unique_ptr<Corrector> corrector(
       new Corrector(runtime, options, store, metrics, std::move(memory), *std::move(context)));
   if (corrector->encoder_.capacity() < 1) {
-    return InvalidArgument("the encoding context leaves no room for a note in the model's context and --kv-pool");
+    return InvalidArgument(
+        "the encoding context leaves no room for a note in the model's context and --kv-pool");
   }
   corrector->watcher_.HasLease(kFirstLeaseWait);
   return corrector;
@@ -79,8 +82,8 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
     return Aborted("the prompt has changed since it was planned");
   }
   BlockSender sender(memory_->pool(), heads,
-                     request.has_shared_ring() ? rings_.Find(request.shared_ring()) : nullptr, write,
-                     caller.interrupt);
+                     request.has_shared_ring() ? rings_.Find(request.shared_ring()) : nullptr,
+                     write, caller.interrupt);
   sender.Describe(header);
 
   v1::PrefillResponse closing;
@@ -104,7 +107,8 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
             for (const int index : memories) notes.push_back(&built.notes[index]);
             return FetchChunks(caller, notes, options.notes_read_at, missed, report);
           },
-      .on_layer = [&](int layer, const Rows& rows) { return sender.SendLayer(layer, rows.slots()); }};
+      .on_layer = [&](int layer,
+                      const Rows& rows) { return sender.SendLayer(layer, rows.slots()); }};
   const absl::Duration plan_time = absl::Now() - start;
   ASSIGN_OR_RETURN(const PrefillResult result,
                    memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
@@ -132,7 +136,8 @@ std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
 absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
                                                  const v1::WarmRequest& request) {
   const KvMemory::Version read_at = memory_->version();
-  ASSIGN_OR_RETURN(const auto notes, Builder(caller, request.user()).BuildNotes(request.memories()));
+  ASSIGN_OR_RETURN(const auto notes,
+                   Builder(caller, request.user()).BuildNotes(request.memories()));
   v1::WarmResponse response;
   std::vector<const Note*> missing;
   absl::flat_hash_set<std::string> seen;

@@ -78,7 +78,8 @@ absl::Status EncodeQueue::BuildPut(const v1::NoteEvent& event) {
   const KvMemory::Version read_at = memory_.version();
   const auto notes = read_note_(event);
   // It was deleted meanwhile, or is too long to be a chunk.
-  if (absl::IsNotFound(notes.status()) || absl::IsOutOfRange(notes.status())) return absl::OkStatus();
+  if (absl::IsNotFound(notes.status()) || absl::IsOutOfRange(notes.status()))
+    return absl::OkStatus();
   RETURN_IF_ERROR(notes.status());
   for (const Note& note : *notes) {
     const Note* const one[] = {&note};

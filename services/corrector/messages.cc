@@ -41,7 +41,8 @@ v1::PlanResponse DescribePlan(const Model& model, const Prompt& prompt) {
     span.set_first_token(memory.first);
     span.set_tokens(memory.tokens);
   }
-  plan.set_plan_hash(FieldHasher().Add(model.fingerprint()).AddArray(std::span(prompt.tokens)).Finish());
+  plan.set_plan_hash(
+      FieldHasher().Add(model.fingerprint()).AddArray(std::span(prompt.tokens)).Finish());
   const KvShape shape = model.config().kv();
   plan.mutable_layout()->set_layers(shape.layers);
   plan.mutable_layout()->set_kv_heads(shape.heads);

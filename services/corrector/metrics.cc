@@ -17,8 +17,10 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
       builds_(Counters(registry, "corrector_chunk_builds_total", "Notes encoded, by result")),
       stages_(Histograms(registry, "corrector_stage_seconds", "The time of a prefill's stages")),
       bytes_(Gauges(registry, "corrector_kv_bytes", "KV held, by place")),
-      encode_queue_(Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
-      leased_(Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})) {}
+      encode_queue_(
+          Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
+      leased_(
+          Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})) {}
 
 void CorrectorMetrics::CountPrefill(const absl::Status& status) {
   prefills_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();

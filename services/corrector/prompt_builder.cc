@@ -6,8 +6,8 @@
 
 namespace memshift {
 
-PromptBuilder::PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
-                             std::string tenant, std::string user)
+PromptBuilder::PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder,
+                             MemoryClient store, std::string tenant, std::string user)
     : runtime_(runtime),
       encoder_(encoder),
       store_(std::move(store)),
@@ -77,7 +77,8 @@ absl::StatusOr<std::vector<Note>> PromptBuilder::BuildNotes(
 }
 
 absl::Status PromptBuilder::ReadNotes() {
-  if (user_.size() > kMaxNameBytes) return InvalidArgument("a user has at most {} bytes", kMaxNameBytes);
+  if (user_.size() > kMaxNameBytes)
+    return InvalidArgument("a user has at most {} bytes", kMaxNameBytes);
   std::vector<v1::MemoryName> names;
   std::vector<Source*> readers;
   size_t memories = 0;
@@ -151,7 +152,8 @@ absl::StatusOr<std::vector<TokenId>> PromptBuilder::Tokenize(const Source& sourc
 absl::StatusOr<v1::Owner> PromptBuilder::NoteOwner(const v1::MemoryReference& reference) const {
   if (!reference.space().empty()) return SpaceOwner(reference.space());
   if (!user_.empty()) return UserOwner(user_);
-  return InvalidArgument("memory \"{}\" has no text, so it needs a user or a space", reference.id());
+  return InvalidArgument("memory \"{}\" has no text, so it needs a user or a space",
+                         reference.id());
 }
 
 Note PromptBuilder::MakeNote(const Source& source, std::vector<TokenId> tokens) const {

@@ -11,7 +11,7 @@
 #include "services/common/grpc_host.h"
 #include "services/memory_store/store_server.h"
 #include "tests/support/status.h"
-#include "tests/support/store_folder.h"
+#include "tests/support/test_folder.h"
 
 namespace memshift {
 
@@ -76,7 +76,7 @@ class RunningStore {
   StoreOptions options;
 
  private:
-  StoreFolder folder_;
+  TestFolder folder_;
   std::unique_ptr<prometheus::Registry> metrics_;
   std::unique_ptr<StoreServer> server_;
   std::unique_ptr<GrpcHost> host_;

@@ -2,7 +2,10 @@
 
 int main(int argc, char** argv) {
   return memshift::RunProgram(argc, argv, [](memshift::Command program) {
-    memshift::AddStoreCommand(program);
+    memshift::AddServerCommands(program);
     memshift::AddMemoryCommands(program);
+    memshift::AddChatCommand(program);
+    memshift::AddDemoCommand(program);
+    memshift::AddBenchCommand(program);
   });
 }

@@ -96,7 +96,7 @@ class DiskTest : public ::testing::Test {
   }
 
   const v1::Owner ana_ = UserOwner("ana");
-  StoreFolder folder_;
+  TestFolder folder_;
   std::shared_ptr<WatchedDisk> disk_ = std::make_shared<WatchedDisk>();
   std::unique_ptr<rocksdb::Env> env_ = rocksdb::NewCompositeEnv(disk_);
   std::unique_ptr<NoteStore> notes_;

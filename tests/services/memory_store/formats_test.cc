@@ -11,7 +11,7 @@
 #include "services/memory_store/validation.h"
 #include "services/memory_store/words.h"
 #include "tests/support/status.h"
-#include "tests/support/store_folder.h"
+#include "tests/support/test_folder.h"
 
 namespace memshift {
 namespace {
@@ -83,13 +83,13 @@ TEST(FormatsTest, NewerVersionsAreRefused) {
   EXPECT_THAT(DecodeNote("\2", {}, "a"), FailsWith(FailedPrecondition, "format 2"));
   EXPECT_THAT(DecodeNote("\1\xff", {}, "a"), FailsWith(DataLoss, "damaged"));
   EXPECT_THAT(ChunkRecord().DecodeHead("\2"), FailsWith(FailedPrecondition, "format 2"));
-  const StoreFolder folder;
+  const TestFolder folder;
   std::ofstream(folder.path() / "FORMAT") << "memshift data 2\n";
   EXPECT_THAT(DataFolder::Open(folder.path()), FailsWith(FailedPrecondition, "format 2"));
 }
 
 TEST(DataFolderTest, RefusesAFolderInUseOrOfAnotherProgram) {
-  const StoreFolder folder;
+  const TestFolder folder;
   const auto first = Must(DataFolder::Open(folder.path() / "new/data"));
   EXPECT_THAT(DataFolder::Open(folder.path() / "new/data"),
               FailsWith(FailedPrecondition, "in use"));

@@ -1,0 +1,1 @@
+memshift_library(bench memshift_client memshift_node)

@@ -1,0 +1,44 @@
+#include "bench/speed.h"
+#include "client/cli/commands.h"
+#include "client/cli/server_flags.h"
+#include "client/cli/terminal.h"
+#include "proto/limits.h"
+#include "services/common/process.h"
+#include "services/node/scratch_node.h"
+
+namespace memshift {
+namespace {
+
+struct BenchFlags {
+  NodeOptions node{.runtime = {.model = kExampleModel}};
+  SpeedOptions speed;
+  bool json = false;
+};
+
+absl::Status RunBench(const BenchFlags& flags) {
+  ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
+  ASSIGN_OR_RETURN(const auto result, MeasureSpeed(*scratch.node, flags.speed, CheckStopSignal));
+  Print(flags.json ? result.dump() + "\n" : FormatSpeed(result));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddBenchCommand(Command program) {
+  Command command = program.Subcommand("bench", "Time prefill, reuse and decode on this machine");
+  auto& flags = command.State<BenchFlags>();
+  SpeedOptions& speed = flags.speed;
+  command.Add("--tokens", speed.prefill_tokens, "The lengths of the full prefills")
+      .Range(1, 1 << 24);
+  command.Add("--notes", speed.note_counts, "The numbers of notes in a prompt")
+      .Range(1, kMaxPromptMemories);
+  command.Add("--note-tokens", speed.note_tokens, "The length of a note").Range(2, 1 << 20);
+  command.Add("--rounds", speed.rounds, "How often each request is timed").Range(1, 1000);
+  command.Add("--method", speed.method, "The reuse method");
+  command.Add("--recompute", speed.recompute, "The share of each note to compute").Range(0, 1);
+  AddRoleFlags(command, flags.node);
+  command.Add("--json", flags.json, "Print the results as JSON");
+  command.OnRun([&flags] { return RunBench(flags); });
+}
+
+}  // namespace memshift

@@ -1,0 +1,121 @@
+#include "absl/time/clock.h"
+#include "client/cli/commands.h"
+#include "client/cli/demo_notes.h"
+#include "client/cli/note_prompt.h"
+#include "client/cli/server_flags.h"
+#include "client/cli/terminal.h"
+#include "client/cpp/corrector_client.h"
+#include "fmt/format.h"
+#include "services/common/process.h"
+#include "services/node/scratch_node.h"
+
+namespace memshift {
+namespace {
+
+using nlohmann::json;
+
+constexpr char kUser[] = "ana";
+constexpr int kNotesPerQuestion = 14;
+
+struct DemoFlags {
+  NodeOptions node{.runtime = {.model = kExampleModel}};
+  bool json = false;
+};
+
+class Demo {
+ public:
+  Demo(const Node& node, bool quiet) : node_(node), quiet_(quiet) {}
+
+  absl::StatusOr<json> Run() {
+    Say("The store and the corrector are on {}, and the worker is on {}.\n", node_.grpc_address(),
+        node_.http_address());
+    RETURN_IF_ERROR(StoreNotes());
+    // A process's first requests also pay for generating kernels and for touching new memory.
+    RETURN_IF_ERROR(Compare("What does Ana do?", /*show=*/false).status());
+    json questions = json::array();
+    double full = 0;
+    double repair = 0;
+    for (const char* question : DemoQuestions()) {
+      ASSIGN_OR_RETURN(const json row, Compare(question, /*show=*/true));
+      full += row["full"]["ttft_ms"].get<double>();
+      repair += row["repair"]["ttft_ms"].get<double>();
+      questions.push_back(row);
+    }
+    Say("\nWith reuse, the first token came {:.1f} times as fast.\n", full / repair);
+    return json{{"questions", questions}, {"speedup", full / repair}};
+  }
+
+ private:
+  absl::Status StoreNotes() {
+    Say("Storing {} notes, and encoding the KV of each once ", DemoNotes().size());
+    const absl::Time start = absl::Now();
+    const CorrectorClient corrector(node_.grpc_address());
+    for (size_t i = 0; i < DemoNotes().size(); ++i) {
+      RETURN_IF_ERROR(CheckStopSignal());
+      v1::Memory note;
+      *note.mutable_owner() = UserOwner(kUser);
+      note.set_id(std::to_string(i + 1));
+      note.set_text(DemoNotes()[i]);
+      RETURN_IF_ERROR(store_.Put(note, /*skip_encoding=*/true).status());
+      v1::WarmRequest warm;
+      warm.set_user(kUser);
+      warm.add_memories()->mutable_memory()->set_id(note.id());
+      RETURN_IF_ERROR(corrector.Warm(warm).status());
+      Say(".");
+    }
+    Say(" {:.1f} s\n", absl::ToDoubleSeconds(absl::Now() - start));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<json> Compare(const std::string& question, bool show) {
+    ASSIGN_OR_RETURN(const auto ids, FindNotes(store_, kUser, question, kNotesPerQuestion));
+    if (show) Say("\n{}\n  notes {}\n", question, fmt::join(ids, " "));
+    json row{{"question", question}, {"notes", ids}};
+    for (const auto& [mode, label] :
+         {std::pair{"full", "without reuse"}, {"repair", "with reuse"}}) {
+      RETURN_IF_ERROR(CheckStopSignal());
+      ASSIGN_OR_RETURN(
+          const ChatResult result,
+          worker_.Chat({{"user", kUser},
+                        {"messages", {SystemMessage(), QuestionMessage(ids, question)}},
+                        {"max_tokens", show ? 24 : 2},
+                        {"temperature", 0},
+                        {"memshift", {{"mode", mode}}}}));
+      const double ttft = absl::ToDoubleMilliseconds(result.first_token_time);
+      row[mode] = {{"answer", result.text}, {"ttft_ms", ttft}, {"memshift", result.report}};
+      if (!show) continue;
+      Say("  {:<13} {:5.0f} ms  {}{}\n{:26}({})\n", label, ttft, OneLine(result.text),
+          result.finish_reason == "length" ? "…" : "", "", DescribeReuse(result.report));
+    }
+    return row;
+  }
+
+  template <typename... Args>
+  void Say(fmt::format_string<Args...> format, Args&&... args) const {
+    if (!quiet_) PrintNow(fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  const Node& node_;
+  const bool quiet_;
+  const MemoryClient store_{node_.grpc_address()};
+  ChatClient worker_{node_.http_address()};
+};
+
+absl::Status RunDemo(const DemoFlags& flags) {
+  ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
+  ASSIGN_OR_RETURN(const json result, Demo(*scratch.node, flags.json).Run());
+  if (flags.json) Print(result.dump() + "\n");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddDemoCommand(Command program) {
+  Command command = program.Subcommand("demo", "Answer from sample notes, with and without reuse");
+  auto& flags = command.State<DemoFlags>();
+  AddModelFlags(command, flags.node.runtime);
+  command.Add("--json", flags.json, "Print the results as JSON");
+  command.OnRun([&flags] { return RunDemo(flags); });
+}
+
+}  // namespace memshift

@@ -1,0 +1,54 @@
+#include "base/status.h"
+#include "client/cli/commands.h"
+#include "client/cli/server_flags.h"
+#include "services/common/process.h"
+
+namespace memshift {
+namespace {
+
+absl::Status Serve(const NodeOptions& options) {
+  ASSIGN_OR_RETURN(const auto node, Node::Start(options));
+  AnnounceReady(node->grpc_address(), node->http_address());
+  WaitForStopSignal();
+  return absl::OkStatus();
+}
+
+void AddServer(Command command, const NodeOptions& defaults) {
+  auto& options = command.State<NodeOptions>() = defaults;
+  const Roles& roles = options.roles;
+  if (roles.store) {
+    command.Add("--data", options.store.data, "The data folder, created if it is missing");
+  } else if (roles.corrector) {
+    command.Add("--store", options.store_address, "HOST:PORT of the store's gRPC");
+  } else {
+    command.Add("--corrector", options.corrector_address, "HOST:PORT of the corrector's gRPC");
+  }
+  if (roles.store || roles.corrector) {
+    command.Add("--grpc", options.grpc.address,
+                "HOST:PORT to serve gRPC on; port 0 picks a free one");
+  }
+  command.Add("--http", options.http.address,
+              "HOST:PORT to serve HTTP on; port 0 picks a free one");
+  AddRoleFlags(command, options);
+  if (roles.corrector || roles.worker) {
+    command.Add("--drain-timeout", options.drain_timeout, "Seconds that requests get after SIGTERM")
+        .Range(0, 86400);
+  }
+  command.OnRun([&options] { return Serve(options); });
+}
+
+}  // namespace
+
+void AddServerCommands(Command program) {
+  AddServer(program.Subcommand("serve", "Run the store, the corrector and a worker together"), {});
+  AddServer(program.Subcommand("store", "Run the memory store: notes and their KV"),
+            {.roles = {.corrector = false, .worker = false}, .http = {kDefaultStoreHttpAddress}});
+  AddServer(program.Subcommand("corrector", "Run the corrector: it repairs KV and streams it"),
+            {.roles = {.store = false, .worker = false},
+             .grpc = {kDefaultCorrectorAddress},
+             .http = {kDefaultCorrectorHttpAddress}});
+  AddServer(program.Subcommand("worker", "Run a worker: it decodes, and serves OpenAI's chat API"),
+            {.roles = {.store = false, .corrector = false}});
+}
+
+}  // namespace memshift

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace httplib {
+class Client;
+}
+
+namespace memshift {
+
+// Parts of a message's content.
+nlohmann::json TextPart(const std::string& text);
+nlohmann::json MemoryPart(const std::string& text);  // reusable, and cached by its content
+nlohmann::json StoredMemoryPart(const std::string& id);
+
+struct ChatResult {
+  std::string text;
+  std::string finish_reason;
+  nlohmann::json usage;
+  nlohmann::json report;            // the reply's "memshift" object
+  absl::Duration first_token_time;  // as the client saw it
+  absl::Duration total_time;
+};
+
+// A worker's /v1/chat/completions, over one connection. One thread at a time.
+class ChatClient {
+ public:
+  // `target` is HOST:PORT. `patience` bounds each wait for more of the reply.
+  explicit ChatClient(const std::string& target, absl::Duration patience = absl::Minutes(10));
+  ~ChatClient();
+
+  // `request` is the body that docs/chat.md describes, and is always streamed.
+  absl::StatusOr<ChatResult> Chat(
+      nlohmann::json request,
+      const std::function<void(const std::string&)>& on_text = [](const std::string&) {});
+
+ private:
+  const std::string target_;
+  const std::unique_ptr<httplib::Client> http_;
+};
+
+}  // namespace memshift

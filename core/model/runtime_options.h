@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/backends.h"
+
+namespace memshift {
+
+struct RuntimeOptions {
+  std::string model;  // A Hugging Face id or a folder.
+  BackendOptions backend;
+  int max_context = 0;  // 0 keeps the model's own.
+};
+
+}  // namespace memshift

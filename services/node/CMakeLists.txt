@@ -1,0 +1,1 @@
+memshift_library(node memshift_corrector memshift_memory_store memshift_worker)

@@ -1,0 +1,122 @@
+#include "services/node/node.h"
+
+#include <prometheus/registry.h>
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+#include <optional>
+
+#include "core/model/runtime.h"
+#include "services/corrector/corrector_server.h"
+#include "services/memory_store/store_server.h"
+#include "services/worker/worker_server.h"
+
+namespace memshift {
+namespace {
+
+// A chat holds a thread for as long as its connection is open.
+constexpr int kChatThreads = 128;
+
+// How this process reaches its own listener.
+absl::StatusOr<std::string> OwnAddress(const std::string& bound) {
+  ASSIGN_OR_RETURN(Address address, ParseAddress(bound));
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = "127.0.0.1";
+  return address.ToString();
+}
+
+}  // namespace
+
+struct Node::Parts {
+  explicit Parts(NodeOptions given) : options(std::move(given)) {}
+
+  ~Parts() {
+    ready = false;
+    if (grpc != nullptr) grpc->SetServing(false);
+    if (worker) worker->Drain(absl::Seconds(options.drain_timeout));
+    if (store != nullptr) store->EndWatches();
+    if (grpc != nullptr) grpc->Stop();
+    if (http) http->Stop();
+  }
+
+  absl::Status Listen() {
+    const Roles& roles = options.roles;
+    std::vector<grpc::Service*> services;
+    if (roles.store) {
+      ASSIGN_OR_RETURN(store, StoreServer::Open(options.store, metrics));
+      services = store->services();
+    }
+    if (roles.corrector) services.push_back(corrector.emplace(metrics).service());
+    if (!services.empty()) {
+      GrpcHostOptions host = options.grpc;
+      if (roles.corrector) host.stop_grace = absl::Seconds(options.drain_timeout);
+      ASSIGN_OR_RETURN(grpc, GrpcHost::Start(host, services));
+      grpc->SetServing(false);
+    }
+    HttpHostOptions host = options.http;
+    if (roles.worker) host.threads = kChatThreads;
+    http.emplace(host, metrics, [this] { return Readiness(); }, [this] { RefreshMetrics(); });
+    if (roles.worker) worker.emplace(http->routes(), metrics);
+    return http->Start();
+  }
+
+  absl::Status StartModelRoles() {
+    std::string store_address = options.store_address;
+    std::string corrector_address = options.corrector_address;
+    if (grpc != nullptr) {
+      ASSIGN_OR_RETURN(const std::string own, OwnAddress(grpc->address()));
+      if (store != nullptr) store_address = own;
+      if (corrector) corrector_address = own;
+    }
+    RETURN_IF_ERROR(ParseAddress(store_address).status());
+    RETURN_IF_ERROR(ParseAddress(corrector_address).status());
+    ASSIGN_OR_RETURN(runtime, Runtime::Load(options.runtime));
+    if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, store_address));
+    if (worker) RETURN_IF_ERROR(worker->Start(*runtime, options.worker, corrector_address));
+    spdlog::info("{} is on {}: {} MiB of weights, a context of {} tokens", runtime->name,
+                 runtime->backend->traits().name, runtime->model->weight_bytes() >> 20,
+                 runtime->model->config().context);
+    return absl::OkStatus();
+  }
+
+  absl::Status Readiness() const {
+    if (!ready) return Unavailable("starting or stopping");
+    return worker ? worker->Readiness() : absl::OkStatus();
+  }
+
+  void RefreshMetrics() {
+    if (corrector) corrector->RefreshMetrics();
+    if (worker) worker->RefreshMetrics();
+  }
+
+  const NodeOptions options;
+  prometheus::Registry metrics;
+  std::atomic<bool> ready = false;
+  std::unique_ptr<Runtime> runtime;
+  std::unique_ptr<StoreServer> store;
+  std::optional<CorrectorServer> corrector;
+  std::optional<WorkerServer> worker;
+  std::unique_ptr<GrpcHost> grpc;
+  std::optional<HttpHost> http;
+};
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
+  options.corrector.kv_pool = options.worker.kv_pool = options.kv_pool;
+  auto parts = std::make_unique<Parts>(std::move(options));
+  RETURN_IF_ERROR(parts->Listen());
+  if (parts->corrector || parts->worker) RETURN_IF_ERROR(parts->StartModelRoles());
+  if (parts->grpc != nullptr) parts->grpc->SetServing(true);
+  parts->ready = true;
+  return std::unique_ptr<Node>(new Node(std::move(parts)));
+}
+
+Node::Node(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Node::~Node() = default;
+
+std::string Node::grpc_address() const { return parts_->grpc ? parts_->grpc->address() : ""; }
+
+std::string Node::http_address() const { return parts_->http->address(); }
+
+const Runtime& Node::runtime() const { return *parts_->runtime; }
+
+}  // namespace memshift

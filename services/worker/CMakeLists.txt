@@ -1,0 +1,1 @@
+memshift_library(worker memshift_client memshift_model memshift_services_common absl::random_random)

@@ -1,0 +1,88 @@
+#include "services/worker/answer.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "services/common/durations.h"
+
+namespace memshift {
+
+Answer::Answer(const Runtime& runtime, DecodePool& pool, ChatRequest request, Interrupt interrupt)
+    : runtime_(runtime),
+      pool_(pool),
+      request_(std::move(request)),
+      interrupt_(std::move(interrupt)) {}
+
+absl::Status Answer::Prefill(const CorrectorClient& corrector) {
+  const absl::Time start = absl::Now();
+  const PrefillReader reader{
+      .on_header = [this](const v1::PrefillHeader& header) { return Admit(header); },
+      .on_block =
+          [this](const v1::KvBlock& block, std::span<const std::byte> payload) {
+            const auto slots = rows_->slots().subspan(block.first_token(), block.tokens());
+            return pool_.kv().Write({block.layer(), slots, {0, config_.heads.kv_heads}},
+                                    payload.data());
+          },
+      .interrupt = interrupt_};
+  ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer,
+                   corrector.Prefill(std::move(request_.prefill), reader));
+  if (trailer.logits_size() != config_.vocabulary) return DataLoss("the stream lacks its logits");
+  logits_.assign(trailer.logits().begin(), trailer.logits().end());
+
+  v1::PrefillReport& report = report_.prefill = trailer.report();
+  const absl::Duration stages = FromProto(report.plan_time()) + FromProto(report.queue_time()) +
+                                FromProto(report.fetch_time()) + FromProto(report.compute_time());
+  report_.transfer_time = std::max(absl::Now() - start - stages, absl::ZeroDuration());
+  return absl::OkStatus();
+}
+
+absl::Status Answer::Admit(const v1::PrefillHeader& header) {
+  const v1::KvLayout& layout = header.plan().layout();
+  if (header.plan().model_fingerprint() != runtime_.model->fingerprint() ||
+      KvShape{layout.layers(), header.heads(), layout.head_dim()} != config_.kv()) {
+    return FailedPrecondition("the corrector runs another model than this worker's {}",
+                              runtime_.name);
+  }
+  const int prompt = report_.prompt_tokens = header.plan().token_ids_size();
+  if (prompt > config_.context) {
+    return OutOfRange("the prompt has {} tokens, but the worker's context is {}", prompt,
+                      config_.context);
+  }
+  // The last token of an answer is never fed back, so it needs no row.
+  const int room = std::min(config_.context, pool_.kv().rows().capacity()) - prompt;
+  max_tokens_ = std::min(request_.max_tokens.value_or(INT32_MAX), std::max(room, 0) + 1);
+  ASSIGN_OR_RETURN(rows_, pool_.Admit(prompt, prompt + max_tokens_ - 1, interrupt_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Answer::Next() {
+  const absl::Time start = absl::Now();
+  if (report_.completion_tokens > 0) RETURN_IF_ERROR(Decode());
+  last_token_ = sampler_.Next(logits_);
+  ++report_.completion_tokens;
+  const bool ended = std::ranges::count(config_.stop_tokens, last_token_) > 0;
+  std::string text = ended ? "" : stop_filter_.Push(detokenizer_.Push(last_token_));
+  if (ended || stop_filter_.stopped() || report_.completion_tokens == max_tokens_) {
+    text += stop_filter_.Push(detokenizer_.Flush());
+    text += stop_filter_.Flush();
+    report_.finish_reason = ended || stop_filter_.stopped() ? "stop" : "length";
+    rows_.reset();
+  }
+  report_.decode_time += absl::Now() - start;
+  return text;
+}
+
+absl::Status Answer::Decode() {
+  const int rows = report_.prompt_tokens + report_.completion_tokens;
+  RETURN_IF_ERROR(rows_->Reach(rows, interrupt_));
+  Sequence sequence{.slots = rows_->slots().first(rows), .logits = std::move(logits_)};
+  sequence.Compute(rows - 1, {&last_token_, 1});
+  RETURN_IF_ERROR(
+      runtime_.batcher
+          ->Run({.pool = &pool_.kv(), .sequences = {&sequence}, .interrupt = interrupt_})
+          .status());
+  logits_ = std::move(sequence.logits);
+  return absl::OkStatus();
+}
+
+}  // namespace memshift

@@ -1,0 +1,166 @@
+#include "services/worker/chat_reply.h"
+
+#include "absl/random/random.h"
+#include "absl/time/clock.h"
+#include "services/common/durations.h"
+#include "services/worker/json_fields.h"
+
+namespace memshift {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A message may quote a name that was cut inside a character.
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string Event(const Json& json) { return "data: " + Dump(json) + "\n\n"; }
+
+std::string NewId() {
+  absl::BitGen random;
+  return fmt::format("chatcmpl-{:016x}{:016x}", random(), random());
+}
+
+double Milliseconds(absl::Duration time) { return absl::ToInt64Microseconds(time) / 1000.0; }
+
+Json Usage(const AnswerReport& report) {
+  return {{"prompt_tokens", report.prompt_tokens},
+          {"completion_tokens", report.completion_tokens},
+          {"total_tokens", report.prompt_tokens + report.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", report.prefill.exact_tokens()}}}};
+}
+
+Json Report(const AnswerReport& report) {
+  const v1::PrefillReport& prefill = report.prefill;
+  Json json{{"exact_tokens", prefill.exact_tokens()},
+            {"session_tokens", prefill.session_tokens()},
+            {"repaired_tokens", prefill.repaired_tokens()},
+            {"probe_tokens", prefill.probe_tokens()},
+            {"fresh_tokens", prefill.fresh_tokens()},
+            {"chunk_hits", prefill.chunk_hits()},
+            {"chunk_misses", prefill.chunk_misses()},
+            {"live_tokens", prefill.live_tokens()},
+            {"kv_bytes", prefill.kv_bytes()},
+            {"stage_ms",
+             {{"plan", Milliseconds(FromProto(prefill.plan_time()))},
+              {"queue", Milliseconds(FromProto(prefill.queue_time()))},
+              {"fetch", Milliseconds(FromProto(prefill.fetch_time()))},
+              {"compute", Milliseconds(FromProto(prefill.compute_time()))},
+              {"transfer", Milliseconds(report.transfer_time)},
+              {"decode", Milliseconds(report.decode_time)}}}};
+  if (prefill.has_fallback()) {
+    json["fallback"] = {{"reason", prefill.fallback().reason()},
+                        {"detail", prefill.fallback().detail()}};
+  }
+  return json;
+}
+
+struct ErrorKind {
+  int http_status;
+  const char* type;
+  const char* code;
+};
+
+ErrorKind KindOf(const absl::Status& status) {
+  using enum absl::StatusCode;
+  switch (status.code()) {
+    case kInvalidArgument:
+      return {400, "invalid_request_error", "invalid_value"};
+    case kOutOfRange:
+      return {400, "invalid_request_error", "context_length_exceeded"};
+    case kNotFound:
+      return {404, "invalid_request_error", "not_found"};
+    case kResourceExhausted:
+      return {429, "rate_limit_error", "resource_exhausted"};
+    case kCancelled:
+    case kUnavailable:
+      return {503, "server_error", "unavailable"};
+    case kDeadlineExceeded:
+      return {504, "server_error", "timeout"};
+    default:
+      return {500, "server_error", "internal_error"};
+  }
+}
+
+Json Error(const absl::Status& status) {
+  const auto field = RefusedField(status);
+  return {{"error",
+           {{"message", Message(status)},
+            {"type", KindOf(status).type},
+            {"param", field ? Json(*field) : Json()},
+            {"code", KindOf(status).code}}}};
+}
+
+}  // namespace
+
+ChatReply::ChatReply(std::string model, bool include_usage)
+    : model_(std::move(model)),
+      include_usage_(include_usage),
+      id_(NewId()),
+      created_(absl::ToUnixSeconds(absl::Now())) {}
+
+Json ChatReply::Envelope(const char* object) const {
+  return {{"id", id_},
+          {"object", object},
+          {"created", created_},
+          {"model", model_},
+          {"choices", Json::array()}};
+}
+
+Json ChatReply::Chunk(Json delta) const {
+  Json chunk = Envelope("chat.completion.chunk");
+  chunk["choices"].push_back({{"index", 0},
+                              {"delta", std::move(delta)},
+                              {"logprobs", nullptr},
+                              {"finish_reason", nullptr}});
+  if (include_usage_) chunk["usage"] = nullptr;
+  return chunk;
+}
+
+std::string ChatReply::Whole(const std::string& text, const AnswerReport& report) const {
+  Json reply = Envelope("chat.completion");
+  reply["choices"].push_back({{"index", 0},
+                              {"message", {{"role", "assistant"}, {"content", text}}},
+                              {"logprobs", nullptr},
+                              {"finish_reason", report.finish_reason}});
+  reply["usage"] = Usage(report);
+  reply["memshift"] = Report(report);
+  return Dump(reply);
+}
+
+std::string ChatReply::TextEvent(const std::string& text, bool first) const {
+  Json delta;
+  if (first) delta["role"] = "assistant";
+  delta["content"] = text;
+  return Event(Chunk(std::move(delta)));
+}
+
+std::string ChatReply::LastEvents(const AnswerReport& report) const {
+  Json finish = Chunk(Json::object());
+  finish["choices"][0]["finish_reason"] = report.finish_reason;
+  finish["memshift"] = Report(report);
+  std::string events = Event(finish);
+  if (include_usage_) {
+    finish["choices"].clear();
+    finish["usage"] = Usage(report);
+    events += Event(finish);
+  }
+  return events + "data: [DONE]\n\n";
+}
+
+int HttpStatus(const absl::Status& status) { return KindOf(status).http_status; }
+
+std::string ErrorBody(const absl::Status& status) { return Dump(Error(status)); }
+
+std::string ErrorEvent(const absl::Status& status) { return Event(Error(status)); }
+
+std::string ModelBody(const std::string& model, int64_t created, int context) {
+  return Dump({{"id", model},
+               {"object", "model"},
+               {"created", created},
+               {"owned_by", "memshift"},
+               {"max_model_len", context}});
+}
+
+}  // namespace memshift

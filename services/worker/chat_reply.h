@@ -1,0 +1,40 @@
+// OpenAI's reply bodies, with memshift's report.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "services/worker/answer.h"
+
+namespace memshift {
+
+// The JSON of one reply: whole, or as server-sent events.
+class ChatReply {
+ public:
+  ChatReply(std::string model, bool include_usage);
+
+  std::string Whole(const std::string& text, const AnswerReport& report) const;
+
+  // The first event also carries the role.
+  std::string TextEvent(const std::string& text, bool first) const;
+  // The finish reason with the report, then the usage if it was asked for, then [DONE].
+  std::string LastEvents(const AnswerReport& report) const;
+
+ private:
+  nlohmann::ordered_json Envelope(const char* object) const;
+  nlohmann::ordered_json Chunk(nlohmann::ordered_json delta) const;
+
+  const std::string model_;
+  const bool include_usage_;
+  const std::string id_;
+  const int64_t created_;
+};
+
+int HttpStatus(const absl::Status& status);
+std::string ErrorBody(const absl::Status& status);
+std::string ErrorEvent(const absl::Status& status);
+
+std::string ModelBody(const std::string& model, int64_t created, int context);
+
+}  // namespace memshift

@@ -1,0 +1,55 @@
+#include "services/worker/decode_pool.h"
+
+#include <algorithm>
+
+namespace memshift {
+namespace {
+
+constexpr int kFirstAnswerRows = 512;
+constexpr int kGrowthRows = 64;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<DecodePool::Lease>> DecodePool::Admit(int prompt, int most,
+                                                                     const Interrupt& interrupt) {
+  ASSIGN_OR_RETURN(Rows rows,
+                   admission_.Admit(std::min(most, prompt + kFirstAnswerRows), interrupt));
+  return std::unique_ptr<Lease>(new Lease(*this, std::move(rows), most));
+}
+
+DecodePool::Lease::Lease(DecodePool& pool, Rows rows, int most)
+    : pool_(pool), rows_(std::move(rows)), most_(most) {
+  const std::lock_guard lock(pool_.mutex_);
+  ++pool_.leases_;
+}
+
+DecodePool::Lease::~Lease() {
+  const std::lock_guard lock(pool_.mutex_);
+  rows_.Truncate(0);
+  --pool_.leases_;
+}
+
+absl::Status DecodePool::Lease::Reach(int count, const Interrupt& interrupt) {
+  if (count <= rows_.size()) return absl::OkStatus();
+  const int missing = std::min(most_, count + kGrowthRows) - rows_.size();
+  RowAllocator& allocator = pool_.kv_->rows();
+  std::unique_lock lock(pool_.mutex_);
+  ++pool_.starved_;
+  absl::Status status;
+  std::optional<Rows> more;
+  while (status.ok() && !more) {
+    if (pool_.starved_ == pool_.leases_ && allocator.available() < missing) {
+      status = ResourceExhausted("the worker's KV pool ran out during the answer: raise --kv-pool");
+      break;
+    }
+    lock.unlock();
+    more = allocator.Allocate(missing, kInterruptPeriod);
+    status = interrupt();
+    lock.lock();
+  }
+  --pool_.starved_;
+  if (more) rows_.Append(*std::move(more));
+  return status;
+}
+
+}  // namespace memshift

@@ -1,0 +1,124 @@
+#include "services/worker/json_fields.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/cord.h"
+#include "base/status.h"
+
+namespace memshift {
+namespace {
+
+using nlohmann::json;
+
+constexpr char kFieldPayload[] = "memshift/field";
+
+struct Checker : nlohmann::detail::json_sax_acceptor<json> {
+  bool start_object(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
+  bool start_array(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
+  bool end_object() { return --depth >= 0; }
+  bool end_array() { return --depth >= 0; }
+  // The parser's own message quotes the input, which may be a note.
+  bool parse_error(size_t byte, const std::string& /*token*/, const json::exception& error) {
+    const std::string_view what = error.what();
+    const size_t start = what.find(" - ");
+    const std::string_view cause =
+        start == what.npos ? "a number is too large" : what.substr(start + 3);
+    status = InvalidArgument("the body is not valid JSON at byte {}: {}", byte,
+                             cause.substr(0, cause.find("; last read")));
+    return false;
+  }
+
+  int depth = 0;
+  absl::Status status = InvalidArgument("the JSON is nested more than {} deep", kMaxJsonDepth);
+};
+
+absl::Status FieldError(const std::string& field, std::string_view reason) {
+  absl::Status status = InvalidArgument("{} {}", field.empty() ? "the body" : field, reason);
+  if (!field.empty()) status.SetPayload(kFieldPayload, absl::Cord(field));
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<json> ParseJson(std::string_view text) {
+  Checker checker;
+  if (!json::sax_parse(text, &checker)) return checker.status;
+  return json::parse(text);
+}
+
+JsonFields::JsonFields(const json& object, std::string place, absl::Status& status)
+    : object_(object), place_(std::move(place)), status_(status) {
+  if (!object.is_object()) status_.Update(FieldError(place_, "must be a JSON object"));
+}
+
+JsonFields::~JsonFields() {
+  if (!status_.ok()) return;
+  for (const auto& [name, value] : object_.items()) {
+    if (!value.is_null() && std::ranges::find(known_, name) == known_.end()) {
+      Refuse(fmt::format("{:.64}", name), "is not supported");
+      return;
+    }
+  }
+}
+
+const json* JsonFields::Any(std::string_view name) {
+  known_.push_back(name);
+  const auto found = object_.find(name);
+  return found == object_.end() || found->is_null() ? nullptr : &*found;
+}
+
+std::optional<std::string> JsonFields::Text(std::string_view name) {
+  const json* value = Any(name);
+  if (value != nullptr && value->is_string()) return value->get<std::string>();
+  if (value != nullptr) Refuse(name, "must be a string");
+  return std::nullopt;
+}
+
+std::optional<bool> JsonFields::Switch(std::string_view name) {
+  const json* value = Any(name);
+  if (value != nullptr && value->is_boolean()) return value->get<bool>();
+  if (value != nullptr) Refuse(name, "must be true or false");
+  return std::nullopt;
+}
+
+std::optional<double> JsonFields::Number(std::string_view name, double least, double most) {
+  const json* value = Any(name);
+  if (value == nullptr) return std::nullopt;
+  if (value->is_number() && value->get<double>() >= least && value->get<double>() <= most) {
+    return value->get<double>();
+  }
+  Refuse(name, fmt::format("must be a number from {} to {}", least, most));
+  return std::nullopt;
+}
+
+std::optional<int64_t> JsonFields::Integer(std::string_view name, int64_t least, int64_t most) {
+  const json* value = Any(name);
+  if (value == nullptr) return std::nullopt;
+  // Some languages write every number as a float, as in 32.0.
+  const bool whole = value->is_number_float()
+                         ? std::trunc(value->get<double>()) == value->get<double>() &&
+                               std::abs(value->get<double>()) < 0x1p53
+                     : value->is_number_unsigned() ? value->get<uint64_t>() <= INT64_MAX
+                                                   : value->is_number();
+  if (whole && value->get<int64_t>() >= least && value->get<int64_t>() <= most) {
+    return value->get<int64_t>();
+  }
+  Refuse(name, fmt::format("must be a whole number from {} to {}", least, most));
+  return std::nullopt;
+}
+
+std::string JsonFields::Place(std::string_view name) const {
+  return fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", name);
+}
+
+void JsonFields::Refuse(std::string_view name, std::string_view reason) {
+  if (status_.ok()) status_ = FieldError(Place(name), reason);
+}
+
+std::optional<std::string> RefusedField(const absl::Status& status) {
+  const auto payload = status.GetPayload(kFieldPayload);
+  return payload ? std::optional(std::string(*payload)) : std::nullopt;
+}
+
+}  // namespace memshift

@@ -1,0 +1,173 @@
+#include "services/worker/worker_server.h"
+
+#include <httplib.h>
+#include <spdlog/spdlog.h>
+
+#include "proto/limits.h"
+#include "services/worker/chat_reply.h"
+#include "services/worker/hang_up.h"
+#include "services/worker/worker.h"
+
+namespace memshift {
+namespace {
+
+constexpr char kJson[] = "application/json";
+
+// The library's own reader has no limit for chunked or compressed bodies, and takes one without a
+// content type for a form of at most 8 KiB.
+absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
+                                     const httplib::ContentReader& read) {
+  if (request.is_multipart_form_data()) return InvalidArgument("the body must be JSON, not a form");
+  std::string body;
+  bool too_large = request.get_header_value<uint64_t>("Content-Length") > kMaxChatBytes;
+  const bool whole = read([&](const char* data, size_t size) {
+    too_large = too_large || body.size() + size > kMaxChatBytes;
+    if (!too_large) body.append(data, size);
+    return !too_large;
+  });
+  if (too_large) return OutOfRange("the body is over the limit of {} bytes", kMaxChatBytes);
+  if (!whole) return InvalidArgument("the body was cut off");
+  return body;
+}
+
+}  // namespace
+
+class WorkerServer::Routes {
+ public:
+  Routes(httplib::Server& server, prometheus::Registry& metrics)
+      : metrics_(metrics),
+        requests_(Counters(metrics, "worker_requests_total", "Chat requests, by status code")) {
+    server.Post("/v1/chat/completions",
+                [this](const httplib::Request& request, httplib::Response& response,
+                       const httplib::ContentReader& read) {
+                  const absl::Status status = Chat(request, response, read);
+                  if (status.ok()) return;
+                  Count(status);
+                  Fail(status, response);
+                });
+    server.Get("/v1/models(?:/(.+))?",
+               [this](const httplib::Request& request, httplib::Response& response) {
+                 const absl::Status status = Models(request.matches[1], response);
+                 if (!status.ok()) Fail(status, response);
+               });
+    server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
+      if (response.status != 404 || !response.body.empty()) return;
+      Fail(NotFound("there is no route {} {:.128}", request.method, request.path), response);
+    });
+  }
+
+  absl::Status Start(const Runtime& runtime, const WorkerOptions& options,
+                     const std::string& corrector) {
+    ASSIGN_OR_RETURN(worker_, Worker::Create(runtime, options, corrector, metrics_));
+    started_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Worker*> worker() const {
+    if (!started_) return Unavailable("the worker is starting");
+    return worker_.get();
+  }
+
+ private:
+  absl::Status Chat(const httplib::Request& request, httplib::Response& response,
+                    const httplib::ContentReader& read) {
+    const auto body = ReadBody(request, read);
+    if (!body.ok()) response.set_header("Connection", "close");  // Some of it may be unread.
+    RETURN_IF_ERROR(body.status());
+    ASSIGN_OR_RETURN(Worker* const worker, this->worker());
+    ASSIGN_OR_RETURN(ChatRequest chat, ParseChatRequest(*body));
+    const ChatReply reply(worker->runtime().name, chat.include_usage);
+    const auto interrupt = [watch = std::make_shared<HangUpWatch>(request)] {
+      return watch->HungUp() ? Cancelled("the client has gone") : absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(const auto answer, worker->Begin(std::move(chat), interrupt));
+
+    if (answer->request().stream) {
+      response.set_header("Cache-Control", "no-cache");
+      response.set_chunked_content_provider("text/event-stream",
+                                            [this, answer, reply](size_t, httplib::DataSink& sink) {
+                                              Count(Stream(*answer, reply, sink));
+                                              sink.done();
+                                              return true;
+                                            });
+      return absl::OkStatus();
+    }
+    std::string text;
+    while (!answer->finished()) {
+      ASSIGN_OR_RETURN(const std::string more, answer->Next());
+      text += more;
+    }
+    response.set_content(reply.Whole(text, answer->report()), kJson);
+    Count(absl::OkStatus());
+    return absl::OkStatus();
+  }
+
+  static absl::Status Stream(Answer& answer, const ChatReply& reply, httplib::DataSink& sink) {
+    for (bool first = true; !answer.finished(); first = false) {
+      const absl::StatusOr<std::string> text = answer.Next();
+      std::string events;
+      if (!text.ok()) {
+        events = ErrorEvent(text.status());
+      } else if (first || !text->empty()) {
+        events = reply.TextEvent(*text, first);
+      }
+      if (answer.finished()) events += reply.LastEvents(answer.report());
+      // An empty write would end the stream.
+      if (!events.empty() && !sink.write(events.data(), events.size())) {
+        return Cancelled("the client has gone");
+      }
+      RETURN_IF_ERROR(text.status());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Models(const std::string& id, httplib::Response& response) const {
+    ASSIGN_OR_RETURN(const Worker* const worker, this->worker());
+    const Runtime& runtime = worker->runtime();
+    if (!id.empty() && id != runtime.name) return NotFound("there is no model {:.128}", id);
+    const std::string model = ModelBody(runtime.name, created_, runtime.model->config().context);
+    response.set_content(id.empty() ? R"({"object":"list","data":[)" + model + "]}" : model, kJson);
+    return absl::OkStatus();
+  }
+
+  static void Fail(const absl::Status& status, httplib::Response& response) {
+    response.status = HttpStatus(status);
+    response.set_content(ErrorBody(status), kJson);
+  }
+
+  void Count(const absl::Status& status) {
+    requests_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();
+    if (!status.ok() && HttpStatus(status) == 500) spdlog::error("chat: {}", Message(status));
+  }
+
+  prometheus::Registry& metrics_;
+  prometheus::Family<prometheus::Counter>& requests_;
+  const int64_t created_ = absl::ToUnixSeconds(absl::Now());
+  std::unique_ptr<Worker> worker_;
+  std::atomic<bool> started_ = false;
+};
+
+WorkerServer::WorkerServer(httplib::Server& routes, prometheus::Registry& metrics)
+    : routes_(std::make_unique<Routes>(routes, metrics)) {}
+
+WorkerServer::~WorkerServer() = default;
+
+absl::Status WorkerServer::Start(const Runtime& runtime, const WorkerOptions& options,
+                                 const std::string& corrector) {
+  return routes_->Start(runtime, options, corrector);
+}
+
+absl::Status WorkerServer::Readiness() const {
+  ASSIGN_OR_RETURN(const Worker* const worker, routes_->worker());
+  return worker->Readiness();
+}
+
+void WorkerServer::RefreshMetrics() {
+  if (const auto worker = routes_->worker(); worker.ok()) (*worker)->RefreshMetrics();
+}
+
+void WorkerServer::Drain(absl::Duration grace) {
+  if (const auto worker = routes_->worker(); worker.ok()) (*worker)->Drain(grace);
+}
+
+}  // namespace memshift
