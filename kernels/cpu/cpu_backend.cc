@@ -59,7 +59,11 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) override {
     omp_set_num_threads(threads_);
-    return multiplier_.Pack(source);
+    auto matrix = multiplier_.Pack(source);
+    // Passes run on another thread, with a team of its own. If this thread's team stayed, libgomp
+    // would count more threads than cores, and sleep at every barrier where it should spin.
+    omp_pause_resource_all(omp_pause_soft);
+    return matrix;
   }
 
   int AttentionTileRows(const HeadShape& shape) const override {
