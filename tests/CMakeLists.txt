@@ -2,12 +2,27 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 memshift_test(base memshift_base)
+memshift_test(kernels memshift_kernels)
 memshift_test(core/hub memshift_hub PkgConfig::httplib)
 memshift_test(core/text memshift_text)
-
-add_executable(text_probe reference/text_probe.cc)
-set_target_properties(text_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-target_compile_options(text_probe PRIVATE -O1)
-target_link_libraries(text_probe PRIVATE memshift_hub memshift_text)
+memshift_test(core/kv memshift_kernels memshift_kv)
+memshift_test(core/model memshift_model)
+memshift_test(core/reuse memshift_reuse)
 memshift_test(services/memory_store memshift_memory_store memshift_client)
+memshift_test(services/worker memshift_worker)
 memshift_test(client/cli memshift_cli)
+
+# Programs through which the Python tests reach the libraries.
+foreach(probe text_probe logits_probe)
+  add_executable(${probe} reference/${probe}.cc)
+  set_target_properties(${probe} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_compile_options(${probe} PRIVATE -O1)
+  target_link_libraries(${probe} PRIVATE memshift_model GTest::gmock)
+endforeach()
+
+foreach(folder reference e2e)
+  add_test(NAME python.${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND ${PROJECT_SOURCE_DIR}/.tools/python/bin/python -m pytest tests/${folder})
+  set_tests_properties(python.${folder} PROPERTIES
+    LABELS python TIMEOUT 1800 ENVIRONMENT MEMSHIFT_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

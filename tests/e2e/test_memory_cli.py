@@ -6,18 +6,14 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pool, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
-from support.processes import Server, run
+from support.clients import Reflected, page
+from support.processes import Server, error_line, run
 
 PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
 PART_COUNT = 7
@@ -41,40 +37,6 @@ def report(store: Server, *arguments: str | Path, user: str = "ana", stdin: str 
 
 def texts(store: Server, user: str = "ana") -> dict[str, str]:
     return {note["id"]: note["text"] for note in report(store, "list", user=user)["memories"]}
-
-
-def error_line(result: subprocess.CompletedProcess[str]) -> str:
-    assert result.returncode != 0
-    assert not result.stdout
-    (line,) = result.stderr.splitlines()
-    return line
-
-
-def page(store: Server, path: str) -> str:
-    connection = HTTPConnection(store.http)
-    connection.request("GET", path)
-    return connection.getresponse().read().decode()
-
-
-class Reflected:
-    """A client that knows the API only through reflection."""
-
-    def __init__(self, store: Server) -> None:
-        self.channel = grpc.insecure_channel(store.grpc, [("grpc.enable_http_proxy", 0)])
-        self.pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
-
-    def method(self, service: str, name: str) -> tuple[Any, Any]:
-        """The call, and the class of its request."""
-        found = self.pool.FindServiceByName(f"memshift.v1.{service}").methods_by_name[name]
-        request = message_factory.GetMessageClass(found.input_type)
-        response = message_factory.GetMessageClass(found.output_type)
-        shape = "_".join(
-            "stream" if streams else "unary"
-            for streams in (found.client_streaming, found.server_streaming)
-        )
-        path = f"/memshift.v1.{service}/{name}"
-        call = getattr(self.channel, shape)(path, request.SerializeToString, response.FromString)
-        return call, request
 
 
 def test_a_note_is_put_found_and_deleted(store: Server) -> None:

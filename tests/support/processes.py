@@ -11,6 +11,7 @@ from pathlib import Path
 
 Argument = str | os.PathLike[str]
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 READY_LINE = re.compile(r"memshift ready(?: grpc=(\S+))?(?: http=(\S+))?\n")
 
 
@@ -42,6 +43,14 @@ def run(
         timeout=timeout,
         check=False,
     )
+
+
+def error_line(result: subprocess.CompletedProcess[str]) -> str:
+    """The one line that a failed command prints."""
+    assert result.returncode != 0
+    assert not result.stdout
+    (line,) = result.stderr.splitlines()
+    return line
 
 
 class Server:
@@ -105,4 +114,6 @@ class Server:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.stop()
+        # A sanitizer's finding, or a crash while stopping, must fail the test.
+        if self.process.returncode is None:
+            assert self.stop() == 0, self.log()

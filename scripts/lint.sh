@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# lint.sh lint|format [FILE...]. ./run calls it, with the tools installed.
+set -euo pipefail
+mode=$1
+shift
+
+# each PATTERN COMMAND...: runs the command on the chosen files whose paths match.
+chosen=$(git ls-files --cached --others --exclude-standard -- "$@")
+each() {
+  local file
+  while read -r file; do
+    if [[ $file =~ $1 && -f $file ]]; then echo "$file"; fi
+  done <<<"$chosen" | xargs --no-run-if-empty "${@:2}"
+}
+
+if [[ $mode == format ]]; then
+  each '\.(h|cc|cuh|cu)$' clang-format-22 -i
+  each '\.py$' ruff check --quiet --select I --fix
+  each '\.py$' ruff format --quiet
+  buf format --write proto
+  exit
+fi
+
+failed=()
+check() {
+  echo "== $1"
+  "${@:2}" || failed+=("$1")
+}
+check clang-format each '\.(h|cc|cuh|cu)$' clang-format-22 --dry-run --Werror
+check 'buf lint' buf lint proto
+check 'buf format' buf format --diff --exit-code proto
+check ruff each '\.py$' ruff check --quiet
+check 'ruff format' each '\.py$' ruff format --quiet --diff
+check mypy each '^(bench|client|scripts)/.*\.py$' mypy --no-error-summary
+check shellcheck each '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
+check clang-tidy each '\.cc$' --max-procs "$(nproc)" --max-args 1 clang-tidy-22 --quiet -p build
+if ((${#failed[@]} > 0)); then
+  echo "Failed: ${failed[*]}" >&2
+  exit 1
+fi

@@ -1,0 +1,157 @@
+#include <thread>
+
+#include "tests/core/reuse/reuse_test.h"
+
+namespace memshift {
+namespace {
+
+using Repairs = BackendTest;
+TEST_ON_EVERY_BACKEND(Repairs);
+
+constexpr auto Text = [](int tokens, int seed = 0) { return Reuser::Text(tokens, seed); };
+
+TEST_P(Repairs, ErrorFallsWithTheRatioAndThePrefixIsUntouched) {
+  for (const Method& method : Methods()) {
+    Reuser reuser(*backend_);
+    const std::vector prompt{Text(37), reuser.Note('A', 90), reuser.Note('B', 61), Text(9, 1)};
+    const PrefillResult full = reuser.Run(prompt, {.mode = Mode::kFull});
+    const PrefillResult prefix = reuser.Run({Text(37)}, {.mode = Mode::kExact});
+    const auto before = reuser.Layer(prefix, 3);
+    double last_error = INFINITY;
+    for (const double ratio : {0.0, 0.1, 0.5, 1.0}) {
+      const PrefillResult result = reuser.Run(prompt, {.method = &method, .ratio = ratio});
+      EXPECT_EQ(result.report.exact_tokens, 37);
+      EXPECT_TRUE(reuser.Layer(result, 3, 0, 37) == before);
+      const double error = reuser.Distance(full, result, 3);
+      EXPECT_LT(error, last_error) << method.name << " at " << ratio;
+      last_error = error;
+      EXPECT_EQ(MeanKl(full.logits, result.logits) < kSameKl, ratio == 1) << method.name << ratio;
+    }
+  }
+}
+
+TEST_P(Repairs, OddPromptsAreAllAnswered) {
+  Reuser reuser(*backend_);
+  const auto a = reuser.Note('A');
+  const auto one = reuser.Note('O', 1);
+  for (const auto& prompt :
+       std::vector<std::vector<Reuser::Piece>>{{reuser.Note('C'), a, reuser.Note('B')},
+                                               {a, a},
+                                               {a},
+                                               {one},
+                                               {one, one, Text(3)},
+                                               {Text(1)},
+                                               {a, Text(5), one, Text(1), a}}) {
+    const PrefillResult full = reuser.Run(prompt, {.mode = Mode::kFull});
+    for (const Method& method : Methods()) {
+      for (const double ratio : {0.0, 0.1, 1.0}) {
+        // The second time, all of it is cached.
+        for (int time = 0; time < 2; ++time) {
+          const auto result = reuser.Run(prompt, {.method = &method, .ratio = ratio});
+          EXPECT_LT(MeanKl(full.logits, result.logits), ratio == 1 ? kSameKl : 2);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Repairs, ANoteMovesToAnyPositionUnderEveryRope) {
+  for (const Rope& rope :
+       {Rope{Rope::Kind::kLinear, 1e4, 4}, Rope{Rope::Kind::kLlama3, 5e5, 8, 2048, 1, 4},
+        Rope{Rope::Kind::kYarn, 1e6, 4, 4096, 1, 32, true, YarnAmplitude(4, 0, 0)}}) {
+    ModelConfig config = SmallConfig();
+    config.layers = 1;
+    config.context = 10000;
+    config.rope = rope;
+    for (const int position : {0, 9000}) {
+      Reuser reuser(*backend_, config);
+      const std::vector prompt{Text(position), reuser.Note('A'), Text(1)};
+      const auto direct = reuser.Layer(reuser.Run(prompt, {.mode = Mode::kFull}), 0, position);
+      const PrefillResult result = reuser.Run(prompt, Repairing("shift", 0));
+      ASSERT_EQ(result.report.repaired_tokens, 40);
+      const auto moved = reuser.Layer(result, 0, position);
+      for (size_t i = 0; i < direct.size(); ++i)
+        ASSERT_NEAR(ToFloat(moved[i]), ToFloat(direct[i]), 0.04);
+    }
+  }
+}
+
+TEST_P(Repairs, NotesEncodedTogetherEqualNotesEncodedAlone) {
+  Reuser reuser(*backend_);
+  const std::vector prompt{Text(5), reuser.Note('A', 19), reuser.Note('B', 99), Text(3)};
+  const PrefillResult alone = reuser.Run(prompt, Repairing("shift", 0));
+  reuser.memory->WithdrawAll();
+  const auto together =
+      Must(reuser.encoder.Encode({prompt[1].tokens, prompt[2].tokens}, Uninterrupted));
+  reuser.chunks = {{"A", together[0]}, {"B", together[1]}};
+  EXPECT_LT(MeanKl(alone.logits, reuser.Run(prompt, Repairing("shift", 0)).logits), kSameKl);
+}
+
+TEST_P(Repairs, ANoteBehindItsEncodingContextNeedsNoRepair) {
+  Reuser reuser(*backend_);
+  const std::vector<Reuser::Piece> prompt{{RandomTokens(20, 99)}, reuser.Note('A'), Text(3)};
+  EXPECT_LT(MeanKl(reuser.Run(prompt, {.mode = Mode::kFull}).logits,
+                   reuser.Run(prompt, Repairing("shift", 0)).logits),
+            kSameKl);
+}
+
+TEST_P(Repairs, AMissingChunkIsComputedInPlace) {
+  Reuser reuser(*backend_);
+  const std::vector prompt{Text(5), reuser.Note('A'), reuser.Note('B'), Text(3)};
+  reuser.chunks.clear();
+  const PrefillResult result = reuser.Run(prompt, Repairing("shift"));
+  EXPECT_EQ(result.report.chunk_misses, 2);
+  EXPECT_LT(MeanKl(reuser.Run(prompt, {.mode = Mode::kFull}).logits, result.logits), kSameKl);
+}
+
+TEST_P(Repairs, AHundredParallelRepairsLeaveTheChunkAndThePoolAsTheyWere) {
+  Reuser reuser(*backend_);
+  const auto note = reuser.Note('A');
+  const std::string before = Must(reuser.chunks["A"]->ExportPart(0));
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(100);
+    for (int i = 0; i < 100; ++i) {
+      threads.emplace_back([&, i] {
+        const PrefillOptions options{.method = &Methods()[i % Methods().size()]};
+        EXPECT_EQ(reuser.Run({Text(3 + i % 7, i), note, Text(2)}, options).report.chunk_hits, 1);
+      });
+    }
+  }
+  EXPECT_TRUE(Must(reuser.chunks["A"]->ExportPart(0)) == before);
+  reuser.memory->WithdrawAll();
+  EXPECT_EQ(reuser.memory->pool().rows().available(), reuser.memory->pool().rows().capacity());
+}
+
+TEST_P(Repairs, RanksShareTheirChunksAndAgreeOnTheResult) {
+  Reuser whole(*backend_);
+  const std::vector prompt{Text(7), whole.Note('A', 90), whole.Note('B'), Text(3)};
+  for (const int ranks : {2, 4}) {
+    const auto backend = Open(ranks);
+    if (!backend.ok()) GTEST_SKIP() << Message(backend.status());
+    Reuser split(**backend);
+    for (const auto& [key, chunk] : whole.chunks) {
+      const auto copy = Must(Chunk::Create(**backend, SmallConfig().kv(), chunk->tokens()));
+      Must(copy->ImportPart(Must(chunk->ExportPart(0))));
+      split.chunks[key] = copy;
+    }
+    for (const Method& method : Methods()) {
+      // A near tie may give the two another probe.
+      EXPECT_LT(MeanKl(whole.Run(prompt, {.method = &method}).logits,
+                       split.Run(prompt, {.method = &method}).logits),
+                3 * kSameKl)
+          << method.name << " on " << ranks;
+    }
+  }
+}
+
+TEST(ProbeCount, IsTheCeilingWithoutBinaryError) {
+  for (int tokens = 1; tokens < 2000; ++tokens) {
+    for (int percent = 0; percent <= 100; ++percent) {
+      ASSERT_EQ(ProbeCount(percent / 100.0, tokens), (percent * tokens + 99) / 100);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace memshift

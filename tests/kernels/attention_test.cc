@@ -1,0 +1,114 @@
+#include "tests/kernels/device_test.h"
+
+namespace memshift {
+namespace {
+
+struct Prompt {
+  int keys;
+  int queries;  // at scattered positions
+};
+
+class Attention : public DeviceTest {
+ protected:
+  // Rows that no slot map names hold NaN, so that a key read by mistake shows even at weight 0.
+  void Check(const HeadShape& shape, const std::vector<Prompt>& batch, float query_spread = 1,
+             float query_mean = 0) {
+    int keys = 0;
+    for (const Prompt& prompt : batch) keys += prompt.keys;
+    const int pool_rows = 2 * keys;
+    const int width = shape.kv_width();
+    const auto slots = Scattered(keys, pool_rows);
+    std::vector<Bf16> sides[kSides];
+    for (auto& side : sides) {
+      side.assign(pool_rows * width, Bf16{0x7fc0});
+      for (const int slot : slots) std::ranges::copy(Random(width), &side[slot * width]);
+    }
+
+    std::vector<int32_t> visible;
+    std::vector<int32_t> first_slots;
+    std::vector<AttentionTile> tiles;
+    const int tile_rows = device().AttentionTileRows(shape);
+    int first_slot = 0;
+    for (const Prompt& prompt : batch) {
+      auto positions = Scattered(prompt.queries, prompt.keys);
+      std::ranges::sort(positions);
+      for (int i = 0; i < prompt.queries; ++i) {
+        const int row = visible.size();
+        if (i % tile_rows == 0)
+          tiles.push_back({row, std::min(tile_rows, prompt.queries - i), first_slot});
+        visible.push_back(positions[i] + 1);
+        first_slots.push_back(first_slot);
+      }
+      first_slot += prompt.keys;
+    }
+    auto qkv = Random(visible.size() * shape.qkv_width(), query_spread);
+    for (Bf16& value : qkv) value = ToBf16(ToFloat(value) + query_mean);
+
+    std::vector<double> expected;
+    for (size_t row = 0; row < visible.size(); ++row) {
+      for (int head = 0; head < shape.query_heads; ++head) {
+        AttendPlainly(&qkv[row * shape.qkv_width() + head * shape.head_dim], sides, shape,
+                      head / shape.group(),
+                      std::span(slots).subspan(first_slots[row], visible[row]), expected);
+      }
+    }
+    Bf16* out = Upload(Random(expected.size()));
+    Execute(AttendOp{Upload(qkv),
+                     Upload(visible),
+                     Upload(slots),
+                     Upload(tiles),
+                     {{Upload(sides[kKey]), Upload(sides[kValue])}},
+                     out,
+                     static_cast<int>(tiles.size()),
+                     shape});
+    // The weights are rounded to bf16 too, and values reach about 4.
+    EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step, 0.012))
+        << shape.query_heads << " heads of " << shape.head_dim;
+  }
+
+ private:
+  static void AttendPlainly(const Bf16* query, const std::vector<Bf16> (&sides)[kSides],
+                            const HeadShape& shape, int kv_head, std::span<const int32_t> slots,
+                            std::vector<double>& out) {
+    const int dim = shape.head_dim;
+    const auto at = [&](int side, int key) {
+      return &sides[side][slots[key] * shape.kv_width() + kv_head * dim];
+    };
+    std::vector<double> scores(slots.size());
+    for (size_t key = 0; key < slots.size(); ++key) {
+      for (int i = 0; i < dim; ++i) scores[key] += Value(query[i]) * Value(at(kKey, key)[i]);
+    }
+    const double most = std::ranges::max(scores);
+    for (double& score : scores) score = std::exp((score - most) / std::sqrt(dim));
+    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+    for (int i = 0; i < dim; ++i) {
+      double& sum = out.emplace_back();
+      for (size_t key = 0; key < slots.size(); ++key)
+        sum += scores[key] / total * Value(at(kValue, key)[i]);
+    }
+  }
+};
+TEST_ON_EVERY_BACKEND(Attention);
+
+TEST_P(Attention, PrefillIsCausal) {
+  for (const HeadShape& shape : kHeadShapes) {
+    for (const int size : kAwkwardSizes) Check(shape, {{size, size}});
+  }
+}
+
+TEST_P(Attention, ScatteredQueriesSeeOnlyEarlierKeys) {
+  for (const HeadShape& shape : kHeadShapes) Check(shape, {{989, 99}});
+}
+
+TEST_P(Attention, SequencesOfARaggedBatchStayApart) {
+  for (const HeadShape& shape : kHeadShapes) Check(shape, {{1, 1}, {989, 1}, {65, 19}, {128, 128}});
+}
+
+TEST_P(Attention, LargeScoresDoNotOverflow) { Check({4, 2, 64}, {{301, 99}}, 40); }
+
+TEST_P(Attention, ANegativeQueryIgnoresRowsOutsideItsSlotMap) {
+  Check({4, 2, 64}, {{99, 19}}, 1, -3);
+}
+
+}  // namespace
+}  // namespace memshift

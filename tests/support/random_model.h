@@ -1,0 +1,70 @@
+#pragma once
+
+#include <numeric>
+#include <random>
+
+#include "core/model/forward.h"
+#include "core/model/sampler.h"
+#include "tests/support/status.h"
+
+namespace memshift {
+
+// A small model with every optional piece.
+inline ModelConfig SmallConfig() {
+  return {.layers = 4,
+          .width = 128,
+          .feed_forward_width = 200,
+          .vocabulary = 304,
+          .context = 2048,
+          .heads = {4, 2, 64},
+          .norm_epsilon = 1e-6F,
+          .qkv_bias = true,
+          .output_bias = true,
+          .feed_forward_bias = true,
+          .head_norm = true};
+}
+
+inline std::unique_ptr<Model> RandomModel(Backend& backend,
+                                          const ModelConfig& config = SmallConfig()) {
+  return Must(Model::Load(backend, config, *RandomCheckpoint(1), "tokenizer"));
+}
+
+inline std::vector<TokenId> RandomTokens(int count, int seed) {
+  std::mt19937 random(seed);
+  std::vector<TokenId> tokens(count);
+  for (TokenId& token : tokens) token = random() % SmallConfig().vocabulary;
+  return tokens;
+}
+
+// The logits of every position, from one plain prefill.
+inline std::vector<float> AllLogits(const Model& model, const std::vector<TokenId>& tokens) {
+  const auto pool = Must(KvPool::Create(model.backend(), model.config().kv(), tokens.size()));
+  const Rows rows = *pool->rows().Allocate(tokens.size());
+  Sequence sequence{.slots = rows.slots(), .logit_rows = rows.size()};
+  sequence.Compute(0, tokens);
+  Sequence* const batch[] = {&sequence};
+  Must(ForwardPass(model).Run(*pool, batch));
+  return sequence.logits;
+}
+
+// Over the last rows of `p`, as many as `q` has.
+inline double MeanKl(std::span<const float> p, std::span<const float> q) {
+  const size_t width = SmallConfig().vocabulary;
+  p = p.last(q.size());
+  double sum = 0;
+  for (size_t i = 0; i < q.size(); i += width)
+    sum += KlDivergence(p.subspan(i, width), q.subspan(i, width));
+  return sum / (q.size() / width);
+}
+
+inline std::vector<Bf16> ReadLayer(const KvPool& pool, int layer, std::span<const int32_t> slots) {
+  const KvBlock block{layer, slots, {0, pool.shape().heads}};
+  std::vector<Bf16> values(pool.BlockBytes(block) / sizeof(Bf16));
+  Must(pool.Read(block, reinterpret_cast<std::byte*>(values.data())));
+  return values;
+}
+
+// What rounding alone may cost these small models.
+inline constexpr double kSameKl = 2e-4;
+
+}  // namespace memshift
