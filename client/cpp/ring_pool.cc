@@ -33,11 +33,13 @@ std::unique_ptr<SharedRing> RingPool::Take() {
 void RingPool::Give(std::unique_ptr<SharedRing> ring, Outcome outcome) {
   const std::lock_guard lock(mutex_);
   --lent_;
-  if (outcome == Outcome::kDrained) idle_.push_back(std::move(ring));
-  if (outcome != Outcome::kRefused) return;
-  // A corrector that has restarted cannot open any of the old rings.
-  idle_.clear();
-  if (ring->linked()) next_try_ = absl::Now() + kRetryPeriod;
+  if (outcome == Outcome::kDrained) {
+    idle_.push_back(std::move(ring));
+  } else if (outcome == Outcome::kRefused) {
+    // A corrector that has restarted cannot open any of the old rings.
+    idle_.clear();
+    if (ring->linked()) next_try_ = absl::Now() + kRetryPeriod;
+  }
 }
 
 }  // namespace memshift

@@ -18,7 +18,7 @@ bool Has(const Json& object, const char* name) {
 }
 
 template <typename T>
-T Get(const Json& object, const char* name, T otherwise) {
+T Get(const Json& object, const char* name, const T& otherwise) {
   return Has(object, name) ? object[name].get<T>() : otherwise;
 }
 

@@ -146,7 +146,7 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
     RETURN_IF_ERROR(caller.interrupt());
     if (!seen.insert(note.key).second) continue;
     const Note* const one[] = {&note};
-    const absl::Status found = supply_.Find(one, read_at, caller.deadline).front().status();
+    absl::Status found = supply_.Find(one, read_at, caller.deadline).front().status();
     if (found.ok()) {
       response.set_found(response.found() + 1);
     } else if (absl::IsNotFound(found) || absl::IsDataLoss(found)) {

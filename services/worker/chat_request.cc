@@ -110,7 +110,7 @@ class ChatReader {
         return fields.Refuse("stop", fmt::format("must be up to {} strings of up to {} bytes",
                                                  kMaxStops, kMaxStopBytes));
       }
-      if (stop != "") request_.stop.push_back(stop);
+      if (std::string text = stop; !text.empty()) request_.stop.push_back(std::move(text));
     }
   }
 

@@ -13,6 +13,7 @@ using nlohmann::json;
 
 constexpr char kFieldPayload[] = "memshift/field";
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template.
 struct Checker : nlohmann::detail::json_sax_acceptor<json> {
   bool start_object(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
   bool start_array(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
@@ -32,6 +33,7 @@ struct Checker : nlohmann::detail::json_sax_acceptor<json> {
   int depth = 0;
   absl::Status status = InvalidArgument("the JSON is nested more than {} deep", kMaxJsonDepth);
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 absl::Status FieldError(const std::string& field, std::string_view reason) {
   absl::Status status = InvalidArgument("{} {}", field.empty() ? "the body" : field, reason);

@@ -39,8 +39,8 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
     if (absl::Now() - start < timeout_) return interrupt();
     return DeadlineExceeded("the request took over {}", absl::FormatDuration(timeout_));
   };
-  const std::shared_ptr<Answer> answer(new Answer(runtime_, pool_, std::move(request), check),
-                                       std::bind_front(&Worker::End, this));
+  std::shared_ptr<Answer> answer(new Answer(runtime_, pool_, std::move(request), check),
+                                 std::bind_front(&Worker::End, this));
   RETURN_IF_ERROR(answer->Prefill(corrector_));
   ObserveSeconds(prefill_seconds_, {}, absl::Now() - start);
   return answer;

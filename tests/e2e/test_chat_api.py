@@ -69,9 +69,15 @@ def test_the_next_turn_computes_only_its_new_tokens(serve, api, user, notes):
 
 
 def test_an_edit_reaches_the_next_prompt_and_a_deleted_note_is_unknown(serve, api, user):
-    for city in ["Porto", "Madrid"]:
-        api.put(user, "home", f"Ana lives in {city}, in a flat near the old town and the river.\n")
-        assert city in answer(chat(serve, note(id="home"), "Where does Ana live?", user=user))
+    def ask(part, mode):
+        return answer(chat(serve, part, "Where does Ana live?", user=user, memshift={"mode": mode}))
+
+    answers = []
+    for text in ["Ana lives in Porto.\n", "Ana lives in Madrid.\n"]:
+        api.put(user, "home", text)
+        answers.append(ask(note(id="home"), "repair"))
+        assert answers[-1] == ask(note(text), "full")
+    assert answers[0] != answers[1]
     api.call("MemoryService", "DeleteMemory", owner={"user": user}, id="home")
     response = post_chat(serve, note(id="home"), "Where?", user=user)
     assert response.status_code == 404

@@ -54,7 +54,9 @@ def their_logits(folder, ids):
 
 def test_a_real_model_matches_over_800_tokens():
     name = os.environ.get("MEMSHIFT_TEST_MODEL", MODEL)
-    files = [hf_hub_download(name, f) for f in ("tokenizer.json", "config.json", "model.safetensors")]
+    files = [
+        hf_hub_download(name, f) for f in ("tokenizer.json", "config.json", "model.safetensors")
+    ]
     text = (Path(__file__).parents[2] / "LICENSE").read_text()
     ids = Tokenizer.from_file(files[0]).encode(" ".join(text.split())).ids[:800]
     folder = Path(files[0]).parent

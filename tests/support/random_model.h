@@ -54,7 +54,7 @@ inline double MeanKl(std::span<const float> p, std::span<const float> q) {
   double sum = 0;
   for (size_t i = 0; i < q.size(); i += width)
     sum += KlDivergence(p.subspan(i, width), q.subspan(i, width));
-  return sum / (q.size() / width);
+  return sum * width / q.size();
 }
 
 inline std::vector<Bf16> ReadLayer(const KvPool& pool, int layer, std::span<const int32_t> slots) {

@@ -46,6 +46,7 @@ TEST_P(Forward, AgreesWithTheCpuInFloat) {
 TEST_P(Forward, ARaggedBatchEqualsItsSequencesAlone) {
   std::vector<Request> requests;
   std::vector<Sequence*> batch;
+  batch.reserve(4);
   for (const int size : {1, 301, 19, 99}) requests.push_back(MakeRequest(RandomTokens(size, size)));
   for (Request& request : requests) batch.push_back(&request.sequence);
   batch[2]->logit_rows = 19;

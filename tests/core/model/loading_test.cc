@@ -139,8 +139,8 @@ TEST(Sampler, DrawsInProportionWithinTheNucleus) {
     for (int i = 0; i < 10000; ++i) counts[sampler.Next(logits)] += 1e-4;
     return counts;
   };
-  const auto near = [](std::vector<double> expected) {
-    return testing::Pointwise(testing::DoubleNear(0.02), std::move(expected));
+  const auto near = [](const std::vector<double>& expected) {
+    return testing::Pointwise(testing::DoubleNear(0.02), expected);
   };
   EXPECT_THAT(shares({}), near({0.2, 0.5, 0.3}));
   EXPECT_THAT(shares({.temperature = 0}), near({0, 1, 0}));
