@@ -64,6 +64,8 @@ class Device {
 
   // The contents are undefined. Lack of memory is RESOURCE_EXHAUSTED.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // Pays now for the first touch of memory that the system would hand over page by page.
+  virtual void MakeResident(const Buffer& /*buffer*/, size_t /*bytes*/) {}
   // Either side may be host memory.
   virtual absl::Status Copy(void* to, const void* from, size_t bytes) = 0;
   virtual absl::Status ReadRows(const RowTransfer& transfer) = 0;

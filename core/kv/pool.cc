@@ -5,12 +5,22 @@ namespace memshift {
 absl::StatusOr<std::unique_ptr<KvPool>> KvPool::Create(Backend& backend, KvShape shape, int rows) {
   RETURN_IF_ERROR(shape.CheckSplit(backend.ranks()));
   std::unique_ptr<KvPool> pool(new KvPool(backend, shape, rows));
-  const size_t bytes =
-      shape.token_bytes() / shape.heads * shape.HeadsOf(0, backend.ranks()).count * rows;
   for (int rank = 0; rank < backend.ranks(); ++rank) {
-    ASSIGN_OR_RETURN(pool->shards_.emplace_back(), backend.device(rank).Allocate(bytes));
+    ASSIGN_OR_RETURN(pool->shards_.emplace_back(),
+                     backend.device(rank).Allocate(pool->ShardBytes()));
   }
   return pool;
+}
+
+size_t KvPool::ShardBytes() const {
+  return shape_.token_bytes() / shape_.heads * shape_.HeadsOf(0, backend_.ranks()).count *
+         rows_.capacity();
+}
+
+void KvPool::MakeResident() {
+  for (int rank = 0; rank < backend_.ranks(); ++rank) {
+    backend_.device(rank).MakeResident(shards_[rank], ShardBytes());
+  }
 }
 
 KvLayer KvPool::Layer(int rank, int layer) const {

@@ -24,6 +24,9 @@ class KvPool {
  public:
   static absl::StatusOr<std::unique_ptr<KvPool>> Create(Backend& backend, KvShape shape, int rows);
 
+  // For a pool that caches will fill. Left to requests, first touches nearly double a repair.
+  void MakeResident();
+
   const KvShape& shape() const { return shape_; }
   RowAllocator& rows() { return rows_; }
   KvLayer Layer(int rank, int layer) const;
@@ -39,6 +42,7 @@ class KvPool {
   KvPool(Backend& backend, KvShape shape, int rows)
       : backend_(backend), shape_(shape), rows_(rows) {}
 
+  size_t ShardBytes() const;
   absl::Status Transfer(const KvBlock& block, std::byte* packed, bool write) const;
 
   Backend& backend_;

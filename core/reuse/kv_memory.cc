@@ -14,6 +14,7 @@ absl::StatusOr<std::unique_ptr<KvMemory>> KvMemory::Create(const Model& model,
                                                            const KvBudgets& budgets) {
   ASSIGN_OR_RETURN(auto pool,
                    KvPool::Create(model.backend(), model.config().kv(), budgets.pool_rows));
+  pool->MakeResident();
   return std::unique_ptr<KvMemory>(new KvMemory(std::move(pool), budgets));
 }
 

@@ -38,6 +38,10 @@ class CpuDevice final : public Device {
     return ResourceExhausted("out of memory: cannot allocate {} bytes", bytes);
   }
 
+  void MakeResident(const Buffer& buffer, size_t bytes) override {
+    madvise(buffer.get(), bytes, MADV_POPULATE_WRITE);
+  }
+
   absl::Status Copy(void* to, const void* from, size_t bytes) override {
     if (bytes > 0) std::memcpy(to, from, bytes);
     return absl::OkStatus();
