@@ -1,2 +1,5 @@
 add_subdirectory(cpu)
-memshift_library(kernels memshift_cpu)
+memshift_library(kernels memshift_cpu ${CMAKE_DL_LIBS})
+if(MEMSHIFT_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops.h"
@@ -18,6 +19,12 @@ template <typename T>
 T* As(const Buffer& buffer) {
   return reinterpret_cast<T*>(buffer.get());
 }
+
+// Device memory that another process on this host can open by its handle.
+struct SharedBuffer {
+  Buffer buffer;
+  std::string handle;
+};
 
 // A weight matrix and its bias, in the layout that its device multiplies fastest.
 class Matrix {
@@ -71,6 +78,13 @@ class Device {
   virtual absl::Status ReadRows(const RowTransfer& transfer) = 0;
   virtual absl::Status WriteRows(const RowTransfer& transfer) = 0;
 
+  virtual absl::StatusOr<SharedBuffer> AllocateShared(size_t /*bytes*/) {
+    return absl::UnimplementedError("this device shares no memory");
+  }
+  virtual absl::StatusOr<Buffer> OpenShared(const std::string& /*handle*/) {
+    return absl::UnimplementedError("this device shares no memory");
+  }
+
   // Work. One thread at a time. Operations run in order, perhaps after the call has returned,
   // and report failure through Backend::Execute.
 
@@ -94,12 +108,24 @@ class Device {
 
 struct BackendTraits {
   std::string name;
+  std::string remark;  // why a faster back end was passed over, or empty
   // The feed-forward block takes this many rows at a time, which bounds its scratch memory.
   int feed_forward_rows;
   // Requests are joined into one pass up to this many computed rows.
   int batch_rows;
   // With fewer reusable tokens than this, repair is no faster than computing them.
   int break_even_tokens;
+  // Of each rank's memory, what a KV pool or the chunk cache takes unless told otherwise.
+  int64_t default_kv_bytes;
+  bool has_own_memory = false;
+
+  // The shapes that its kernels take.
+  std::vector<int> head_dims;  // empty for any multiple of 8
+  int most_group = INT32_MAX;  // query heads per KV head
+  int width_step = 1;
+
+  // UNIMPLEMENTED names the first size that its kernels do not take.
+  absl::Status Check(const HeadShape& heads, std::initializer_list<int> widths) const;
 };
 
 // The devices that one model is split across. One thread at a time drives them all.
@@ -113,6 +139,12 @@ class Backend {
   virtual const BackendTraits& traits() const = 0;
   virtual int ranks() const = 0;
   virtual Device& device(int rank) = 0;
+
+  // Any thread may call these two.
+  // Host memory that every rank copies to and from at full speed. Slow to get and to free.
+  virtual absl::StatusOr<Buffer> AllocateHost(size_t bytes) = 0;
+  // An error once the hardware has failed for good.
+  virtual absl::Status Health() const { return absl::OkStatus(); }
 
   // Calls `queue`, which may only queue operations, sums and marks, and waits for all of them.
   virtual absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) = 0;

@@ -32,6 +32,11 @@ struct HeadShape {
 // One layer of the KV pool. Keys are after RoPE.
 struct KvLayer {
   Bf16* sides[kSides];  // each [pool rows, kv_heads * head_dim]
+
+  // Indexing would make a GPU copy the array to slow memory.
+  MEMSHIFT_HOST_DEVICE Bf16* Side(int side) const {
+    return side == kKey ? sides[kKey] : sides[kValue];
+  }
 };
 
 // hidden[r] = table[tokens[r]]
@@ -76,7 +81,8 @@ struct RotateAndStoreOp {
   HeadShape shape;
 };
 
-// Consecutive query rows of one sequence. Their `visible` counts never fall.
+// Consecutive query rows of one sequence. Their `visible` counts never fall. Tiles stand in the
+// order of their rows and of their slot maps.
 struct AttentionTile {
   int32_t first_row;
   int32_t rows;
@@ -92,6 +98,7 @@ struct AttendOp {
   const AttentionTile* tiles;  // each of at most Device::AttentionTileRows rows
   KvLayer pool;
   Bf16* out;  // [rows, query_heads * head_dim]
+  int rows;
   int tile_count;
   HeadShape shape;
 };
@@ -110,7 +117,7 @@ struct GatherOp {
   const int32_t* indices;
   void* out;
   int rows;
-  int row_bytes;  // a multiple of 2
+  int row_bytes;  // the width of a row of the model
 };
 
 // A chunk that takes part in a pass. kernels/chunk_layout.h gives the layout of `data`.
@@ -126,10 +133,10 @@ struct ChunkUse {
 // One layer of all the chunks of a pass.
 struct ChunkBatch {
   const ChunkUse* chunks;
-  const int32_t* rows;  // [tokens]: the qkv row in which a token is computed, or -1
+  const int32_t* rows;    // [tokens]: the qkv row in which a token is computed, or -1
+  const int32_t* owners;  // [tokens]: the index of a token's chunk
   int chunk_count;
   int tokens;
-  int longest;  // the most tokens of any chunk
   int layer;
   HeadShape shape;
 };

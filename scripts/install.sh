@@ -35,6 +35,34 @@ install_python() {
   cp "$requirements" "$installed"
 }
 
+has_cuda() {
+  local major
+  major=$(nvcc --version 2>/dev/null | sed -n 's/.*release \([0-9]*\).*/\1/p')
+  [[ -n $major ]] || return 1
+  ((major >= 13)) || echo "The CUDA back end needs nvcc 13, so it is left out." >&2
+  ((major >= 13))
+}
+
+# unpack_wheel FOLDER REQUIREMENT PATTERN...: those files of one wheel, without its dependencies.
+unpack_wheel() {
+  local folder=.tools/$1
+  [[ ! -f $folder/$2 ]] || return 0
+  echo "Fetching $2" >&2
+  install_packages cuda
+  [[ -x .tools/python/bin/pip ]] || python3 -m venv .tools/python
+  rm -rf "$folder"
+  .tools/python/bin/pip download --quiet --no-deps --only-binary :all: --dest "$folder" "$2" >&2
+  unzip -q "$folder"/*.whl "${@:3}" -d "$folder"
+  rm "$folder"/*.whl
+  touch "$folder/$2"
+}
+
+install_cuda_sources() {
+  unpack_wheel flashinfer flashinfer-python==0.7.8 'flashinfer/data/include/*' 'flashinfer/data/cccl/*'
+  nvcc -E -x cu - <<<'#include <nccl.h>' >/dev/null 2>&1 ||
+    unpack_wheel nccl nvidia-nccl-cu13==2.28.9 'nvidia/nccl/*'
+}
+
 # Debian does not package buf.
 install_buf() {
   ! command -v buf >/dev/null || return 0

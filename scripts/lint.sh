@@ -33,6 +33,9 @@ check ruff each '\.py$' ruff check --quiet
 check 'ruff format' each '\.py$' ruff format --quiet --diff
 check mypy each '^(bench|client|scripts)/.*\.py$' mypy --no-error-summary
 check shellcheck each '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
+# A build without nvcc has no flags for the CUDA back end.
+grep -qs '^MEMSHIFT_CUDA:BOOL=ON' build/CMakeCache.txt ||
+  chosen=$(grep -Ev '/(cuda|simulator)/' <<<"$chosen" || true)
 check clang-tidy each '\.cc$' --max-procs "$(nproc)" --max-args 1 clang-tidy-22 --quiet -p build
 if ((${#failed[@]} > 0)); then
   echo "Failed: ${failed[*]}" >&2

@@ -12,6 +12,15 @@ memshift_test(services/memory_store memshift_memory_store memshift_client)
 memshift_test(services/worker memshift_worker)
 memshift_test(client/cli memshift_cli)
 
+if(MEMSHIFT_CUDA)
+  file(GLOB simulator CONFIGURE_DEPENDS kernels/simulator/*.cc)
+  add_library(cuda_simulator MODULE ${simulator})
+  target_compile_options(cuda_simulator PRIVATE -O3 -fopenmp-simd -fno-strict-aliasing)
+  target_link_libraries(cuda_simulator PRIVATE memshift_cuda_host)
+  # Its own functions, even in a process that has loaded the real libraries.
+  target_link_options(cuda_simulator PRIVATE LINKER:--no-undefined,-Bsymbolic-functions)
+endif()
+
 # Programs through which the Python tests reach the libraries.
 foreach(probe text_probe logits_probe)
   add_executable(${probe} reference/${probe}.cc)

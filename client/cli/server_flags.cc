@@ -8,14 +8,19 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
                    "How much of the pool exact prefixes may take; 0 is half");
   command.AddBytes("--repair-cache", options.repair_cache,
                    "How much of the pool repaired prefixes may take; 0 is half");
-  command.AddBytes("--chunk-cache", options.chunk_cache, "How much of the notes' KV stays hot");
+  command.AddBytes("--chunk-cache", options.chunk_cache,
+                   "How much of the notes' KV stays on the device; 0 is as for --kv-pool");
+  command.AddBytes("--host-cache", options.host_cache,
+                   "With a GPU, how much more stays in pinned host memory");
   command.Add("--encoding-context", options.encoding_context,
               "A file of invented notes, shaped like yours, that notes are encoded behind");
 }
 
 void AddWorkerFlags(Command command, WorkerOptions& options) {
-  command.Add("--transfer", options.transfer, "auto takes KV through shared memory where it can")
-      .OneOf({"auto", "inline"});
+  command
+      .Add("--transfer", options.transfer,
+           "The fastest way to take KV that is tried; auto is CUDA IPC")
+      .OneOf({"auto", "shared-memory", "inline"});
   command.Add("--request-timeout", options.request_timeout, "The most seconds that a chat may take")
       .Range(0.001, 86400);
 }
@@ -27,6 +32,12 @@ void AddModelFlags(Command command, RuntimeOptions& options) {
   if (options.model.empty()) model.Required();
   command.Add("--device", options.backend.device, "Where the model runs")
       .OneOf({"auto", "cpu", "cuda"});
+  command.Add("--tensor-parallel", options.backend.ranks, "How many GPUs share the model")
+      .Range(1, 64);
+  command.Add("--cuda-module", options.backend.cuda_module,
+              "The CUDA back end's library, if it is not in ../lib");
+  command.Add("--random-weights", options.random_weights,
+              "Time a model's shape: seeded weights replace its own");
   command.Add("--threads", options.backend.threads, "CPU threads; 0 takes every core")
       .Range(0, 1024);
   command.Add("--max-context", options.max_context, "Lowers the model's context; 0 keeps it")
@@ -39,7 +50,7 @@ void AddRoleFlags(Command command, NodeOptions& options) {
     AddModelFlags(command, options.runtime);
     command.AddBytes("--kv-pool", options.kv_pool,
                      "The KV of running requests, for each of corrector and worker; 0 is 1GiB, or "
-                     "more if a long prompt needs it");
+                     "an eighth of a GPU");
   }
   if (roles.corrector) AddCorrectorFlags(command, options.corrector);
   if (roles.worker) AddWorkerFlags(command, options.worker);

@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <atomic>
 #include <optional>
 
 #include "absl/time/clock.h"
@@ -14,6 +15,8 @@
 namespace memshift {
 namespace {
 
+constexpr int kDeviceRetrySeconds = 600;
+
 // Hands a stream's messages to its reader, having checked that each is the one that is due.
 class StreamChecker {
  public:
@@ -23,6 +26,11 @@ class StreamChecker {
     if (message.has_header() && !header_) {
       header_ = std::move(*message.mutable_header());
       if (ring_ != nullptr && header_->uses_shared_ring()) ring_->Unlink();
+      if (header_->has_device_memory() && reader_.open_device_memory) {
+        auto opened = reader_.open_device_memory(header_->device_memory());
+        device_refused_ = !opened.ok();
+        ASSIGN_OR_RETURN(device_memory_, std::move(opened));
+      }
       return reader_.on_header(*header_);
     }
     if (header_ && !trailer_) {
@@ -42,6 +50,7 @@ class StreamChecker {
   }
 
   bool ring_refused() const { return header_ && !header_->uses_shared_ring(); }
+  bool device_refused() const { return device_refused_; }
 
  private:
   absl::Status TakeBlock(const v1::KvBlock& block) {
@@ -57,6 +66,11 @@ class StreamChecker {
         block.ring_offset() <= SharedRing::kBytes - bytes) {
       payload = {ring_->memory() + block.ring_offset(), bytes};
     }
+    if (const size_t size = header_->device_memory().size();
+        block.has_device_offset() && device_memory_ != nullptr && bytes <= size &&
+        block.device_offset() <= size - bytes) {
+      payload = {device_memory_.get() + block.device_offset(), bytes};
+    }
     if (payload.size() != bytes) return DataLoss("a block of layer {} has the wrong size", layer_);
     RETURN_IF_ERROR(reader_.on_block(block, payload));
     if (ring_ != nullptr) ring_->set_consumed(++blocks_);
@@ -69,6 +83,8 @@ class StreamChecker {
   SharedRing* const ring_;
   std::optional<v1::PrefillHeader> header_;
   std::optional<v1::PrefillTrailer> trailer_;
+  std::shared_ptr<const std::byte> device_memory_;
+  bool device_refused_ = false;
   int layer_ = 0;
   int token_ = 0;
   uint64_t blocks_ = 0;
@@ -120,6 +136,8 @@ struct CorrectorClient::Connection {
   const std::shared_ptr<grpc::Channel> channel = MakeChannel(target);
   const std::unique_ptr<v1::CorrectorService::Stub> stub = v1::CorrectorService::NewStub(channel);
   RingPool rings;
+  // After a failure the corrector likely has a GPU that this process cannot reach.
+  std::atomic<int64_t> next_device_try = 0;  // in Unix seconds
 };
 
 CorrectorClient::CorrectorClient(const std::string& target, const CorrectorClientOptions& options)
@@ -155,6 +173,8 @@ absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest r
     request.mutable_shared_ring()->set_name(ring->name());
     request.mutable_shared_ring()->set_nonce(ring->nonce());
   }
+  const int64_t now = absl::ToUnixSeconds(absl::Now());
+  request.set_takes_cuda_ipc(reader.open_device_memory && now >= connection_->next_device_try);
   StreamChecker checker(reader, ring.get());
   const absl::Status status = connection_->ReadStream(request, reader.interrupt, checker);
   if (ring != nullptr) {
@@ -162,6 +182,10 @@ absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest r
     connection_->rings.Give(std::move(ring), checker.ring_refused() ? kRefused
                                              : status.ok()          ? kDrained
                                                                     : kBroken);
+  }
+  if (checker.device_refused()) {
+    connection_->next_device_try = now + kDeviceRetrySeconds;
+    return Prefill(std::move(request), {reader.on_header, reader.on_block, reader.interrupt});
   }
   RETURN_IF_ERROR(status);
   return checker.Finish();

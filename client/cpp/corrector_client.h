@@ -23,6 +23,10 @@ struct PrefillReader {
   // The block lies within the header's layout. `payload` is valid until this returns.
   std::function<absl::Status(const v1::KvBlock&, std::span<const std::byte> payload)> on_block;
   Interrupt interrupt = Uninterrupted;
+  // Set it to be offered payloads in the corrector's GPU memory: they then point into what this
+  // returns. After an error from it, the prefill starts again without.
+  std::function<absl::StatusOr<std::shared_ptr<const std::byte>>(const v1::DeviceMemory&)>
+      open_device_memory;
 };
 
 // CorrectorService, as corrector.proto describes it. Threads may share a client.

@@ -38,11 +38,15 @@ PartHeader HeaderOf(const KvShape& shape, uint32_t tokens, uint32_t first_layer,
 
 absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Create(Backend& backend, KvShape shape, int tokens) {
   std::shared_ptr<Chunk> chunk(new Chunk(backend, shape, tokens));
-  const size_t bytes = chunk->HeadBytes() * shape.HeadsOf(0, backend.ranks()).count * shape.layers;
   for (int rank = 0; rank < backend.ranks(); ++rank) {
-    ASSIGN_OR_RETURN(chunk->shards_.emplace_back(), backend.device(rank).Allocate(bytes));
+    ASSIGN_OR_RETURN(chunk->shards_.emplace_back(),
+                     backend.device(rank).Allocate(chunk->shard_bytes()));
   }
   return chunk;
+}
+
+size_t Chunk::shard_bytes() const {
+  return HeadBytes() * shape_.HeadsOf(0, backend_.ranks()).count * shape_.layers;
 }
 
 size_t Chunk::HeadBytes() const { return kSides * ChunkBlockBytes(tokens_, shape_.head_dim); }

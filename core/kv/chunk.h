@@ -22,6 +22,7 @@ class Chunk {
 
   int tokens() const { return tokens_; }
   size_t bytes() const { return shape_.token_bytes() * tokens_; }
+  size_t shard_bytes() const;  // on each rank
   std::byte* data(int rank) const { return shards_[rank].get(); }
 
   int part_count() const { return (shape_.layers + PartLayers() - 1) / PartLayers(); }

@@ -98,7 +98,7 @@ void ForwardPass::KeepLogitRows(const Rank& rank) const {
 void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   device.Run(AttendOp{work.qkv, work.queries.visible, work.slots, work.queries.tiles, kv,
-                      work.attended, work.queries.tile_count, shard.heads});
+                      work.attended, work.queries.rows, work.queries.tile_count, shard.heads});
   device.Run(
       MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed, work.queries.rows});
 }
@@ -126,6 +126,7 @@ void ForwardPass::ProjectLogits(const Rank& rank) const {
 }
 
 void ForwardPass::SumOutputs() {
+  if (backend_.ranks() == 1) return;
   std::vector<void*> outputs;
   OnEachRank([&](const Rank& rank) { outputs.push_back(rank.work.normed); });
   backend_.AllReduce(outputs, static_cast<size_t>(workspaces_[0].queries.rows) * config_.width,
@@ -141,7 +142,8 @@ void ForwardPass::MeasureDivergence(int layer) {
     squares.push_back(rank.work.squares);
   });
   const Workspace& work = workspaces_[0];
-  backend_.AllReduce(squares, kSides * work.reused.tokens, DataType::kFloat);
+  if (backend_.ranks() > 1)
+    backend_.AllReduce(squares, kSides * work.reused.tokens, DataType::kFloat);
   backend_.device(0).Run(RankTokensOp{work.reused, work.squares, work.ranks});
 }
 

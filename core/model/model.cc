@@ -59,6 +59,8 @@ class Model::Loader {
  private:
   absl::Status PlanShards() {
     const HeadShape& heads = config_.heads;
+    RETURN_IF_ERROR(
+        model_.backend_.traits().Check(heads, {config_.width, config_.feed_forward_width}));
     RETURN_IF_ERROR(config_.kv().CheckSplit(ranks_));
     if (heads.query_heads % ranks_ != 0 ||
         std::min(config_.feed_forward_width, config_.vocabulary) < 8 * ranks_) {

@@ -23,7 +23,7 @@ ChunkUse& AddChunk(const Chunk& chunk, ChunkTable& table) {
   table.uses.push_back(
       {.tokens = chunk.tokens(), .first_token = static_cast<int32_t>(table.rows.size())});
   table.rows.resize(table.rows.size() + chunk.tokens(), -1);
-  table.longest = std::max(table.longest, chunk.tokens());
+  table.owners.resize(table.rows.size(), table.uses.size() - 1);
   return table.uses.back();
 }
 

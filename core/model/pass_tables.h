@@ -18,9 +18,9 @@ struct QueryTable {
 // The chunks of one ChunkBatch.
 struct ChunkTable {
   std::vector<const Chunk*> chunks;
-  std::vector<ChunkUse> uses;  // without `data`, which differs by rank
-  std::vector<int32_t> rows;   // per token
-  int longest = 0;
+  std::vector<ChunkUse> uses;   // without `data`, which differs by rank
+  std::vector<int32_t> rows;    // per token
+  std::vector<int32_t> owners;  // per token
 };
 
 struct PassTables {

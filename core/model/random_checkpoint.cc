@@ -19,10 +19,12 @@ class Random final : public Checkpoint {
     const float reach = matrix ? std::sqrt(3.0F / shape[1]) : 0.25F;
     std::mt19937_64 random(XXH3_64bits_withSeed(name.data(), name.size(), seed_));
     std::vector<Bf16> values(matrix ? shape[0] * shape[1] : shape[0]);
+    Bf16 levels[256];
+    for (int i = 0; i < 256; ++i) levels[i] = ToBf16(mean + reach * (i / 127.5F - 1));
     uint64_t bits = 0;
     for (size_t i = 0; i < values.size(); ++i, bits >>= 8) {
       if (i % 8 == 0) bits = random();
-      values[i] = ToBf16(mean + reach * ((bits & 0xff) / 127.5F - 1));
+      values[i] = levels[bits & 0xff];
     }
     return values;
   }

@@ -15,7 +15,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& opt
   ASSIGN_OR_RETURN(runtime->backend, OpenBackend(options.backend));
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
   ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder, options.max_context));
-  ASSIGN_OR_RETURN(const auto checkpoint, OpenSafetensors(folder));
+  ASSIGN_OR_RETURN(const auto checkpoint,
+                   options.random_weights ? RandomCheckpoint(1) : OpenSafetensors(folder));
   ASSIGN_OR_RETURN(runtime->tokenizer, Tokenizer::Load(folder));
   ASSIGN_OR_RETURN(runtime->chat_template, ChatTemplate::Load(folder, *runtime->tokenizer));
   if (const auto end = runtime->tokenizer->eos()) config.stop_tokens.push_back(*end);
@@ -26,10 +27,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& opt
   return runtime;
 }
 
+int64_t Runtime::DefaultKvBytes() const {
+  const KvShape shape = model->config().kv();
+  const int shares = shape.heads / shape.HeadsOf(0, backend->ranks()).count;
+  return backend->traits().default_kv_bytes * (backend->traits().has_own_memory ? shares : 1);
+}
+
 int Runtime::PoolRows(int64_t bytes) const {
   const int64_t token_bytes = model->config().kv().token_bytes();
   if (bytes == 0) {
-    bytes = std::max(int64_t{1} << 30, token_bytes * std::min(model->config().context, 16384));
+    bytes = std::max(DefaultKvBytes(), token_bytes * std::min(model->config().context, 16384));
   }
   return std::clamp<int64_t>(bytes / token_bytes, 1, 1 << 30);
 }

@@ -14,8 +14,10 @@ namespace memshift {
 struct Runtime {
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(const RuntimeOptions& options);
 
-  // The rows of a KV pool of `bytes`. 0 gives 1 GiB, or more if that is too little for the context
-  // or 16,384 tokens of it.
+  // The size of a pool or a cache that was given none, over all ranks.
+  int64_t DefaultKvBytes() const;
+  // The rows of a KV pool of `bytes`. 0 gives the default, or more if that is too little for the
+  // context or 16,384 tokens of it.
   int PoolRows(int64_t bytes) const;
 
   std::string name;

@@ -9,7 +9,8 @@ namespace memshift {
 struct RuntimeOptions {
   std::string model;  // A Hugging Face id or a folder.
   BackendOptions backend;
-  int max_context = 0;  // 0 keeps the model's own.
+  int max_context = 0;          // 0 keeps the model's own.
+  bool random_weights = false;  // For timing a shape: the folder needs no weights.
 };
 
 }  // namespace memshift

@@ -88,10 +88,10 @@ void Workspace::Stage(ChunkBatch& field, const ChunkTable& table, int rank,
   for (size_t i = 0; i < uses.size(); ++i) uses[i].data = table.chunks[i]->data(rank);
   field = {.chunk_count = static_cast<int>(uses.size()),
            .tokens = static_cast<int>(table.rows.size()),
-           .longest = table.longest,
            .shape = heads};
   Stage(field.chunks, uses);
   Stage(field.rows, table.rows);
+  Stage(field.owners, table.owners);
 }
 
 }  // namespace memshift

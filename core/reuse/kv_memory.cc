@@ -15,15 +15,19 @@ absl::StatusOr<std::unique_ptr<KvMemory>> KvMemory::Create(const Model& model,
   ASSIGN_OR_RETURN(auto pool,
                    KvPool::Create(model.backend(), model.config().kv(), budgets.pool_rows));
   pool->MakeResident();
-  return std::unique_ptr<KvMemory>(new KvMemory(std::move(pool), budgets));
+  ASSIGN_OR_RETURN(auto host, HostChunks::Create(model.backend(), model.config().kv(),
+                                                 budgets.host_chunk_bytes));
+  return std::unique_ptr<KvMemory>(new KvMemory(std::move(pool), std::move(host), budgets));
 }
 
-KvMemory::KvMemory(std::unique_ptr<KvPool> pool, const KvBudgets& budgets)
+KvMemory::KvMemory(std::unique_ptr<KvPool> pool, std::unique_ptr<HostChunks> host_chunks,
+                   const KvBudgets& budgets)
     : pool_(std::move(pool)),
       exact_(budgets.exact_rows),
       repaired_(budgets.repaired_rows),
       admission_(pool_->rows(), {&exact_, &repaired_}),
-      chunks_(budgets.chunk_bytes) {}
+      chunks_(budgets.chunk_bytes),
+      host_chunks_(std::move(host_chunks)) {}
 
 void KvMemory::Withdraw(const std::string& tag) {
   {
@@ -44,6 +48,7 @@ void KvMemory::WithdrawAll() {
   exact_.Clear();
   repaired_.Clear();
   chunks_.Clear();
+  host_chunks_->index().Clear();
 }
 
 KvMemory::Version KvMemory::version() const {
@@ -67,7 +72,12 @@ bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {
 void KvMemory::Drop(const std::string& tag) {
   exact_.Drop(tag);
   repaired_.Drop(tag);
+  DropChunks(tag);
+}
+
+void KvMemory::DropChunks(const std::string& tag) {
   chunks_.Drop(tag);
+  host_chunks_->index().Drop(tag);
 }
 
 }  // namespace memshift

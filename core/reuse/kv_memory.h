@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/kv/admission.h"
-#include "core/kv/chunk_cache.h"
+#include "core/kv/host_chunks.h"
 #include "core/kv/pool.h"
 #include "core/kv/prefix_cache.h"
 #include "core/model/model.h"
@@ -18,6 +18,7 @@ struct KvBudgets {
   int exact_rows = 0;
   int repaired_rows = 0;
   size_t chunk_bytes = 0;
+  size_t host_chunk_bytes = 0;
 };
 
 // All the KV that a corrector holds. Threads may share it.
@@ -36,8 +37,11 @@ class KvMemory {
   Admission& admission() { return admission_; }
   PrefixCache& exact() { return exact_; }        // KV that equals a full prefill's
   PrefixCache& repaired() { return repaired_; }  // KV computed on top of repaired KV
-  ChunkCache& chunks() { return chunks_; }
+  LruCache<Chunk>& chunks() { return chunks_; }
+  HostChunks& host_chunks() { return *host_chunks_; }
 
+  // Drops the chunks that have this tag, in both tiers.
+  void DropChunks(const std::string& tag);
   // Drops every cached KV that has this tag.
   void Withdraw(const std::string& tag);
   void WithdrawAll();
@@ -48,14 +52,16 @@ class KvMemory {
   bool DropIfWithdrawn(const std::string& tag, Version since);
 
  private:
-  KvMemory(std::unique_ptr<KvPool> pool, const KvBudgets& budgets);
+  KvMemory(std::unique_ptr<KvPool> pool, std::unique_ptr<HostChunks> host_chunks,
+           const KvBudgets& budgets);
   void Drop(const std::string& tag);
 
   std::unique_ptr<KvPool> pool_;
   PrefixCache exact_;
   PrefixCache repaired_;
   Admission admission_;
-  ChunkCache chunks_;
+  LruCache<Chunk> chunks_;
+  std::unique_ptr<HostChunks> host_chunks_;
 
   mutable absl::Mutex mutex_;
   Version version_ ABSL_GUARDED_BY(mutex_) = 0;

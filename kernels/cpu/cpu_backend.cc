@@ -115,9 +115,11 @@ class CpuBackend final : public Backend {
       : threads_(options.threads > 0 ? options.threads : omp_get_max_threads()) {
     const bool bf16 = options.allow_bf16 && cpu::HasBf16();
     traits_ = {.name = fmt::format("cpu ({}, {} threads)", bf16 ? "bf16" : "f32", threads_),
+               .remark = options.remark,
                .feed_forward_rows = 256,
                .batch_rows = 1024,
-               .break_even_tokens = 16};
+               .break_even_tokens = 16,
+               .default_kv_bytes = 1 << 30};
     for (int rank = 0; rank < options.ranks; ++rank) {
       devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));
     }
@@ -126,6 +128,8 @@ class CpuBackend final : public Backend {
   const BackendTraits& traits() const override { return traits_; }
   int ranks() const override { return devices_.size(); }
   Device& device(int rank) override { return *devices_[rank]; }
+
+  absl::StatusOr<Buffer> AllocateHost(size_t bytes) override { return device(0).Allocate(bytes); }
 
   absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) override {
     omp_set_num_threads(threads_);
@@ -137,7 +141,6 @@ class CpuBackend final : public Backend {
   }
 
   void AllReduce(std::span<void* const> arrays, size_t count, DataType type) override {
-    if (arrays.size() == 1) return;
     std::vector<float> sum(count);
     for (void* array : arrays) {
       if (type == DataType::kBf16) {

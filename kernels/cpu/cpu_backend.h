@@ -13,6 +13,7 @@ struct CpuOptions {
   int threads = 0;
   // False holds and multiplies weights as float even where the CPU has bf16.
   bool allow_bf16 = true;
+  std::string remark;  // for BackendTraits
 };
 
 std::unique_ptr<Backend> MakeCpuBackend(const CpuOptions& options = {});

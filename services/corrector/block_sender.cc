@@ -25,10 +25,12 @@ void BlockSender::Describe(v1::PrefillHeader& header) const {
   header.set_first_head(heads_.first);
   header.set_heads(heads_.count);
   header.set_uses_shared_ring(ring_ != nullptr);
+  if (device_ring_ != nullptr) *header.mutable_device_memory() = device_ring_->description;
 }
 
 absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
-  const size_t step = kMaxBlockBytes / pool_.BlockBytes({layer, slots.first(1), heads_});
+  const size_t most = device_ring_ != nullptr ? DeviceRing::kSlotBytes : kMaxBlockBytes;
+  const size_t step = most / pool_.BlockBytes({layer, slots.first(1), heads_});
   for (size_t first = 0; first < slots.size(); first += step) {
     const KvBlock block{layer, slots.subspan(first, std::min(step, slots.size() - first)), heads_};
     v1::KvBlock& sent = *message_.mutable_block();
@@ -50,14 +52,27 @@ absl::StatusOr<std::byte*> BlockSender::PlacePayload(size_t bytes) {
     block.mutable_data()->resize(bytes);
     return reinterpret_cast<std::byte*>(block.mutable_data()->data());
   }
-  for (absl::Duration pause = absl::Microseconds(50);
-       blocks_sent_ - ring_->consumed() >= SharedRing::kSlots;
-       pause = std::min(2 * pause, kInterruptPeriod)) {
-    RETURN_IF_ERROR(interrupt_());
-    absl::SleepFor(pause);
+  RETURN_IF_ERROR(AwaitUnreadBelow(SharedRing::kSlots));
+  if (device_ring_ != nullptr) {
+    block.set_device_offset(DeviceRing::OffsetOf(blocks_sent_));
+    return device_ring_->memory.get() + block.device_offset();
   }
   block.set_ring_offset(SharedRing::OffsetOf(blocks_sent_));
   return ring_->memory() + block.ring_offset();
+}
+
+// The next stream gets the device ring, so a trailer promises that this one has been read.
+absl::Status BlockSender::Finish() {
+  return device_ring_ != nullptr ? AwaitUnreadBelow(1) : absl::OkStatus();
+}
+
+absl::Status BlockSender::AwaitUnreadBelow(uint64_t blocks) {
+  for (absl::Duration pause = absl::Microseconds(50); blocks_sent_ - ring_->consumed() >= blocks;
+       pause = std::min(pause * 1.25, kInterruptPeriod)) {
+    RETURN_IF_ERROR(interrupt_());
+    absl::SleepFor(pause);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace memshift

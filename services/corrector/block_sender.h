@@ -9,7 +9,7 @@
 #include "base/interrupt.h"
 #include "client/cpp/shared_ring.h"
 #include "core/kv/pool.h"
-#include "memshift/v1/corrector.pb.h"
+#include "services/corrector/device_rings.h"
 
 namespace memshift {
 
@@ -30,21 +30,35 @@ class RingDirectory {
 // Cuts the layers of one request into blocks, and sends them inline or through a ring.
 class BlockSender {
  public:
-  // `ring` may be null.
-  BlockSender(const KvPool& pool, HeadRange heads, std::shared_ptr<SharedRing> ring,
-              const StreamWriter& write, const Interrupt& interrupt)
-      : pool_(pool), heads_(heads), ring_(std::move(ring)), write_(write), interrupt_(interrupt) {}
+  // With neither, blocks go inline. A device ring comes with a ring.
+  struct Route {
+    std::shared_ptr<SharedRing> ring;
+    std::shared_ptr<const DeviceRing> device_ring;
+  };
+
+  BlockSender(const KvPool& pool, HeadRange heads, Route route, const StreamWriter& write,
+              const Interrupt& interrupt)
+      : pool_(pool),
+        heads_(heads),
+        ring_(std::move(route.ring)),
+        device_ring_(std::move(route.device_ring)),
+        write_(write),
+        interrupt_(interrupt) {}
 
   void Describe(v1::PrefillHeader& header) const;
   absl::Status SendLayer(int layer, std::span<const int32_t> slots);
+  // Call before the trailer.
+  absl::Status Finish();
   size_t bytes_sent() const { return bytes_sent_; }
 
  private:
   absl::StatusOr<std::byte*> PlacePayload(size_t bytes);
+  absl::Status AwaitUnreadBelow(uint64_t blocks);
 
   const KvPool& pool_;
   const HeadRange heads_;
   const std::shared_ptr<SharedRing> ring_;
+  const std::shared_ptr<const DeviceRing> device_ring_;
   const StreamWriter& write_;
   const Interrupt& interrupt_;
   v1::PrefillResponse message_;  // reused, with its payload's memory

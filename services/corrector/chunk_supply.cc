@@ -10,10 +10,8 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
   std::vector<const Note*> cold;
   absl::flat_hash_map<std::string, size_t> cold_index;  // A prompt may hold a note twice.
   for (const Note* note : notes) {
-    found.emplace_back(memory_.chunks().Find(note->key, note->tag));
-    if (*found.back() != nullptr) {
-      metrics_.CountLookup("hot");
-    } else if (cold_index.try_emplace(note->key, cold.size()).second) {
+    found.emplace_back(FindResident(*note, read_at));
+    if (*found.back() == nullptr && cold_index.try_emplace(note->key, cold.size()).second) {
       cold.push_back(note);
     }
   }
@@ -25,10 +23,30 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
     found[i] = read[cold_index.at(notes[i]->key)];
     metrics_.CountLookup(found[i].ok() ? "stored" : FaultName(found[i].status()));
     if (!found[i].ok()) continue;
-    memory_.chunks().Insert(notes[i]->key, *found[i], notes[i]->tag);
+    Keep(*notes[i], *found[i]);
     memory_.DropIfWithdrawn(notes[i]->tag, read_at);
   }
   return found;
+}
+
+std::shared_ptr<const Chunk> ChunkSupply::FindResident(const Note& note,
+                                                       KvMemory::Version read_at) {
+  if (auto hot = memory_.chunks().Find(note.key, note.tag)) {
+    memory_.host_chunks().index().Find(note.key, note.tag);  // Its copy ages and goes with it.
+    metrics_.CountLookup("hot");
+    return hot;
+  }
+  auto loaded = memory_.host_chunks().Load(note.key, note.tag).value_or(nullptr);
+  if (loaded == nullptr) return nullptr;
+  metrics_.CountLookup("host");
+  memory_.chunks().Insert(note.key, loaded, note.tag);
+  memory_.DropIfWithdrawn(note.tag, read_at);
+  return loaded;
+}
+
+void ChunkSupply::Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk) {
+  memory_.chunks().Insert(note.key, chunk, note.tag);
+  memory_.host_chunks().Insert(note.key, *chunk, note.tag);
 }
 
 absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Version read_at,
@@ -46,7 +64,7 @@ absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Ve
     for (size_t i = 0; i < batch.size(); ++i) {
       absl::Status built = chunks.status();
       if (built.ok()) {
-        memory_.chunks().Insert(notes[i]->key, (*chunks)[i], notes[i]->tag);
+        Keep(*notes[i], (*chunks)[i]);
         built = Store(*notes[i], *(*chunks)[i], read_at);
       }
       metrics_.CountBuild(built.ok());
@@ -63,7 +81,7 @@ absl::Status ChunkSupply::Store(const Note& note, const Chunk& chunk, KvMemory::
   if (!absl::IsNotFound(status) && !absl::IsAborted(status)) return status;
   // A part that brings its own text may carry an id that this store never had.
   if (note.link && note.link->etag().empty()) return store_.Write(note.name, std::nullopt, chunk);
-  memory_.chunks().Drop(note.tag);
+  memory_.DropChunks(note.tag);
   return absl::OkStatus();
 }
 

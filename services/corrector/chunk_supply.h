@@ -9,8 +9,8 @@
 
 namespace memshift {
 
-// Where chunks come from: the hot cache, the store, or the model. Threads may share one.
-// `read_at` is the memory's version from before the notes were read.
+// Where chunks come from: the hot cache, host memory, the store, or the model. Threads may share
+// one. `read_at` is the memory's version from before the notes were read.
 class ChunkSupply {
  public:
   using Lookup = absl::StatusOr<std::shared_ptr<const Chunk>>;
@@ -36,6 +36,9 @@ class ChunkSupply {
   absl::Status Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at);
 
  private:
+  std::shared_ptr<const Chunk> FindResident(const Note& note, KvMemory::Version read_at);
+  void Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk);
+
   KvMemory& memory_;
   const ChunkEncoder& encoder_;
   const ChunkClient& store_;

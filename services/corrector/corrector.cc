@@ -29,10 +29,15 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   const auto cache_rows = [&](int64_t bytes) {
     return bytes == 0 ? rows / 2 : runtime.PoolRows(bytes);
   };
-  ASSIGN_OR_RETURN(auto memory,
-                   KvMemory::Create(*runtime.model, {rows, cache_rows(options.exact_cache),
-                                                     cache_rows(options.repair_cache),
-                                                     static_cast<size_t>(options.chunk_cache)}));
+  const KvBudgets budgets{
+      .pool_rows = rows,
+      .exact_rows = cache_rows(options.exact_cache),
+      .repaired_rows = cache_rows(options.repair_cache),
+      .chunk_bytes = static_cast<size_t>(options.chunk_cache > 0 ? options.chunk_cache
+                                                                 : runtime.DefaultKvBytes()),
+      .host_chunk_bytes =
+          static_cast<size_t>(runtime.backend->traits().has_own_memory ? options.host_cache : 0)};
+  ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model, budgets));
   std::unique_ptr<Corrector> corrector(
       new Corrector(runtime, options, store, metrics, std::move(memory), *std::move(context)));
   if (corrector->encoder_.capacity() < 1) {
@@ -81,9 +86,10 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
   if (!request.plan_hash().empty() && request.plan_hash() != header.plan().plan_hash()) {
     return Aborted("the prompt has changed since it was planned");
   }
-  BlockSender sender(memory_->pool(), heads,
-                     request.has_shared_ring() ? rings_.Find(request.shared_ring()) : nullptr,
-                     write, caller.interrupt);
+  BlockSender::Route route;
+  if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
+  if (route.ring != nullptr && request.takes_cuda_ipc()) route.device_ring = device_rings_.Take();
+  BlockSender sender(memory_->pool(), heads, std::move(route), write, caller.interrupt);
   sender.Describe(header);
 
   v1::PrefillResponse closing;
@@ -112,6 +118,7 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
   const absl::Duration plan_time = absl::Now() - start;
   ASSIGN_OR_RETURN(const PrefillResult result,
                    memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
+  RETURN_IF_ERROR(sender.Finish());
   FillTrailer(result, plan_time, sender.bytes_sent(), *closing.mutable_trailer());
   metrics_.CountReport(report);
   return write(closing);

@@ -55,6 +55,7 @@ class Corrector {
   const ChunkClient chunks_;
   ChunkSupply supply_;
   RingDirectory rings_;
+  DeviceRings device_rings_{runtime_.backend->device(0)};
   // These two run threads that use the members above.
   EncodeQueue encode_queue_;
   StoreWatcher watcher_;

@@ -7,6 +7,7 @@ namespace memshift {
 
 std::string FaultName(const absl::Status& status) {
   if (absl::IsNotFound(status)) return "chunk_missing";
+  if (absl::IsResourceExhausted(status)) return "out_of_memory";
   return absl::IsDataLoss(status) ? "chunk_damaged" : "store_unavailable";
 }
 
@@ -57,6 +58,7 @@ void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool lea
   bytes_.Add({{"place", "exact_cache"}}).Set(row * memory.exact().rows());
   bytes_.Add({{"place", "repair_cache"}}).Set(row * memory.repaired().rows());
   bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().bytes());
+  bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().bytes());
   encode_queue_.Set(encode_queue);
   leased_.Set(leased ? 1 : 0);
 }

@@ -72,6 +72,8 @@ struct Node::Parts {
     ASSIGN_OR_RETURN(runtime, Runtime::Load(options.runtime));
     if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, store_address));
     if (worker) RETURN_IF_ERROR(worker->Start(*runtime, options.worker, corrector_address));
+    if (const std::string& remark = runtime->backend->traits().remark; !remark.empty())
+      spdlog::info("not using a GPU: {}", remark);
     spdlog::info("{} is on {}: {} MiB of weights, a context of {} tokens", runtime->name,
                  runtime->backend->traits().name, runtime->model->weight_bytes() >> 20,
                  runtime->model->config().context);
@@ -80,6 +82,7 @@ struct Node::Parts {
 
   absl::Status Readiness() const {
     if (!ready) return Unavailable("starting or stopping");
+    if (runtime != nullptr) RETURN_IF_ERROR(runtime->backend->Health());
     return worker ? worker->Readiness() : absl::OkStatus();
   }
 

@@ -13,9 +13,9 @@ Answer::Answer(const Runtime& runtime, DecodePool& pool, ChatRequest request, In
       request_(std::move(request)),
       interrupt_(std::move(interrupt)) {}
 
-absl::Status Answer::Prefill(const CorrectorClient& corrector) {
+absl::Status Answer::Prefill(const CorrectorClient& corrector, DeviceImports* imports) {
   const absl::Time start = absl::Now();
-  const PrefillReader reader{
+  PrefillReader reader{
       .on_header = [this](const v1::PrefillHeader& header) { return Admit(header); },
       .on_block =
           [this](const v1::KvBlock& block, std::span<const std::byte> payload) {
@@ -24,6 +24,8 @@ absl::Status Answer::Prefill(const CorrectorClient& corrector) {
                                     payload.data());
           },
       .interrupt = interrupt_};
+  if (imports != nullptr)
+    reader.open_device_memory = std::bind_front(&DeviceImports::Open, imports);
   ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer,
                    corrector.Prefill(std::move(request_.prefill), reader));
   if (trailer.logits_size() != config_.vocabulary) return DataLoss("the stream lacks its logits");
@@ -43,6 +45,9 @@ absl::Status Answer::Admit(const v1::PrefillHeader& header) {
     return FailedPrecondition("the corrector runs another model than this worker's {}",
                               runtime_.name);
   }
+  report_.transfer = header.has_device_memory()  ? "cuda_ipc"
+                     : header.uses_shared_ring() ? "shared_memory"
+                                                 : "inline";
   const int prompt = report_.prompt_tokens = header.plan().token_ids_size();
   if (prompt > config_.context) {
     return OutOfRange("the prompt has {} tokens, but the worker's context is {}", prompt,

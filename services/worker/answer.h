@@ -9,6 +9,7 @@
 #include "core/text/detokenizer.h"
 #include "services/worker/chat_request.h"
 #include "services/worker/decode_pool.h"
+#include "services/worker/device_imports.h"
 #include "services/worker/stop_filter.h"
 
 namespace memshift {
@@ -21,6 +22,7 @@ struct AnswerReport {
   // What the prefill took at the worker, beyond the corrector's own stages.
   absl::Duration transfer_time;
   absl::Duration decode_time;
+  std::string transfer;  // "cuda_ipc", "shared_memory" or "inline"
 };
 
 // One answer: takes the corrector's stream into the worker's pool, and decodes from it.
@@ -28,8 +30,8 @@ class Answer {
  public:
   Answer(const Runtime& runtime, DecodePool& pool, ChatRequest request, Interrupt interrupt);
 
-  // Call once, before Next.
-  absl::Status Prefill(const CorrectorClient& corrector);
+  // Call once, before Next. `imports` is null for a worker that takes no device memory.
+  absl::Status Prefill(const CorrectorClient& corrector, DeviceImports* imports);
   // The text that the next token adds, which may be none. Call until finished.
   absl::StatusOr<std::string> Next();
 

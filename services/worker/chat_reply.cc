@@ -42,6 +42,7 @@ Json Report(const AnswerReport& report) {
             {"chunk_misses", prefill.chunk_misses()},
             {"live_tokens", prefill.live_tokens()},
             {"kv_bytes", prefill.kv_bytes()},
+            {"transfer", report.transfer},
             {"stage_ms",
              {{"plan", Milliseconds(FromProto(prefill.plan_time()))},
               {"queue", Milliseconds(FromProto(prefill.queue_time()))},

@@ -6,9 +6,10 @@
 namespace memshift {
 
 struct WorkerOptions {
-  int64_t kv_pool = 0;            // As Runtime::PoolRows takes it.
-  std::string transfer = "auto";  // "auto" offers the corrector shared memory; "inline" does not.
-  double request_timeout = 600;   // in seconds, from a request's arrival to its last token
+  int64_t kv_pool = 0;  // As Runtime::PoolRows takes it.
+  // The fastest way to offer: "auto" is CUDA IPC, then come "shared-memory" and "inline".
+  std::string transfer = "auto";
+  double request_timeout = 600;  // in seconds, from a request's arrival to its last token
 };
 
 }  // namespace memshift

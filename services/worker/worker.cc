@@ -20,6 +20,9 @@ Worker::Worker(const Runtime& runtime, const WorkerOptions& options, const std::
       corrector_address_(corrector),
       corrector_(corrector, {.timeout = timeout_, .shared_memory = options.transfer != "inline"}),
       pool_(std::move(pool)),
+      imports_(options.transfer == "auto" && runtime.backend->traits().has_own_memory
+                   ? std::make_unique<DeviceImports>(runtime.backend->device(0))
+                   : nullptr),
       completion_tokens_(
           Counters(metrics, "worker_completion_tokens_total", "Tokens drawn").Add({})),
       prefill_seconds_(Histograms(metrics, "worker_prefill_seconds", "Time to the first token")),
@@ -41,7 +44,7 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
   };
   std::shared_ptr<Answer> answer(new Answer(runtime_, pool_, std::move(request), check),
                                  std::bind_front(&Worker::End, this));
-  RETURN_IF_ERROR(answer->Prefill(corrector_));
+  RETURN_IF_ERROR(answer->Prefill(corrector_, imports_.get()));
   ObserveSeconds(prefill_seconds_, {}, absl::Now() - start);
   return answer;
 }

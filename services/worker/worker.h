@@ -38,6 +38,7 @@ class Worker {
   const std::string corrector_address_;
   const CorrectorClient corrector_;
   DecodePool pool_;
+  std::unique_ptr<DeviceImports> imports_;
 
   prometheus::Counter& completion_tokens_;
   prometheus::Family<prometheus::Histogram>& prefill_seconds_;

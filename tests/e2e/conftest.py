@@ -1,6 +1,30 @@
+from contextlib import ExitStack
+
 import pytest
 from support.clients import Reflected
 from support.processes import MODEL, Server
+
+
+class Tier:
+    """Starts roles that are all stopped with the test."""
+
+    def __init__(self, stack, data):
+        self.stack = stack
+        self.data = data
+
+    def start(self, role, *flags, model=MODEL, **ports):
+        flags += ("--data", self.data) if role in ("store", "serve") else ()
+        flags += ("--model", model) if role != "store" else ()
+        return self.stack.enter_context(Server(role, *flags, **ports))
+
+    def worker(self, corrector, *flags, **options):
+        return self.start("worker", "--corrector", corrector.grpc, *flags, grpc=None, **options)
+
+
+@pytest.fixture
+def tier(tmp_path):
+    with ExitStack() as stack:
+        yield Tier(stack, tmp_path / "data")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -20,32 +19,10 @@ from support.clients import (
     note,
     post_chat,
 )
-from support.processes import MODEL, Server, error_line, run
+from support.processes import MODEL, error_line, run
 
 STORY = "Write a very long story about a lighthouse."
 FREE_PORTS = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-
-
-class Tier:
-    """Starts roles that are all stopped with the test."""
-
-    def __init__(self, stack, data):
-        self.stack = stack
-        self.data = data
-
-    def start(self, role, *flags, model=MODEL, **ports):
-        flags += ("--data", self.data) if role in ("store", "serve") else ()
-        flags += ("--model", model) if role != "store" else ()
-        return self.stack.enter_context(Server(role, *flags, **ports))
-
-    def worker(self, corrector, *flags, **options):
-        return self.start("worker", "--corrector", corrector.grpc, *flags, grpc=None, **options)
-
-
-@pytest.fixture
-def tier(tmp_path):
-    with ExitStack() as stack:
-        yield Tier(stack, tmp_path / "data")
 
 
 @pytest.fixture

@@ -59,6 +59,7 @@ class Attention : public DeviceTest {
                      Upload(tiles),
                      {{Upload(sides[kKey]), Upload(sides[kValue])}},
                      out,
+                     static_cast<int>(visible.size()),
                      static_cast<int>(tiles.size()),
                      shape});
     // The weights are rounded to bf16 too, and values reach about 4.
@@ -91,17 +92,24 @@ class Attention : public DeviceTest {
 TEST_ON_EVERY_BACKEND(Attention);
 
 TEST_P(Attention, PrefillIsCausal) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     for (const int size : kAwkwardSizes) Check(shape, {{size, size}});
   }
 }
 
 TEST_P(Attention, ScatteredQueriesSeeOnlyEarlierKeys) {
-  for (const HeadShape& shape : kHeadShapes) Check(shape, {{989, 99}});
+  for (const HeadShape& shape : HeadShapes()) Check(shape, {{989, 99}});
 }
 
 TEST_P(Attention, SequencesOfARaggedBatchStayApart) {
-  for (const HeadShape& shape : kHeadShapes) Check(shape, {{1, 1}, {989, 1}, {65, 19}, {128, 128}});
+  for (const HeadShape& shape : HeadShapes())
+    Check(shape, {{1, 1}, {989, 1}, {65, 19}, {128, 128}});
+}
+
+TEST_P(Attention, AFewQueriesSpanALongPrompt) {
+  for (const HeadShape& shape : HeadShapes()) {
+    for (const int queries : {1, 5, 33}) Check(shape, {{3001, queries}});
+  }
 }
 
 TEST_P(Attention, LargeScoresDoNotOverflow) { Check({4, 2, 64}, {{301, 99}}, 40); }

@@ -28,13 +28,10 @@ class ChunkOps : public DeviceTest {
   }
 
   ChunkBatch Batch() {
-    return {Upload(uses_),
-            Upload(rows_),
-            static_cast<int>(uses_.size()),
-            tokens(),
-            std::ranges::max(kAwkwardSizes),
-            kLayer,
-            shape_};
+    std::vector<int32_t> owners;
+    for (size_t i = 0; i < uses_.size(); ++i) owners.resize(owners.size() + uses_[i].tokens, i);
+    return {Upload(uses_), Upload(rows_), Upload(owners), static_cast<int>(uses_.size()),
+            tokens(),      kLayer,        shape_};
   }
 
   int tokens() const { return rows_.size(); }
@@ -79,7 +76,7 @@ class ChunkOps : public DeviceTest {
 TEST_ON_EVERY_BACKEND(ChunkOps);
 
 TEST_P(ChunkOps, EncodeFillsOneLayer) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     MakeBatch(shape, 1);
     Execute(EncodeChunksOp{Batch(), Upload(qkv_)});
     ForEachToken([&](int chunk, int side, int token, int) {
@@ -91,7 +88,7 @@ TEST_P(ChunkOps, EncodeFillsOneLayer) {
 }
 
 TEST_P(ChunkOps, MeansArePerChunkAndSideAndZeroWithoutSamples) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     MakeBatch(shape, 3);
     std::vector<int32_t> samples;
     ForEachToken([&](int chunk, int side, int token, int entry) {
@@ -121,7 +118,7 @@ TEST_P(ChunkOps, MeansArePerChunkAndSideAndZeroWithoutSamples) {
 }
 
 TEST_P(ChunkOps, LoadShiftsThenRotatesAndSkipsProbes) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     MakeBatch(shape, 3);
     uses_[1].first_layer = kLayer + 1;
     uses_[2].first_layer = kLayer;
@@ -156,7 +153,7 @@ TEST_P(ChunkOps, LoadShiftsThenRotatesAndSkipsProbes) {
 }
 
 TEST_P(ChunkOps, DivergenceSumsOverAllHeads) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     MakeBatch(shape, 1);
     std::vector<double> expected(kSides * tokens());
     ForEachToken([&](int chunk, int side, int token, int entry) {
@@ -171,7 +168,7 @@ TEST_P(ChunkOps, DivergenceSumsOverAllHeads) {
 }
 
 TEST_P(ChunkOps, RanksArePerChunkAndTheEarlierWinsATie) {
-  MakeBatch(kHeadShapes[1], 1);
+  MakeBatch(HeadShapes()[0], 1);
   std::vector<float> scores(kSides * tokens());
   for (float& score : scores) score = random_() % 20;
   std::vector<int32_t> expected(scores.size());

@@ -12,7 +12,6 @@
 namespace memshift {
 
 inline constexpr int kAwkwardSizes[] = {1, 19, 99, 301};
-inline constexpr HeadShape kHeadShapes[] = {{9, 3, 64}, {2, 2, 8}, {7, 1, 40}, {8, 2, 128}};
 
 // Rounding to bf16 moves a value by up to this share of itself.
 inline constexpr double kBf16Step = 1.0 / 256;
@@ -54,6 +53,14 @@ inline void Rotate(double* head, const float* rope, int dim) {
 class DeviceTest : public BackendTest {
  protected:
   Device& device() { return backend_->device(0); }
+
+  std::vector<HeadShape> HeadShapes() const {
+    std::vector<HeadShape> shapes{{9, 3, 64}, {2, 2, 8}, {7, 1, 40}, {7, 1, 128}, {2, 2, 128}};
+    std::erase_if(
+        shapes, [&](const HeadShape& shape) { return !backend_->traits().Check(shape, {}).ok(); });
+    EXPECT_GE(shapes.size(), 3);
+    return shapes;
+  }
 
   std::vector<float> RandomFloats(size_t count, float spread = 1) {
     std::vector<float> values(count);

@@ -50,7 +50,7 @@ TEST_P(RowOps, AddNormAddsThenNormalizesEvenOverItsOwnInput) {
 }
 
 TEST_P(RowOps, NormalizeHeadsLeavesTheValuesAlone) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     const int dim = shape.head_dim;
     const auto start = Random(19 * shape.qkv_width(), 2);
     const auto query_weight = Random(dim);
@@ -69,7 +69,7 @@ TEST_P(RowOps, NormalizeHeadsLeavesTheValuesAlone) {
 }
 
 TEST_P(RowOps, RotateAndStoreWritesOnlyItsOwnSlots) {
-  for (const HeadShape& shape : kHeadShapes) {
+  for (const HeadShape& shape : HeadShapes()) {
     constexpr int kRows = 19;
     const int dim = shape.head_dim;
     const int width = shape.kv_width();
@@ -165,7 +165,7 @@ TEST_P(RowOps, MatMulMatchesPlainSums) {
 
 TEST_P(RowOps, RowsTravelToScatteredSlotsAndBack) {
   for (const int rows : kAwkwardSizes) {
-    for (const int stride : {24, 40}) {
+    for (const int stride : {24, 40, 27}) {
       auto slots = Scattered(rows, rows + 5);
       if (rows == 99) std::ranges::sort(slots);
       auto packed = Random(rows * 24);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -12,22 +13,35 @@ namespace memshift {
 // A test that runs once on each back end, and is skipped on one that this machine lacks.
 class BackendTest : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override {
-    auto backend = Open(1);
-    if (!backend.ok()) GTEST_SKIP() << Message(backend.status());
-    backend_ = *std::move(backend);
+  void SetUp() override { backend_ = OpenOrSkip(1); }
+
+  static std::string SimulatorPath() {
+    return std::filesystem::read_symlink("/proc/self/exe").replace_filename("libcuda_simulator.so");
   }
 
   static absl::StatusOr<std::unique_ptr<Backend>> Open(int ranks) {
     if (GetParam() == "cpu_f32") return MakeCpuBackend({.ranks = ranks, .allow_bf16 = false});
-    return OpenBackend({.device = GetParam(), .ranks = ranks});
+    if (GetParam() != "simulator") return OpenBackend({.device = GetParam(), .ranks = ranks});
+    if (!std::filesystem::exists(SimulatorPath()))
+      return NotFound("it is built only where nvcc is");
+    return Must(OpenBackend({.device = "cuda", .ranks = ranks, .cuda_module = SimulatorPath()}));
+  }
+
+  // Null, with the test marked as skipped, if the machine lacks the devices. Any other error fails.
+  static std::unique_ptr<Backend> OpenOrSkip(int ranks) {
+    auto backend = Open(ranks);
+    if (!absl::IsNotFound(backend.status()) && !absl::IsInvalidArgument(backend.status())) {
+      return Must(std::move(backend));
+    }
+    [&] { GTEST_SKIP() << Message(backend.status()); }();
+    return nullptr;
   }
 
   std::unique_ptr<Backend> backend_;
 };
 
-#define TEST_ON_EVERY_BACKEND(Suite)                                     \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cpu_f32"), \
+#define TEST_ON_EVERY_BACKEND(Suite)                                                          \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cpu_f32", "simulator", "cuda"), \
                            [](const auto& test) { return test.param; })
 
 }  // namespace memshift

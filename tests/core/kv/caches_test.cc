@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/kv/admission.h"
-#include "core/kv/chunk_cache.h"
+#include "core/kv/host_chunks.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status.h"
 
@@ -119,7 +119,7 @@ class ChunkCacheTest : public testing::Test {
 };
 
 TEST_F(ChunkCacheTest, FiftyNotesInRoomForSixtyAlwaysHitAndStayFlat) {
-  ChunkCache cache(60 * size_);
+  LruCache<Chunk> cache(60 * size_);
   std::vector<std::string> keys;
   for (int i = 0; i < 50; ++i) cache.Insert(keys.emplace_back(std::to_string(i)), Make(), "");
   std::mt19937 random(3);
@@ -131,7 +131,7 @@ TEST_F(ChunkCacheTest, FiftyNotesInRoomForSixtyAlwaysHitAndStayFlat) {
 }
 
 TEST_F(ChunkCacheTest, EvictsTheLeastRecentlyUsedAndDropsByTag) {
-  ChunkCache cache(2 * size_);
+  LruCache<Chunk> cache(2 * size_);
   cache.Insert("a", Make(), "first");
   cache.Insert("b", Make(), "");
   const auto held = cache.Find("a", "second");

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <thread>
 
 #include "core/model/batcher.h"
@@ -14,6 +16,12 @@ class Forward : public BackendTest {
     if (IsSkipped()) return;
     model_ = RandomModel(*backend_);
     pool_ = Must(KvPool::Create(*backend_, model_->config().kv(), 2000));
+  }
+
+  static int SimulatedGraphLaunches() {
+    if (GetParam() != "simulator") return 0;
+    void* simulator = dlopen(SimulatorPath().c_str(), RTLD_NOW);
+    return reinterpret_cast<int (*)()>(dlsym(simulator, "SimulatedGraphLaunches"))();
   }
 
   struct Request {
@@ -64,6 +72,7 @@ TEST_P(Forward, DecodingOverScatteredRowsEqualsPrefill) {
   std::iota(slots.begin(), slots.end(), 0);
   std::ranges::shuffle(slots, std::mt19937(1));
   ForwardPass pass(*model_);
+  const int replays = SimulatedGraphLaunches();
   std::vector<float> logits;
   for (int first = 0, count = 59; first < tokens.size(); first += std::exchange(count, 1)) {
     Sequence sequence{.slots = std::span(slots).first(first + count)};
@@ -73,6 +82,9 @@ TEST_P(Forward, DecodingOverScatteredRowsEqualsPrefill) {
     logits.insert(logits.end(), sequence.logits.begin(), sequence.logits.end());
   }
   EXPECT_LT(MeanKl(AllLogits(*model_, tokens), logits), kSameKl);
+  if (GetParam() == "simulator") {
+    EXPECT_EQ(SimulatedGraphLaunches() - replays, 39) << "all of the 40 steps but the first";
+  }
 }
 
 TEST_P(Forward, OnlyDistancesBetweenPositionsMatter) {
@@ -90,12 +102,29 @@ TEST_P(Forward, OnlyDistancesBetweenPositionsMatter) {
 TEST_P(Forward, ASplitModelEqualsTheWholeOne) {
   const auto tokens = RandomTokens(99, 4);
   for (const int ranks : {2, 4}) {
-    const auto backend = Open(ranks);
-    if (!backend.ok()) GTEST_SKIP() << Message(backend.status());
-    const auto split = RandomModel(**backend);
+    const auto backend = OpenOrSkip(ranks);
+    if (backend == nullptr) return;
+    const auto split = RandomModel(*backend);
     EXPECT_EQ(split->fingerprint(), model_->fingerprint());
     EXPECT_LT(MeanKl(AllLogits(*model_, tokens), AllLogits(*split, tokens)), kSameKl) << ranks;
   }
+}
+
+TEST_P(Forward, APassWithNoRoomFailsAloneAndCleanly) {
+  if (GetParam() != "simulator")
+    GTEST_SKIP() << "filling a real device would starve its neighbours";
+  Request request = MakeRequest(RandomTokens(301, 6));
+  Batcher batcher(*model_);
+  const PassRequest pass{.pool = pool_.get(), .sequences = {&request.sequence}};
+  std::vector<Buffer> filler;
+  for (size_t bytes = 1 << 30; bytes > 4096; bytes /= 2) {
+    if (auto buffer = backend_->device(0).Allocate(bytes); buffer.ok())
+      filler.push_back(*std::move(buffer));
+  }
+  EXPECT_THAT(batcher.Run(pass), FailsWith(ResourceExhausted, "out of GPU memory"));
+  filler.clear();
+  Must(batcher.Run(pass));
+  EXPECT_LT(MeanKl(AllLogits(*model_, RandomTokens(301, 6)), request.sequence.logits), kSameKl);
 }
 
 TEST_P(Forward, ALayerIsWholeWhenItIsAnnounced) {

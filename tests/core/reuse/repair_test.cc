@@ -127,11 +127,11 @@ TEST_P(Repairs, RanksShareTheirChunksAndAgreeOnTheResult) {
   Reuser whole(*backend_);
   const std::vector prompt{Text(7), whole.Note('A', 90), whole.Note('B'), Text(3)};
   for (const int ranks : {2, 4}) {
-    const auto backend = Open(ranks);
-    if (!backend.ok()) GTEST_SKIP() << Message(backend.status());
-    Reuser split(**backend);
+    const auto backend = OpenOrSkip(ranks);
+    if (backend == nullptr) return;
+    Reuser split(*backend);
     for (const auto& [key, chunk] : whole.chunks) {
-      const auto copy = Must(Chunk::Create(**backend, SmallConfig().kv(), chunk->tokens()));
+      const auto copy = Must(Chunk::Create(*backend, SmallConfig().kv(), chunk->tokens()));
       Must(copy->ImportPart(Must(chunk->ExportPart(0))));
       split.chunks[key] = copy;
     }
@@ -142,6 +142,26 @@ TEST_P(Repairs, RanksShareTheirChunksAndAgreeOnTheResult) {
                 3 * kSameKl)
           << method.name << " on " << ranks;
     }
+  }
+}
+
+TEST_P(Repairs, ChunksComeBackWholeFromFragmentedHostMemory) {
+  const auto backend = OpenOrSkip(2);
+  if (backend == nullptr) return;
+  Reuser reuser(*backend);
+  const auto host =
+      Must(HostChunks::Create(*backend, SmallConfig().kv(), 21 * HostChunk::kPageBytes));
+  std::mt19937 random(1);
+  std::string names = "ABCDEFG";
+  for (const char name : names) reuser.Note(name, 1 + random() % 200);
+  for (int step = 0; step < 40; ++step) {
+    const std::string key(1, names[random() % names.size()]);
+    host->Insert(key, *reuser.chunks[key], key);
+    EXPECT_TRUE(Must(Must(host->Load(key, ""))->ExportPart(0)) ==
+                Must(reuser.chunks[key]->ExportPart(0)));
+    if (step % 3 != 0) continue;
+    host->index().Drop(key);
+    EXPECT_EQ(Must(host->Load(key, "")), nullptr);
   }
 }
 

@@ -1,0 +1,182 @@
+#!/usr/bin/env python3
+"""Checks and times memshift on this machine's GPUs, and writes one JSON report.
+
+It needs no network, and goes on past failures. The exit code is 1 if a step failed. A missed
+speed target is reported, and is no failure.
+"""
+
+import argparse
+import importlib.util
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from programs import Programs, Skipped, cuda_library_folders, toolkits
+from shapes import FULL_SIZE, SMALL, Shape, write_model
+
+from services import time_services
+
+ROOT = Path(__file__).resolve().parent
+MOST_KL = 0.002
+SECONDS = 450
+REPAIR_TARGETS = [3, 4.5, 5, 6]  # At each of a shape's lengths, and then for its batch.
+
+
+class Check:
+    def __init__(self, flags: argparse.Namespace, scratch: Path) -> None:
+        self.device: str = flags.device
+        self.ranks: int = flags.tensor_parallel
+        self.out: Path = flags.out
+        self.scratch = scratch
+        self.programs = Programs(ROOT, SECONDS)
+        self.report: dict[str, Any] = {
+            "device": self.device,
+            "cuda_libraries": list(map(str, cuda_library_folders())),
+            "steps": {},
+            "figures": [],
+        }
+
+    def step(self, name: str, work: Callable[[], Any]) -> Any:
+        """Returns the work's result, or None."""
+        start = time.monotonic()
+        entry: dict[str, Any]
+        try:
+            entry = {"status": "passed", "result": work()}
+        except Skipped as reason:
+            entry = {"status": "skipped", "reason": str(reason)}
+        except Exception as error:
+            entry = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+        self.report["steps"][name] = entry | {"seconds": round(time.monotonic() - start, 1)}
+        print(f"{entry['status']:8}{name}", entry.get("reason", entry.get("error", "")), flush=True)
+        self.save()
+        return entry.get("result")
+
+    def save(self) -> None:
+        self.out.write_text(json.dumps(self.report, indent=1) + "\n")
+
+    def figure(self, shape: Shape, name: str, value: float, least: float | None = None) -> None:
+        row: dict[str, Any] = {"shape": shape.name, "figure": name, "value": round(value, 3)}
+        # The targets are for full-size shapes on a GPU.
+        if least and self.device == "cuda" and shape in FULL_SIZE:
+            row |= {"target": least, "met": value >= least}
+        self.report["figures"].append(row)
+        print(f"        {name}: {value:.2f}" + (f" (target {least})" if "target" in row else ""))
+        self.save()
+
+    def tests(self, program: str, pattern: str = "*", wrapper: tuple[str, ...] = ()) -> Any:
+        results = self.scratch / "tests.json"
+        results.unlink(missing_ok=True)
+        flags = [f"--gtest_filter=On/{pattern}/{self.device}", f"--gtest_output=json:{results}"]
+        process = self.programs.run(
+            [*wrapper, ROOT / "tests" / program, "--gtest_brief=1", *flags], 60
+        )
+        said = process.stdout + process.stderr
+        if wrapper and "Device not supported" in said:
+            raise Skipped("compute-sanitizer does not support this machine")
+        if process.returncode != 0:
+            raise RuntimeError(f"exit code {process.returncode}: {said[:3000]} ... {said[-1000:]}")
+        cases = [
+            c for suite in json.loads(results.read_text())["testsuites"] for c in suite["testsuite"]
+        ]
+        skipped = [case["name"] for case in cases if case["result"] == "SKIPPED"]
+        if len(skipped) == len(cases):
+            raise RuntimeError(f"no test could run on {self.device}")
+        return {"passed": len(cases) - len(skipped), "skipped": skipped}
+
+    def sanitize(self, tool: str, program: str, pattern: str) -> Any:
+        if self.device != "cuda":
+            raise Skipped("it checks GPU code")
+        places = ["compute-sanitizer", *(kit / "bin/compute-sanitizer" for kit in toolkits())]
+        found = next(filter(None, map(shutil.which, map(str, places))), None)
+        if not found:
+            raise Skipped("compute-sanitizer is not installed")
+        # Some tests provoke an error from the API, as when they ask for too much memory.
+        options = ("--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no")
+        return self.tests(program, pattern, (found, *options))
+
+    def model_flags(self, model: Path) -> list[str]:
+        flags = ["--model", str(model), "--random-weights", "--device", self.device]
+        return [*flags, "--tensor-parallel", str(self.ranks)]
+
+    def forward_pass(self, shape: Shape, model: Path) -> Any:
+        flags = ["--tokens", ",".join(map(str, shape.tokens)), "--batch", str(shape.batch)]
+        flags += [
+            "--batch-tokens",
+            str(shape.usual_tokens),
+            "--rounds",
+            "3",
+            *self.model_flags(model),
+        ]
+        return json.loads(self.programs.output([ROOT / "bin/device_bench", "run", *flags], 150))
+
+    def transformers(self, shape: Shape, model: Path) -> float:
+        if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
+            raise Skipped("this Python lacks torch or transformers")
+        script = ROOT / "transformers_prefill.py"
+        command = [sys.executable, str(script), str(model), self.device, str(shape.usual_tokens)]
+        return float(self.programs.output(command, 90, ours=False).split()[-1])
+
+    def services(self, shape: Shape, model: Path) -> Any:
+        flags = self.model_flags(model) + (["--kv-pool", "16MiB"] if shape == SMALL else [])
+        data = self.scratch / f"data-{shape.name}"
+        return time_services(self.programs, flags, shape.usual_tokens, data)
+
+    def measure(self, shape: Shape) -> None:
+        model = write_model(shape, self.scratch / shape.name)
+        own = self.step(f"{shape.name}: forward pass", partial(self.forward_pass, shape, model))
+        served = self.step(f"{shape.name}: services", partial(self.services, shape, model))
+        theirs = self.step(f"{shape.name}: transformers", partial(self.transformers, shape, model))
+        if not own:
+            return
+        self.step(f"{shape.name}: logits against the CPU", partial(check_kl, own["kl_from_cpu"]))
+        for row, target in zip(own["repair"], REPAIR_TARGETS, strict=True):
+            name = f"repair against full prefill, {row['tokens']} tokens, batch {row['batch']}"
+            self.figure(shape, name, row["speedup"], target)
+        self.figure(shape, "load kernel against a copy", own["load_kernel"]["share_of_copy"], 0.7)
+        full_ms = own["repair"][1]["full_ms"]
+        if theirs:
+            self.figure(shape, "full prefill against transformers", theirs / full_ms, 1.1)
+        for transfer, row in (served or {}).items():
+            name = f"a worker's TTFT by {row['transfer']} against a full prefill with no hand-over"
+            self.figure(shape, name, full_ms / row["ttft_ms"], 3 if transfer == "auto" else None)
+
+    def run(self, shapes: list[Shape]) -> None:
+        self.step("kernels", partial(self.tests, "kernels_test"))
+        self.step("NCCL", partial(self.tests, "kernels_test", "Backends.*Sum"))
+        self.step("forward pass", partial(self.tests, "core_model_test"))
+        self.step("reuse", partial(self.tests, "core_reuse_test"))
+        self.measure(shapes[0])
+        self.step("memcheck", partial(self.sanitize, "memcheck", "kernels_test", "*"))
+        self.step("racecheck", partial(self.sanitize, "racecheck", "kernels_test", "RowOps.*Norm*"))
+        for shape in shapes[1:]:
+            self.measure(shape)
+
+
+def check_kl(divergence: float | None) -> float:
+    if divergence is None or divergence > MOST_KL:
+        raise RuntimeError(f"KL is {divergence}, and at most {MOST_KL} is allowed")
+    return divergence
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--small", action="store_true", help="a tiny shape; the default on a CPU")
+    parser.add_argument("--tensor-parallel", type=int, default=1)
+    parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        check = Check(flags, Path(scratch))
+        check.run([SMALL] if flags.small or flags.device == "cpu" else FULL_SIZE)
+    print(f"The report is in {flags.out}")
+    return int(any(step["status"] == "failed" for step in check.report["steps"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

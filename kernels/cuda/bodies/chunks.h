@@ -1,0 +1,117 @@
+// The operations on stored chunks. kernels/ops.h says what each computes.
+#pragma once
+
+#include "kernels/chunk_layout.h"
+#include "kernels/cuda/bodies/body.h"
+
+namespace memshift::gpu {
+
+// One side of one token of a ChunkBatch. `i` counts across the KV heads.
+struct ChunkToken {
+  // `row` counts the batch's tokens, each with its two sides.
+  static MEMSHIFT_HOST_DEVICE ChunkToken Of(const ChunkBatch& batch, int row) {
+    const ChunkUse& chunk = batch.chunks[batch.owners[row / kSides]];
+    return {batch, chunk, row / kSides - chunk.first_token, row % kSides};
+  }
+
+  MEMSHIFT_HOST_DEVICE int entry() const { return chunk.first_token + token; }
+
+  MEMSHIFT_HOST_DEVICE Bf16* Stored(int i) const {
+    const int dim = batch.shape.head_dim;
+    return reinterpret_cast<Bf16*>(ChunkBlock(batch, chunk, i / dim, side)) + token * dim + i % dim;
+  }
+  MEMSHIFT_HOST_DEVICE Floats Fresh(const Bf16* qkv, int i) const {
+    return Load(qkv + batch.shape.KvOffset(batch.rows[entry()], side, 0) + i);
+  }
+  MEMSHIFT_HOST_DEVICE Floats Residual(const Bf16* qkv, int i) const {
+    Floats residual = Fresh(qkv, i);
+    AddScaled(Load(Stored(i)), -1, residual);
+    return residual;
+  }
+
+  const ChunkBatch& batch;
+  const ChunkUse& chunk;
+  int token;
+  int side;
+};
+
+MEMSHIFT_HOST_DEVICE Extent EveryPack(const ChunkBatch& batch) {
+  return {batch.tokens * kSides, batch.shape.kv_width() / kPack};
+}
+
+struct EncodeChunks : EncodeChunksOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return EveryPack(batch); }
+  MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
+    const ChunkToken token = ChunkToken::Of(batch, row);
+    Store(token.Fresh(qkv, column * kPack), token.Stored(column * kPack));
+  }
+};
+
+struct MeanResiduals : MeanResidualsOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const {
+    return {batch.chunk_count * kSides, batch.shape.kv_width() / kPack};
+  }
+  MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
+    const ChunkUse& chunk = batch.chunks[row / kSides];
+    const int side = row % kSides;
+    const int count = chunk.samples[side];
+    Floats mean{};
+    for (int i = 0; i < count; ++i) {
+      const ChunkToken token{batch, chunk, samples[chunk.first_sample[side] + i], side};
+      AddScaled(token.Residual(qkv, column * kPack), 1.0F / count, mean);
+    }
+    Store(mean, offsets + int64_t{row} * batch.shape.kv_width() + column * kPack);
+  }
+};
+
+// Reads a stored value once and writes it once, shifted and rotated on the way.
+struct LoadChunks : LoadChunksOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const {
+    return {batch.tokens * kSides, batch.shape.kv_width() / (2 * kPack)};
+  }
+  MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
+    const ChunkToken token = ChunkToken::Of(batch, row);
+    const int entry = token.entry();
+    if (batch.rows[entry] >= 0 || batch.layer < token.chunk.first_layer) return;
+    const int dim = batch.shape.head_dim;
+    const int64_t width = batch.shape.kv_width();
+    const PairIndex index(column, dim);
+    const int i = index.head * dim + index.first;
+
+    HeadPair pair = HeadPair::At(token.Stored(i), dim);
+    const HeadPair offset =
+        HeadPair::At(offsets + (batch.owners[entry] * kSides + token.side) * width + i, dim);
+    AddScaled(offset.low, weights[row], pair.low);
+    AddScaled(offset.high, weights[row], pair.high);
+    if (token.side == kKey) {
+      pair.Rotate(HeadPair::At(rope + int64_t{positions[entry]} * dim + index.first, dim));
+    }
+    pair.StoreAt(pool.Side(token.side) + slots[entry] * width + i, dim);
+  }
+};
+
+struct Divergence : DivergenceOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return EveryPack(batch); }
+  MEMSHIFT_HOST_DEVICE float Add(int row, int column) const {
+    return SumSquares(ChunkToken::Of(batch, row).Residual(qkv, column * kPack));
+  }
+  MEMSHIFT_HOST_DEVICE void Finish(int row, int column, float sum) const {
+    if (column == 0) squares[row % kSides * batch.tokens + row / kSides] = sum;
+  }
+};
+
+// Counting needs no sort and no scratch memory, and notes are short.
+struct RankTokens : RankTokensOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {batch.tokens, kSides}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int entry, int side) const {
+    const ChunkUse& chunk = batch.chunks[batch.owners[entry]];
+    const float* score = scores + side * batch.tokens;
+    int rank = 0;
+    for (int other = chunk.first_token; other < chunk.first_token + chunk.tokens; ++other) {
+      rank += score[other] > score[entry] || (score[other] == score[entry] && other < entry);
+    }
+    ranks[side * batch.tokens + entry] = rank;
+  }
+};
+
+}  // namespace memshift::gpu

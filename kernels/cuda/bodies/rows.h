@@ -1,0 +1,113 @@
+// The operations on a pass's own rows. kernels/ops.h says what each computes.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/bodies/body.h"
+
+namespace memshift::gpu {
+
+struct Embed : EmbedOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
+    Store(Load(table + int64_t{tokens[row]} * width + column * kPack),
+          hidden + row * width + column * kPack);
+  }
+};
+
+MEMSHIFT_HOST_DEVICE Floats Normalized(Floats values, const Bf16* weight, float mean_square) {
+  const Floats weights = Load(weight);
+  const float scale = 1.0F / sqrtf(mean_square);
+  for (int i = 0; i < kPack; ++i) values.at[i] *= scale * weights.at[i];
+  return values;
+}
+
+struct AddNorm : AddNormOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE float Add(int64_t row, int column) const {
+    const int64_t at = row * width + column * kPack;
+    Floats values = Load(hidden + at);
+    if (delta != nullptr) {
+      AddScaled(Load(delta + at), 1, values);
+      Store(values, hidden + at);
+    }
+    return SumSquares(values);
+  }
+  MEMSHIFT_HOST_DEVICE void Finish(int64_t row, int column, float squares) const {
+    const int64_t at = row * width + column * kPack;
+    Store(Normalized(Load(hidden + at), weight + column * kPack, squares / width + epsilon),
+          out + at);
+  }
+};
+
+// A "row" here is one query or key head of one token.
+struct NormalizeHeads : NormalizeHeadsOp {
+  MEMSHIFT_HOST_DEVICE int heads() const { return shape.query_heads + shape.kv_heads; }
+  MEMSHIFT_HOST_DEVICE Bf16* At(int row, int column) const {
+    return qkv + int64_t{row / heads()} * shape.qkv_width() + row % heads() * shape.head_dim +
+           column * kPack;
+  }
+
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows * heads(), shape.head_dim / kPack}; }
+  MEMSHIFT_HOST_DEVICE float Add(int row, int column) const {
+    return SumSquares(Load(At(row, column)));
+  }
+  MEMSHIFT_HOST_DEVICE void Finish(int row, int column, float squares) const {
+    const Bf16* weight = row % heads() < shape.query_heads ? query_weight : key_weight;
+    Store(Normalized(Load(At(row, column)), weight + column * kPack,
+                     squares / shape.head_dim + epsilon),
+          At(row, column));
+  }
+};
+
+struct RotateAndStore : RotateAndStoreOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, shape.qkv_width() / (2 * kPack)}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
+    const int dim = shape.head_dim;
+    const PairIndex index(column, dim);
+    Bf16* place = qkv + row * shape.qkv_width() + index.head * dim + index.first;
+    HeadPair pair = HeadPair::At(place, dim);
+    const int kv_head = index.head - shape.query_heads;
+    const bool is_value = kv_head >= shape.kv_heads;
+    if (!is_value)
+      pair.Rotate(HeadPair::At(rope + int64_t{positions[row]} * dim + index.first, dim));
+    if (kv_head >= 0) {
+      place = pool.Side(is_value ? kValue : kKey) + int64_t{slots[row]} * shape.kv_width() +
+              kv_head % shape.kv_heads * dim + index.first;
+    }
+    pair.StoreAt(place, dim);
+  }
+};
+
+struct SwiGlu : SwiGluOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
+    const Bf16* in = gate_up + row * 2 * width + column * kPack;
+    const Floats gate = Load(in);
+    Floats up = Load(in + width);
+    for (int i = 0; i < kPack; ++i) up.at[i] *= gate.at[i] / (1.0F + expf(-gate.at[i]));
+    Store(up, out + row * width + column * kPack);
+  }
+};
+
+// Copies rows between scattered and evenly spaced places, a Unit at a time.
+template <typename Unit>
+struct MoveRows {
+  std::byte* scattered;
+  size_t scattered_stride;
+  const int32_t* slots;
+  std::byte* packed;
+  size_t packed_stride;
+  int rows;
+  int row_bytes;
+  bool to_scattered;
+
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, row_bytes / int{sizeof(Unit)}}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
+    Unit* here = reinterpret_cast<Unit*>(scattered + slots[row] * scattered_stride) + column;
+    Unit* there = reinterpret_cast<Unit*>(packed + row * packed_stride) + column;
+    *(to_scattered ? here : there) = *(to_scattered ? there : here);
+  }
+};
+
+}  // namespace memshift::gpu

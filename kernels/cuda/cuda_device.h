@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/memory.h"
+#include "kernels/cuda/program.h"
+
+namespace memshift::gpu {
+
+// One GPU, whose number is its rank. Operations are added to its back end's program.
+class CudaDevice final : public Device {
+ public:
+  static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int gpu, Program& program);
+
+  GpuMemory& memory() { return *memory_; }
+  cudaStream_t stream() const { return stream_.get(); }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return memory_->Allocate(bytes); }
+  absl::Status Copy(void* to, const void* from, size_t bytes) override {
+    return memory_->Copy(to, from, bytes);
+  }
+  absl::Status ReadRows(const RowTransfer& rows) override { return memory_->MoveRows(rows, false); }
+  absl::Status WriteRows(const RowTransfer& rows) override { return memory_->MoveRows(rows, true); }
+  absl::StatusOr<SharedBuffer> AllocateShared(size_t bytes) override {
+    return memory_->AllocateShared(bytes);
+  }
+  absl::StatusOr<Buffer> OpenShared(const std::string& handle) override {
+    return memory_->OpenShared(handle);
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) override;
+  int AttentionTileRows(const HeadShape& shape) const override {
+    return kAttentionBlockQueries / shape.group();
+  }
+
+  void Run(const MatMulOp& op) override;
+  void Run(const AttendOp& op) override;
+  void Run(const GatherOp& op) override;
+  void Run(const EmbedOp& op) override { Queue(Embed{op}); }
+  void Run(const AddNormOp& op) override { Queue(AddNorm{op}); }
+  void Run(const NormalizeHeadsOp& op) override { Queue(NormalizeHeads{op}); }
+  void Run(const RotateAndStoreOp& op) override { Queue(RotateAndStore{op}); }
+  void Run(const SwiGluOp& op) override { Queue(SwiGlu{op}); }
+  void Run(const EncodeChunksOp& op) override { Queue(EncodeChunks{op}); }
+  void Run(const MeanResidualsOp& op) override { Queue(MeanResiduals{op}); }
+  void Run(const LoadChunksOp& op) override { Queue(LoadChunks{op}); }
+  void Run(const DivergenceOp& op) override { Queue(Divergence{op}); }
+  void Run(const RankTokensOp& op) override { Queue(RankTokens{op}); }
+
+ private:
+  CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}
+
+  absl::Status AllocateAttention();
+
+  template <typename Body>
+  void Queue(const Body& body) {
+    if (body.extent().rows == 0) return;
+    program_.Add(gpu_, body, [this](const Body& queued) {
+      return ToStatus(Launch(queued, stream()), typeid(Body).name());
+    });
+  }
+
+  const int gpu_;
+  Program& program_;
+  Stream stream_;
+  std::unique_ptr<GpuMemory> memory_;
+  std::unique_ptr<Multiplier> multiplier_;
+  int attention_blocks_ = 0;  // how many the GPU runs at once
+  std::vector<Buffer> attention_buffers_;
+  AttentionJob attention_{};  // with only its buffers set
+};
+
+}  // namespace memshift::gpu

@@ -1,0 +1,9 @@
+// The one symbol of a back end that is loaded on demand. A module comes from the same build as the
+// program that loads it.
+#pragma once
+
+#include "kernels/device.h"
+
+// NOT_FOUND if the machine has no such device.
+extern "C" __attribute__((visibility("default"))) void MemshiftOpenBackend(
+    int ranks, absl::StatusOr<std::unique_ptr<memshift::Backend>>* result);
