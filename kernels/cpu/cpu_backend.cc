@@ -10,7 +10,7 @@
 
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/vector_math.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(bool bf16, int threads) : bf16_(bf16), threads_(threads), multiplier_(*this, bf16) {}
+  CpuDevice(bool bf16, int threads) : bf16_(bf16), threads_(threads) {}
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     // Large blocks get their own mapping: freeing one returns it to the system, and huge pages
@@ -63,7 +63,7 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) override {
     omp_set_num_threads(threads_);
-    auto matrix = multiplier_.Pack(source);
+    auto matrix = multiplier_->Pack(source);
     // Passes run on another thread, with a team of its own. If this thread's team stayed, libgomp
     // would count more threads than cores, and sleep at every barrier where it should spin.
     omp_pause_resource_all(omp_pause_soft);
@@ -74,7 +74,7 @@ class CpuDevice final : public Device {
     return cpu::AttentionTileRows(shape);
   }
 
-  void Run(const MatMulOp& op) override { status_.Update(multiplier_.Multiply(op)); }
+  void Run(const MatMulOp& op) override { status_.Update(multiplier_->Multiply(op)); }
   void Run(const AttendOp& op) override { cpu::Attend(op, bf16_); }
   void Run(const EmbedOp& op) override { cpu::Compute(op); }
   void Run(const AddNormOp& op) override { cpu::Compute(op); }
@@ -105,7 +105,8 @@ class CpuDevice final : public Device {
 
   const bool bf16_;
   const int threads_;
-  cpu::Multiplier multiplier_;
+  const std::unique_ptr<cpu::Multiplier> multiplier_ =
+      bf16_ ? cpu::MakeBf16Multiplier(*this) : cpu::MakeFloatMultiplier(*this);
   absl::Status status_;
 };
 

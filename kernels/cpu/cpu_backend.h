@@ -11,7 +11,7 @@ struct CpuOptions {
   int ranks = 1;
   // 0 means OpenMP's default: OMP_NUM_THREADS, or else every core.
   int threads = 0;
-  // False holds and multiplies weights as float even where the CPU has bf16.
+  // False multiplies in float even where the CPU has bf16.
   bool allow_bf16 = true;
   std::string remark;  // for BackendTraits
 };

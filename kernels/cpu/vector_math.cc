@@ -1,5 +1,6 @@
 #include "kernels/cpu/vector_math.h"
 
+#include <algorithm>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -231,9 +232,58 @@ void FloatProduct(const BlockProduct& p) {
   }
 }
 
+// Keeps kRows rows by two vectors of sums in registers.
+template <int kRows>
+void PanelRows(const PanelProduct& p, int64_t row) {
+  const Wide d;
+  const hn::RebindToUnsigned<Wide> du;
+  const int lanes = hn::Lanes(d);
+  hn::Vec<Wide> sums[kRows][2];
+  for (int r = 0; r < kRows; ++r) {
+    for (int v = 0; v < 2; ++v) sums[r][v] = hn::LoadU(d, p.bias + v * lanes);
+  }
+  const float* in = p.in + row * p.in_stride;
+  const int64_t stride = p.in_stride;
+  const auto* pairs = reinterpret_cast<const uint32_t*>(p.weights);
+  for (int k = p.depth; k > 0; --k, ++in, pairs += lanes) {
+    __builtin_prefetch(pairs + 512);
+    const auto pair = hn::LoadU(du, pairs);
+    const auto low = hn::BitCast(d, hn::ShiftLeft<16>(pair));
+    const auto high = hn::BitCast(d, hn::And(pair, hn::Set(du, 0xffff0000U)));
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+      const auto factor = hn::Set(d, in[r * stride]);
+      sums[r][0] = hn::MulAdd(factor, low, sums[r][0]);
+      sums[r][1] = hn::MulAdd(factor, high, sums[r][1]);
+    }
+  }
+  float results[kRows][2 * kColumnStep];
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    for (int v = 0; v < 2; ++v) hn::StoreU(sums[r][v], d, results[r] + v * lanes);
+  }
+  for (int r = 0; r < kRows; ++r) {
+    const int64_t at = (row + r) * p.out_stride;
+    if (p.narrow_out != nullptr) {
+      Narrow(results[r], p.columns, p.narrow_out + at);
+    } else {
+      std::copy_n(results[r], p.columns, p.wide_out + at);
+    }
+  }
+}
+
+void MultiplyPanel(const PanelProduct& product) {
+  constexpr void (*kByRows[])(const PanelProduct&, int64_t) = {
+      PanelRows<1>, PanelRows<2>, PanelRows<3>, PanelRows<4>, PanelRows<5>, PanelRows<6>};
+  constexpr int kMostRows = std::size(kByRows);
+  for (int row = 0; row < product.rows; row += kMostRows) {
+    kByRows[std::min(kMostRows, product.rows - row) - 1](product, row);
+  }
+}
+
 VectorMath MakeMath() {
   return {Widen,  Narrow,      AddRow,     AddResidual, RmsNorm,
-          SwiGlu, ShiftRotate, Interleave, Softmax,     FloatProduct};
+          SwiGlu, ShiftRotate, Interleave, Softmax,     FloatProduct, MultiplyPanel, 2 * static_cast<int>(hn::Lanes(Wide()))};
 }
 
 }  // namespace memshift::cpu::HWY_NAMESPACE

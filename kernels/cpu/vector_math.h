@@ -39,6 +39,20 @@ struct BlockProduct {
   int columns;
 };
 
+// out = in * weights + bias, for up to VectorMath::panel_width outputs.
+struct PanelProduct {
+  const float* in;      // [rows, depth]
+  const Bf16* weights;  // [depth, panel_width], with the two halves of the outputs interleaved
+  const float* bias;    // [panel_width]
+  Bf16* narrow_out;     // [rows, columns], or null
+  float* wide_out;      // the same, used in its place
+  int in_stride;
+  int out_stride;
+  int rows;
+  int depth;
+  int columns;
+};
+
 struct VectorMath {
   void (*widen)(const Bf16* in, int count, float* out);
   void (*narrow)(const float* in, int count, Bf16* out);
@@ -55,6 +69,8 @@ struct VectorMath {
   void (*interleave)(const Bf16* even, const Bf16* odd, int count, uint32_t* out);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*float_product)(const BlockProduct& product);
+  void (*panel_product)(const PanelProduct& product);
+  int panel_width;
 };
 
 const VectorMath& Math();
