@@ -14,4 +14,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   return std::move(contents).str();
 }
 
+absl::Status WriteFile(const std::filesystem::path& path, const std::string& bytes) {
+  if (std::ofstream(path, std::ios::binary) << bytes << std::flush) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write " + path.string());
+}
+
 }  // namespace memshift

@@ -10,4 +10,7 @@ namespace memshift {
 // The whole file. An error names the path.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
+// Replaces the file. An error names the path.
+absl::Status WriteFile(const std::filesystem::path& path, const std::string& bytes);
+
 }  // namespace memshift

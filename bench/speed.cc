@@ -4,6 +4,7 @@
 #include <map>
 
 #include "bench/machine.h"
+#include "bench/statistics.h"
 #include "bench/synthetic_text.h"
 #include "client/cpp/chat_client.h"
 #include "client/cpp/corrector_client.h"
@@ -18,11 +19,6 @@ using Result = nlohmann::ordered_json;
 constexpr char kUser[] = "bench";
 constexpr const char* kModes[] = {"exact", "repair"};
 constexpr int kDecodeTokens = 64;
-
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
 
 // The timings of one kind of request. The first is a warm-up.
 class Series {
@@ -103,8 +99,8 @@ class SpeedBench {
  private:
   absl::StatusOr<ChatResult> Ask(const json& messages, const char* mode, int max_tokens = 1) {
     RETURN_IF_ERROR(interrupt_());
-    json reuse{{"mode", mode}, {"recompute", options_.recompute}};
-    if (options_.method) reuse["method"] = *options_.method;
+    json reuse{{"mode", mode}, {"method", options_.method}};
+    if (options_.recompute) reuse["recompute"] = *options_.recompute;
     return worker_.Chat({{"user", kUser},
                          {"messages", messages},
                          {"max_tokens", max_tokens},

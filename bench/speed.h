@@ -16,8 +16,8 @@ struct SpeedOptions {
   std::vector<int> note_counts{10, 40};
   int note_tokens = 90;
   int rounds = 5;  // after one that is not counted
-  std::optional<std::string> method;
-  double recompute = 0.1;
+  std::string method = "default";
+  std::optional<double> recompute;
 };
 
 absl::StatusOr<nlohmann::ordered_json> MeasureSpeed(const Node& node, const SpeedOptions& options,

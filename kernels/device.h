@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/fit_ops.h"
 #include "kernels/ops.h"
 
 namespace memshift {
@@ -104,6 +105,11 @@ class Device {
   virtual void Run(const LoadChunksOp& op) = 0;
   virtual void Run(const DivergenceOp& op) = 0;
   virtual void Run(const RankTokensOp& op) = 0;
+  virtual void Run(const AttentionMassOp& op) = 0;
+  virtual void Run(const CenterOp& op) = 0;
+  virtual void Run(const SimilarityOp& op) = 0;
+  virtual void Run(const SolveOp& op) = 0;
+  virtual void Run(const SampleResidualsOp& op) = 0;
 };
 
 struct BackendTraits {

@@ -120,6 +120,24 @@ struct GatherOp {
   int row_bytes;  // the width of a row of the model
 };
 
+// Adds to mass[entry] the softmax weights that all rows and heads give to that entry of `slots`.
+struct AttentionMassOp {
+  const Bf16* qkv;
+  const int32_t* visible;      // as in AttendOp
+  const int32_t* first_slots;  // [rows]: where the row's slot map starts
+  const int32_t* slots;        // [entries]
+  const Bf16* keys;            // of the pool
+  float* mass;                 // [entries]
+  float* scratch;              // [rows, query_heads, 2]
+  int rows;
+  int entries;
+  HeadShape shape;
+  bool restart;  // takes `mass` as zero
+};
+
+// How a chunk's values are stored. The numbers are part of the stored format.
+enum class Codec : int32_t { kBf16 = 0, kInt8 = 1, kInt4 = 2, kInt2 = 3 };
+
 // A chunk that takes part in a pass. kernels/chunk_layout.h gives the layout of `data`.
 struct ChunkUse {
   std::byte* data;
@@ -128,6 +146,7 @@ struct ChunkUse {
   int32_t first_layer;           // earlier layers of the pool are already filled
   int32_t first_sample[kSides];  // of its entries in MeanResidualsOp::samples
   int32_t samples[kSides];
+  Codec codec;
 };
 
 // One layer of all the chunks of a pass.
@@ -141,7 +160,7 @@ struct ChunkBatch {
   HeadShape shape;
 };
 
-// Writes the unrotated keys and the values of computed tokens into their chunks.
+// Writes the unrotated keys and the values of computed tokens into their chunks, which are bf16.
 struct EncodeChunksOp {
   ChunkBatch batch;
   const Bf16* qkv;
@@ -155,7 +174,61 @@ struct MeanResidualsOp {
   float* offsets;          // [chunks, 2, kv_heads * head_dim]
 };
 
-// For each token that is not computed: pool[slot] = stored + weight * offset, then RoPE on keys.
+// How alike two tokens' residuals are taken to be. With c the cosine of their features, cut at 0,
+// and d their distance in the prompt:
+//   c^2 * (alike + alike_nearby * exp(-d / kNearby))
+//   + note + note_alike * c + adjacent * exp(-d / kAdjacent)      the second line within one note
+struct FitKernel {
+  static constexpr float kNearby = 300;
+  static constexpr float kAdjacent = 4;
+
+  float alike;
+  float alike_nearby;
+  float note;
+  float note_alike;
+  float adjacent;
+  float ridge;
+};
+
+// A regression costs its tokens times its samples, so a long prompt has several.
+inline constexpr int kMostSamples = 128;
+
+// Consecutive tokens of a ChunkBatch that share one regression; see kernels/fit_ops.h.
+struct FitGroup {
+  static constexpr int32_t kEachLayer = -1;
+
+  int32_t first_token;
+  int32_t tokens;
+  int32_t first_sample;
+  int32_t samples;  // from 1 to kMostSamples
+  int32_t feature_layer;
+  FitKernel kernel;
+
+  MEMSHIFT_HOST_DEVICE int FeatureLayer(int layer) const {
+    return feature_layer == kEachLayer ? layer : feature_layer;
+  }
+};
+
+// The regressions of a ChunkBatch.
+struct FitBatch {
+  static constexpr int kResidualPadding = 32;
+
+  const FitGroup* groups;
+  const int32_t* token_groups;  // [tokens]: the index of a token's group, or -1
+  const int32_t* samples;       // computed tokens of the ChunkBatch
+  float* coefficients;          // [tokens, kMostSamples]
+  Bf16* residuals;              // [samples, 2, kv_heads * head_dim], and then padding
+  int group_count;
+  int sample_count;
+  int most_samples;  // of one group
+
+  MEMSHIFT_HOST_DEVICE const FitGroup* GroupOf(int token) const {
+    return group_count > 0 && token_groups[token] >= 0 ? groups + token_groups[token] : nullptr;
+  }
+};
+
+// For each token that is not computed: pool[slot] = stored + correction, then RoPE on keys. The
+// correction is coefficients * residuals in a FitGroup, and otherwise weight * offset.
 struct LoadChunksOp {
   ChunkBatch batch;
   const float* offsets;      // [chunks, 2, kv_heads * head_dim]
@@ -164,6 +237,7 @@ struct LoadChunksOp {
   const int32_t* slots;      // [tokens]
   const float* rope;
   KvLayer pool;
+  FitBatch fit;
 };
 
 // squares[side][token] = |fresh - stored|^2 over all heads. Every token is computed.

@@ -10,6 +10,7 @@ memshift_test(core/model memshift_model)
 memshift_test(core/reuse memshift_reuse)
 memshift_test(services/memory_store memshift_memory_store memshift_client)
 memshift_test(services/worker memshift_worker)
+memshift_test(bench/quality memshift_quality)
 memshift_test(client/cli memshift_cli)
 
 if(MEMSHIFT_CUDA)
@@ -22,11 +23,11 @@ if(MEMSHIFT_CUDA)
 endif()
 
 # Programs through which the Python tests reach the libraries.
-foreach(probe text_probe logits_probe)
+foreach(probe text_probe logits_probe repair_probe)
   add_executable(${probe} reference/${probe}.cc)
   set_target_properties(${probe} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(${probe} PRIVATE -O1)
-  target_link_libraries(${probe} PRIVATE memshift_model GTest::gmock)
+  target_link_libraries(${probe} PRIVATE memshift_reuse GTest::gmock)
 endforeach()
 
 foreach(folder reference e2e)

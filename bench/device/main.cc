@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/server_flags.h"
 #include "client/cli/terminal.h"
+#include "core/model/runtime.h"
 #include "core/model/sampler.h"
 #include "core/reuse/encoder.h"
 #include "core/reuse/prefill.h"
@@ -17,6 +18,7 @@ namespace {
 
 using Result = nlohmann::ordered_json;
 
+constexpr double kRatio = 0.1;
 constexpr int kNoteTokens = 90;
 constexpr int kQuestionTokens = 16;  // at least; it makes up the prompt's length
 
@@ -126,8 +128,8 @@ class DeviceBench {
           });
           return found;
         };
-        result = Prefill(*runtime_.batcher, *memory_, prompt,
-                         {.mode = mode, .ratio = kDefaultRatio}, {.fetch = fetch})
+        result = Prefill(*runtime_.batcher, *memory_, prompt, {.mode = mode, .ratio = kRatio},
+                         {.fetch = fetch})
                      .status();
       });
     }
@@ -163,7 +165,7 @@ class DeviceBench {
       for (int& layer = work.reused.layer = 0; layer < config_.layers; ++layer) {
         device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
                                 work.reused_slots, As<float>(runtime_.model->shard(0).rope),
-                                memory_->pool().Layer(0, layer)});
+                                memory_->pool().Layer(0, layer), FitBatch{}});
       }
     };
     work.reused.layer = 0;

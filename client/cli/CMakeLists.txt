@@ -1,4 +1,4 @@
-memshift_library(cli memshift_bench memshift_client memshift_node absl::flat_hash_map CLI11::CLI11
+memshift_library(cli memshift_client memshift_node memshift_quality absl::flat_hash_map CLI11::CLI11
                  nlohmann_json::nlohmann_json)
 set_source_files_properties(command.cc PROPERTIES
   COMPILE_DEFINITIONS MEMSHIFT_VERSION="${PROJECT_VERSION}"

@@ -10,5 +10,6 @@ void AddMemoryCommands(Command program);
 void AddChatCommand(Command program);
 void AddDemoCommand(Command program);
 void AddBenchCommand(Command program);
+void AddEvalCommands(Command program);
 
 }  // namespace memshift

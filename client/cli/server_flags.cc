@@ -14,6 +14,15 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
                    "With a GPU, how much more stays in pinned host memory");
   command.Add("--encoding-context", options.encoding_context,
               "A file of invented notes, shaped like yours, that notes are encoded behind");
+  command.Add("--codec", options.codec, "How notes' KV is stored").OneOf(CodecNames());
+  command
+      .Add("--default-recompute", options.default_recompute,
+           "The share of each note to compute, where a request names none")
+      .Range(0, 1);
+  command
+      .Add("--audit-rate", options.audit_rate,
+           "The share of repaired requests to compute again in full when idle")
+      .Range(0, 1);
 }
 
 void AddWorkerFlags(Command command, WorkerOptions& options) {

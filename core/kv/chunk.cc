@@ -3,20 +3,17 @@
 #include <bit>
 #include <cstring>
 
-#include "kernels/chunk_layout.h"
-
 namespace memshift {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
 constexpr size_t kPartBytes = 1 << 20;  // The size that gRPC moves fastest.
-constexpr uint32_t kBf16Codec = 0;
 
 struct PartHeader {
   uint32_t magic = 0x564b534d;  // "MSKV"
   uint32_t version = 1;
-  uint32_t codec = kBf16Codec;
+  uint32_t codec;
   uint32_t tokens;
   uint32_t heads;
   uint32_t head_dim;
@@ -26,8 +23,10 @@ struct PartHeader {
   friend bool operator==(const PartHeader&, const PartHeader&) = default;
 };
 
-PartHeader HeaderOf(const KvShape& shape, uint32_t tokens, uint32_t first_layer, uint32_t layers) {
-  return {.tokens = tokens,
+PartHeader HeaderOf(const KvShape& shape, Codec codec, uint32_t tokens, uint32_t first_layer,
+                    uint32_t layers) {
+  return {.codec = static_cast<uint32_t>(codec),
+          .tokens = tokens,
           .heads = static_cast<uint32_t>(shape.heads),
           .head_dim = static_cast<uint32_t>(shape.head_dim),
           .first_layer = first_layer,
@@ -36,11 +35,34 @@ PartHeader HeaderOf(const KvShape& shape, uint32_t tokens, uint32_t first_layer,
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Create(Backend& backend, KvShape shape, int tokens) {
-  std::shared_ptr<Chunk> chunk(new Chunk(backend, shape, tokens));
+absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Create(Backend& backend, KvShape shape, int tokens,
+                                                     Codec codec) {
+  std::shared_ptr<Chunk> chunk(new Chunk(backend, shape, tokens, codec));
   for (int rank = 0; rank < backend.ranks(); ++rank) {
     ASSIGN_OR_RETURN(chunk->shards_.emplace_back(),
                      backend.device(rank).Allocate(chunk->shard_bytes()));
+  }
+  return chunk;
+}
+
+absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Quantized(Codec codec) const {
+  MEMSHIFT_CHECK(codec_ == Codec::kBf16 && codec != Codec::kBf16);
+  ASSIGN_OR_RETURN(auto chunk, Create(backend_, shape_, tokens_, codec));
+  std::vector<std::byte> plain;
+  std::vector<std::byte> coded;
+  for (int first = 0; first < shape_.layers; first += PartLayers()) {
+    const int layers = std::min(PartLayers(), shape_.layers - first);
+    const int heads = layers * shape_.heads;
+    plain.resize(heads * HeadBytes());
+    coded.assign(heads * chunk->HeadBytes(), std::byte{});
+    RETURN_IF_ERROR(CopyLayers(first, layers, reinterpret_cast<char*>(plain.data()), false));
+    for (int head = 0; head < heads; ++head) {
+      for (int side = 0; side < kSides; ++side) {
+        QuantizeBlock(ChunkBlock::At(plain.data(), codec_, tokens_, shape_.head_dim, head, side),
+                      ChunkBlock::At(coded.data(), codec, tokens_, shape_.head_dim, head, side));
+      }
+    }
+    RETURN_IF_ERROR(chunk->CopyLayers(first, layers, reinterpret_cast<char*>(coded.data()), true));
   }
   return chunk;
 }
@@ -49,8 +71,6 @@ size_t Chunk::shard_bytes() const {
   return HeadBytes() * shape_.HeadsOf(0, backend_.ranks()).count * shape_.layers;
 }
 
-size_t Chunk::HeadBytes() const { return kSides * ChunkBlockBytes(tokens_, shape_.head_dim); }
-
 int Chunk::PartLayers() const {
   return std::max<int>(1, kPartBytes / (HeadBytes() * shape_.heads));
 }
@@ -58,7 +78,7 @@ int Chunk::PartLayers() const {
 absl::StatusOr<std::string> Chunk::ExportPart(int index) const {
   const int first = index * PartLayers();
   const int layers = std::min(PartLayers(), shape_.layers - first);
-  const PartHeader header = HeaderOf(shape_, tokens_, first, layers);
+  const PartHeader header = HeaderOf(shape_, codec_, tokens_, first, layers);
   std::string part(sizeof header + HeadBytes() * shape_.heads * layers, 0);
   std::memcpy(part.data(), &header, sizeof header);
   RETURN_IF_ERROR(CopyLayers(first, layers, part.data() + sizeof header, false));
@@ -70,7 +90,7 @@ absl::Status Chunk::ImportPart(std::string_view part) {
   if (part.size() < sizeof header) return DataLoss("a chunk's part is cut short");
   std::memcpy(static_cast<void*>(&header), part.data(), sizeof header);
   part.remove_prefix(sizeof header);
-  if (header != HeaderOf(shape_, tokens_, imported_layers_, header.layers) ||
+  if (header != HeaderOf(shape_, codec_, tokens_, imported_layers_, header.layers) ||
       header.layers > shape_.layers - imported_layers_ ||
       part.size() != HeadBytes() * shape_.heads * header.layers) {
     return DataLoss("a chunk's part has another format or shape than its key promises");

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/kv/codec.h"
 #include "core/kv/shape.h"
 #include "kernels/device.h"
 
@@ -18,10 +19,15 @@ namespace memshift {
 class Chunk {
  public:
   // The contents are undefined.
-  static absl::StatusOr<std::shared_ptr<Chunk>> Create(Backend& backend, KvShape shape, int tokens);
+  static absl::StatusOr<std::shared_ptr<Chunk>> Create(Backend& backend, KvShape shape, int tokens,
+                                                       Codec codec = Codec::kBf16);
+
+  // A copy of this bf16 chunk in another codec. The work is done on the host.
+  absl::StatusOr<std::shared_ptr<Chunk>> Quantized(Codec codec) const;
 
   int tokens() const { return tokens_; }
-  size_t bytes() const { return shape_.token_bytes() * tokens_; }
+  Codec codec() const { return codec_; }
+  size_t bytes() const { return HeadBytes() * shape_.heads * shape_.layers; }
   size_t shard_bytes() const;  // on each rank
   std::byte* data(int rank) const { return shards_[rank].get(); }
 
@@ -32,16 +38,17 @@ class Chunk {
   bool imported() const { return imported_layers_ == shape_.layers; }
 
  private:
-  Chunk(Backend& backend, KvShape shape, int tokens)
-      : backend_(backend), shape_(shape), tokens_(tokens) {}
+  Chunk(Backend& backend, KvShape shape, int tokens, Codec codec)
+      : backend_(backend), shape_(shape), tokens_(tokens), codec_(codec) {}
 
-  size_t HeadBytes() const;  // of one head of one layer, both sides
+  size_t HeadBytes() const { return ChunkHeadBytes(codec_, tokens_, shape_.head_dim); }
   int PartLayers() const;
   absl::Status CopyLayers(int first, int count, char* host, bool to_device) const;
 
   Backend& backend_;
   const KvShape shape_;
   const int tokens_;
+  const Codec codec_;
   int imported_layers_ = 0;
   std::vector<Buffer> shards_;  // per rank, as kernels/chunk_layout.h gives it
 };

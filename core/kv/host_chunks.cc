@@ -22,15 +22,16 @@ void HostChunks::Insert(const std::string& key, const Chunk& chunk, const std::s
   std::optional<Rows> pages = pages_.Allocate(count);
   while (!pages && index_.EvictOne()) pages = pages_.Allocate(count);
   if (!pages || !Copy(chunk, *pages, false).ok()) return;
-  index_.Insert(key, std::make_shared<HostChunk>(HostChunk{chunk.tokens(), *std::move(pages)}),
-                tag);
+  index_.Insert(
+      key, std::make_shared<HostChunk>(HostChunk{chunk.tokens(), chunk.codec(), *std::move(pages)}),
+      tag);
 }
 
 absl::StatusOr<std::shared_ptr<const Chunk>> HostChunks::Load(const std::string& key,
                                                               const std::string& tag) {
   const auto found = index_.Find(key, tag);
   if (found == nullptr) return nullptr;
-  ASSIGN_OR_RETURN(auto chunk, Chunk::Create(backend_, shape_, found->tokens));
+  ASSIGN_OR_RETURN(auto chunk, Chunk::Create(backend_, shape_, found->tokens, found->codec));
   RETURN_IF_ERROR(Copy(*chunk, found->pages, true));
   return chunk;
 }

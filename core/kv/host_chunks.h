@@ -16,6 +16,7 @@ struct HostChunk {
   size_t bytes() const { return pages.size() * kPageBytes; }
 
   int tokens;
+  Codec codec;
   Rows pages;  // an equal number for each rank
 };
 

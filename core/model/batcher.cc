@@ -27,7 +27,8 @@ struct Batcher::Job {
   absl::Status status;
 
   bool Yields(absl::Time now) const {
-    return request.background && now - queued < kBackgroundPatience;
+    return request.priority == Priority::kIdle ||
+           (request.priority == Priority::kBackground && now - queued < kBackgroundPatience);
   }
 };
 
@@ -81,7 +82,8 @@ void Batcher::Loop() {
 }
 
 bool Batcher::ForegroundWaits() const {
-  return std::ranges::any_of(queue_, [](const Job* job) { return !job->request.background; });
+  return std::ranges::any_of(
+      queue_, [](const Job* job) { return job->request.priority == Priority::kRequest; });
 }
 
 // The oldest job that need not yield, and those that can share its pass.
@@ -97,7 +99,7 @@ std::vector<Batcher::Job*> Batcher::TakeBatch() {
     if (!batch.empty()) {
       const PassRequest& lead = batch[0]->request;
       if (job->request.pool != lead.pool || job->request.kind != lead.kind ||
-          job->request.background != lead.background ||
+          job->request.priority != lead.priority ||
           rows + more > model_.backend().traits().batch_rows) {
         continue;
       }
@@ -133,7 +135,7 @@ void Batcher::RunBatch(const std::vector<Job*>& batch) {
   mutex_.Unlock();
   const absl::Status status = pass_.Run(*lead.request.pool, sequences, options);
   mutex_.Lock();
-  if (!lead.request.background) {
+  if (lead.request.priority == Priority::kRequest) {
     last_foreground_ = absl::Now();
     expected_jobs_ = batch.size() + queue_.size();
   }

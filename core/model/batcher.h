@@ -11,13 +11,18 @@
 
 namespace memshift {
 
+// The last two run when the device is idle, and give way to a request between layers.
+enum class Priority {
+  kRequest,
+  kBackground,  // Once it has waited a second, it takes its turn like a request.
+  kIdle,
+};
+
 struct PassRequest {
   KvPool* pool = nullptr;
   std::vector<Sequence*> sequences;
   PassKind kind = PassKind::kComplete;
-  // Background work runs when the device is idle, and gives way to a request between layers. Once
-  // it has waited a second it takes its turn like any other.
-  bool background = false;
+  Priority priority = Priority::kRequest;
   // These two run on the caller's thread, so a slow client never holds up the device. An error
   // from either ends the request with it.
   std::function<absl::Status(int layer)> on_layer;

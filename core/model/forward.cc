@@ -15,6 +15,7 @@ absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
   RETURN_IF_ERROR(
       backend_.Execute([&] { finished = QueueLayers(pool, options); }, options.on_layer));
   if (!finished) return Cancelled("the pass was abandoned");
+  if (options.kind == PassKind::kAttention) return ReadAttention(batch);
   return options.kind == PassKind::kScout ? ReadDivergence(batch) : ReadLogits(batch);
 }
 
@@ -34,13 +35,22 @@ bool ForwardPass::QueueLayers(const KvPool& pool, const PassOptions& options) {
   for (int layer = 0; layer < config_.layers; ++layer) {
     if (options.abandon()) return false;
     const bool last = layer + 1 == config_.layers;
+    FitRegressions(layer);
     OnEachRank([&](const Rank& rank) {
       ProjectKv(rank, layer, pool.Layer(rank.index, layer));
       if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
     });
-    if (scouting && (layer == kScoutLayer || last)) {
+    if (scouting && (layer == kFirstDriftingLayer || last)) {
       MeasureDivergence(layer);
       return true;
+    }
+    if (options.kind == PassKind::kAttention) {
+      OnEachRank(
+          [&](const Rank& rank) { MeasureAttention(rank, layer, pool.Layer(rank.index, layer)); });
+      if (last) {
+        SumOverRanks(&Workspace::mass, workspaces_[0].entries);
+        return true;
+      }
     }
     backend_.Mark(layer);
     if (last) {
@@ -74,13 +84,44 @@ void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv) const {
   if (work.captured.chunk_count > 0) device.Run(EncodeChunksOp{work.captured, work.qkv});
 }
 
+void ForwardPass::FitRegressions(int layer) {
+  const Workspace& any = workspaces_[0];
+  if (any.fit.group_count == 0 || layer < kFirstDriftingLayer) return;
+  if (layer > kFirstDriftingLayer && !any.refits) return;
+  OnEachRank([&](const Rank& rank) {
+    rank.work.reused.layer = layer;
+    rank.device.Run(
+        CenterOp{rank.work.reused, rank.work.fit, rank.work.features, rank.work.spreads});
+  });
+  SumOverRanks(&Workspace::spreads, any.fit.group_count * kSides);
+  OnEachRank([&](const Rank& rank) {
+    const Workspace& work = rank.work;
+    rank.device.Run(SimilarityOp{work.reused, work.fit, work.features, work.spreads, work.dots});
+  });
+  SumOverRanks(&Workspace::dots, static_cast<size_t>(any.reused.tokens) * kDotColumns);
+  OnEachRank([&](const Rank& rank) {
+    const Workspace& work = rank.work;
+    rank.device.Run(
+        SolveOp{work.reused, work.fit, work.reused_positions, work.dots, work.solve_scratch});
+  });
+}
+
+void ForwardPass::MeasureAttention(const Rank& rank, int layer, KvLayer kv) const {
+  const auto& [device, shard, work, index] = rank;
+  device.Run(AttentionMassOp{work.qkv, work.queries.visible, work.first_slots, work.slots,
+                             kv.sides[kKey], work.mass, work.mass_scratch, work.queries.rows,
+                             work.entries, shard.heads, layer == 0});
+}
+
 void ForwardPass::LoadChunks(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   if (work.reused.chunk_count == 0) return;
   work.reused.layer = layer;
   device.Run(MeanResidualsOp{work.reused, work.qkv, work.samples, work.offsets});
+  const FitBatch fit = layer < kFirstDriftingLayer ? FitBatch{} : work.fit;
+  if (fit.group_count > 0) device.Run(SampleResidualsOp{work.reused, fit, work.qkv});
   device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
-                          work.reused_slots, As<float>(shard.rope), kv});
+                          work.reused_slots, As<float>(shard.rope), kv, fit});
 }
 
 void ForwardPass::KeepLogitRows(const Rank& rank) const {
@@ -133,17 +174,21 @@ void ForwardPass::SumOutputs() {
                      DataType::kBf16);
 }
 
+void ForwardPass::SumOverRanks(float* Workspace::* array, size_t count) {
+  if (backend_.ranks() == 1) return;
+  std::vector<void*> arrays;
+  OnEachRank([&](const Rank& rank) { arrays.push_back(rank.work.*array); });
+  backend_.AllReduce(arrays, count, DataType::kFloat);
+}
+
 // One rank ranks the sum over all heads, so that every rank gets the same probes.
 void ForwardPass::MeasureDivergence(int layer) {
-  std::vector<void*> squares;
   OnEachRank([&](const Rank& rank) {
     rank.work.reused.layer = layer;
     rank.device.Run(DivergenceOp{rank.work.reused, rank.work.qkv, rank.work.squares});
-    squares.push_back(rank.work.squares);
   });
   const Workspace& work = workspaces_[0];
-  if (backend_.ranks() > 1)
-    backend_.AllReduce(squares, kSides * work.reused.tokens, DataType::kFloat);
+  SumOverRanks(&Workspace::squares, kSides * work.reused.tokens);
   backend_.device(0).Run(RankTokensOp{work.reused, work.squares, work.ranks});
 }
 
@@ -164,6 +209,21 @@ absl::Status ForwardPass::ReadLogits(std::span<Sequence* const> batch) {
            .packed_stride = config_.vocabulary * sizeof(float),
            .row_bytes = shard.logits * sizeof(float)}));
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ForwardPass::ReadAttention(std::span<Sequence* const> batch) {
+  std::vector<float> mass(workspaces_[0].entries);
+  RETURN_IF_ERROR(
+      backend_.device(0).Copy(mass.data(), workspaces_[0].mass, mass.size() * sizeof(float)));
+  auto entries = mass.begin();
+  for (Sequence* sequence : batch) {
+    for (ReusedChunk& reuse : sequence->reused) {
+      const auto first = entries + reuse.first_entry;
+      reuse.attention.assign(first, first + reuse.chunk->tokens());
+    }
+    entries += sequence->slots.size();
   }
   return absl::OkStatus();
 }

@@ -38,6 +38,8 @@ class ForwardPass {
 
   bool QueueLayers(const KvPool& pool, const PassOptions& options);
   void ProjectKv(const Rank& rank, int layer, KvLayer kv) const;
+  void FitRegressions(int layer);
+  void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;
   void LoadChunks(const Rank& rank, int layer, KvLayer kv) const;
   void KeepLogitRows(const Rank& rank) const;
   void Attend(const Rank& rank, int layer, KvLayer kv) const;
@@ -45,8 +47,10 @@ class ForwardPass {
   void ProjectLogits(const Rank& rank) const;
   void MeasureDivergence(int layer);
   void SumOutputs();
+  void SumOverRanks(float* Workspace::* array, size_t count);
 
   absl::Status ReadLogits(std::span<Sequence* const> batch);
+  absl::Status ReadAttention(std::span<Sequence* const> batch);
   absl::Status ReadDivergence(std::span<Sequence* const> batch);
 
   template <typename Step>

@@ -20,8 +20,9 @@ void AddQueries(std::span<const ComputedToken> tokens, int first_slot, int tile_
 // Adds a chunk none of whose tokens is computed yet.
 ChunkUse& AddChunk(const Chunk& chunk, ChunkTable& table) {
   table.chunks.push_back(&chunk);
-  table.uses.push_back(
-      {.tokens = chunk.tokens(), .first_token = static_cast<int32_t>(table.rows.size())});
+  table.uses.push_back({.tokens = chunk.tokens(),
+                        .first_token = static_cast<int32_t>(table.rows.size()),
+                        .codec = chunk.codec()});
   table.rows.resize(table.rows.size() + chunk.tokens(), -1);
   table.owners.resize(table.rows.size(), table.uses.size() - 1);
   return table.uses.back();
@@ -40,6 +41,7 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
       row_slots.push_back(sequence->slots[token.entry]);
     }
     const int end_row = tokens.size();
+    first_slots.resize(end_row, slots.size());
     AddQueries(computed, slots.size(), tile_rows, queries);
     AddQueries(computed.last(sequence->logit_rows), slots.size(), tile_rows, logit_queries);
     for (int row = end_row - sequence->logit_rows; row < end_row; ++row) logit_rows.push_back(row);
@@ -49,9 +51,31 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
         captured.rows[use.first_token + i] = end_row - use.tokens + i;
       }
     }
+    const int first_token = reused.rows.size();
     for (const ReusedChunk& reuse : sequence->reused) AddReused(*sequence, reuse, first_row);
+    token_groups.resize(reused.rows.size(), -1);
+    for (const Regression& regression : sequence->regressions)
+      AddRegression(regression, first_token);
     slots.insert(slots.end(), sequence->slots.begin(), sequence->slots.end());
   }
+}
+
+void PassTables::AddRegression(const Regression& regression, int first_token) {
+  const int count = regression.samples.size();
+  MEMSHIFT_CHECK(count >= 1 && count <= kMostSamples);
+  const FitGroup group{first_token + regression.first_token,
+                       regression.tokens,
+                       static_cast<int32_t>(group_samples.size()),
+                       count,
+                       regression.feature_layer,
+                       regression.kernel};
+  std::fill_n(token_groups.begin() + group.first_token, group.tokens, groups.size());
+  for (const int32_t sample : regression.samples) {
+    MEMSHIFT_CHECK(reused.rows[first_token + sample] >= 0 &&
+                   token_groups[first_token + sample] == groups.size());
+    group_samples.push_back(first_token + sample);
+  }
+  groups.push_back(group);
 }
 
 void PassTables::AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row) {

@@ -30,6 +30,7 @@ struct PassTables {
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions;
   std::vector<int32_t> row_slots;
+  std::vector<int32_t> first_slots;  // where the row's slot map starts
   QueryTable queries;
 
   // Past the last layer's KV, only the rows that need logits go on.
@@ -43,11 +44,16 @@ struct PassTables {
   std::vector<float> weights;
   std::vector<int32_t> reused_positions;
   std::vector<int32_t> reused_slots;
+  std::vector<int32_t> token_groups;
+
+  std::vector<FitGroup> groups;
+  std::vector<int32_t> group_samples;
 
   std::vector<int32_t> slots;  // every sequence's slot map
 
  private:
   void AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row);
+  void AddRegression(const Regression& regression, int first_token);
 };
 
 }  // namespace memshift

@@ -8,13 +8,6 @@
 namespace memshift {
 namespace {
 
-double LogSumExp(std::span<const float> logits) {
-  const double most = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - most);
-  return most + std::log(sum);
-}
-
 // Zeroes all but the fewest likeliest weights that reach `share` of the total.
 void KeepNucleus(double share, std::vector<double>& weights) {
   double wanted = share * std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -43,14 +36,23 @@ TokenId Sampler::Next(std::span<const float> logits) {
   return std::discrete_distribution<TokenId>(weights.begin(), weights.end())(random_);
 }
 
+TokenId Likeliest(std::span<const float> logits) {
+  return std::ranges::max_element(logits) - logits.begin();
+}
+
 double KlDivergence(std::span<const float> p, std::span<const float> q) {
-  const double p_total = LogSumExp(p);
-  const double q_total = LogSumExp(q);
-  double sum = 0;
+  const float p_most = std::ranges::max(p);
+  const float q_most = std::ranges::max(q);
+  double p_total = 0;
+  double q_total = 0;
+  double gap = 0;
   for (size_t i = 0; i < p.size(); ++i) {
-    sum += std::exp(p[i] - p_total) * (p[i] - p_total - (q[i] - q_total));
+    const double weight = std::exp(p[i] - p_most);
+    p_total += weight;
+    q_total += std::exp(q[i] - q_most);
+    gap += weight * ((p[i] - p_most) - (q[i] - q_most));
   }
-  return sum;
+  return std::max(gap / p_total + std::log(q_total / p_total), 0.0);
 }
 
 }  // namespace memshift

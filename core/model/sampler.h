@@ -26,6 +26,8 @@ class Sampler {
   std::mt19937_64 random_;
 };
 
+TokenId Likeliest(std::span<const float> logits);
+
 // KL(p || q) in nats, between the softmaxes of two rows of logits.
 double KlDivergence(std::span<const float> p, std::span<const float> q);
 

@@ -30,9 +30,20 @@ struct ReusedChunk {
   std::array<std::vector<int32_t>, kSides> samples;  // computed tokens, from the chunk's start
   std::vector<float> weights;                        // [tokens, 2], or empty for all ones
 
+  std::vector<float> attention;  // Result of an attention pass, per token.
   // Results of a scouting pass, per side and token.
   std::array<std::vector<float>, kSides> divergence;  // |fresh - stored| over all KV heads
   std::array<std::vector<int32_t>, kSides> ranks;     // 0 for the most divergent
+};
+
+// Reused tokens that are corrected by regression from their samples, in place of an offset. Tokens
+// are counted through all of a sequence's chunks.
+struct Regression {
+  int first_token = 0;
+  int tokens = 0;
+  std::vector<int32_t> samples;  // computed tokens: from 1 to kMostSamples
+  int feature_layer = FitGroup::kEachLayer;
+  FitKernel kernel{};
 };
 
 struct Sequence {
@@ -41,6 +52,7 @@ struct Sequence {
   std::span<const int32_t> slots;
   std::vector<ComputedToken> computed;  // at least one, by rising entry
   std::vector<ReusedChunk> reused;      // by rising entry
+  std::vector<Regression> regressions;
   // Receives the KV of the last computed tokens, as many as it has.
   Chunk* capture = nullptr;
   // How many of the last computed tokens need logits.
@@ -59,12 +71,14 @@ struct Sequence {
 
 enum class PassKind {
   kComplete,
-  // Computes every token of the reused chunks, but only up to the KV of kScoutLayer, and measures
-  // how far that is from the stored KV.
+  // Computes every token of the reused chunks, but only up to the KV of kFirstDriftingLayer, and
+  // measures how far that is from the stored KV.
   kScout,
+  // Sums, over all layers and heads, the attention that the computed tokens pay to each reused one.
+  kAttention,
 };
 
-// Layer 0's KV depends on the token alone, so this is the first that can drift.
-inline constexpr int kScoutLayer = 1;
+// Layer 0's KV depends on the token alone.
+inline constexpr int kFirstDriftingLayer = 1;
 
 }  // namespace memshift

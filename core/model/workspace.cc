@@ -42,12 +42,18 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(offsets, tables.reused.uses.size() * kSides * shard.heads.kv_width());
   Reserve(squares, kSides * tables.reused.rows.size());
   Reserve(ranks, kSides * tables.reused.rows.size());
+  LayFit(tables, shard.heads.kv_width());
+  // A decode has no chunks, so that its growing slot map moves nothing.
+  const bool reuses = !tables.reused.uses.empty();
+  Reserve(mass, reuses ? tables.slots.size() : 0);
+  Reserve(mass_scratch, reuses ? rows * shard.heads.query_heads * 2 : 0);
 
   tables_start_ = used_;
   staged_.clear();
   Stage(tokens, tables.tokens);
   Stage(positions, tables.positions);
   Stage(row_slots, tables.row_slots);
+  Stage(first_slots, tables.first_slots);
   Stage(queries, tables.queries);
   Stage(logit_rows, tables.logit_rows);
   Stage(logit_queries, tables.logit_queries);
@@ -57,8 +63,31 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Stage(weights, tables.weights);
   Stage(reused_positions, tables.reused_positions);
   Stage(reused_slots, tables.reused_slots);
+  Stage(fit.groups, tables.groups);
+  Stage(fit.token_groups, tables.token_groups);
+  Stage(fit.samples, tables.group_samples);
   // Last, so that from one decode step to the next no address changes.
   Stage(slots, tables.slots);
+  entries = tables.slots.size();
+}
+
+void Workspace::LayFit(const PassTables& tables, int kv_width) {
+  const size_t groups = tables.groups.size();
+  const size_t tokens = groups > 0 ? tables.token_groups.size() : 0;
+  fit = {.group_count = static_cast<int>(groups),
+         .sample_count = static_cast<int>(tables.group_samples.size())};
+  refits = false;
+  for (const FitGroup& group : tables.groups) {
+    fit.most_samples = std::max(fit.most_samples, group.samples);
+    refits |= group.feature_layer == FitGroup::kEachLayer;
+  }
+  Reserve(fit.coefficients, tokens * kMostSamples);
+  Reserve(fit.residuals,
+          tables.group_samples.size() * kSides * kv_width + FitBatch::kResidualPadding);
+  Reserve(features, tokens * kSides * kv_width);
+  Reserve(spreads, groups * kSides);
+  Reserve(dots, tokens * kDotColumns);
+  Reserve(solve_scratch, 2 * groups * kMostSamples * kMostSamples);
 }
 
 template <typename T>

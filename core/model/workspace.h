@@ -25,6 +25,7 @@ class Workspace {
   const int32_t* tokens;
   const int32_t* positions;
   const int32_t* row_slots;
+  const int32_t* first_slots;
   Queries queries;
   const int32_t* logit_rows;
   Queries logit_queries;
@@ -34,7 +35,10 @@ class Workspace {
   const float* weights;
   const int32_t* reused_positions;
   const int32_t* reused_slots;
+  FitBatch fit;
+  bool refits;  // whether a group takes its features from each layer
   const int32_t* slots;
+  int entries;  // of `slots`
 
   float* hidden;        // [rows, width]
   Bf16* normed;         // [rows, width]: a block's input, and then its output
@@ -48,8 +52,16 @@ class Workspace {
   float* offsets;       // [reused chunks, 2, kv width]
   float* squares;       // [2, reused tokens]
   int32_t* ranks;       // [2, reused tokens]
+  // As in the operations that take them.
+  float* features;
+  float* spreads;
+  float* dots;
+  float* solve_scratch;
+  float* mass;
+  float* mass_scratch;
 
  private:
+  void LayFit(const PassTables& tables, int kv_width);
   void Lay(const Model& model, int rank, const PassTables& tables);
   template <typename T>
   void Reserve(T*& field, size_t count);

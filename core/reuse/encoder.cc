@@ -7,49 +7,24 @@
 namespace memshift {
 namespace {
 
-constexpr char kSystemPrompt[] =
-    "You are a helpful assistant. Use the notes from earlier conversations to answer.";
-
 // No tenant has an empty name.
 constexpr char kContextScope[] = "";
 
 }  // namespace
 
-std::string_view DefaultInventedNotes() {
-  return "Notes:\n"
-         "On 3 March the user said that the bicycle repair shop on Mill Lane had closed, and asked "
-         "where else to get a wheel fixed before the weekend.\n"
-         "Time: 4:15 pm on 18 June. Context: a chat about cooking. The user said: I finally tried "
-         "the lentil soup recipe, and my brother loved it! Keywords: soup, recipe, family.\n";
-}
-
-absl::StatusOr<std::vector<TokenId>> RenderEncodingContext(const Runtime& runtime,
-                                                           std::string_view invented_notes) {
-  const ChatMessage chat[] = {{"system", {{kSystemPrompt}}},
-                              {"user", {{std::string(invented_notes)}, {"note", /*memory=*/0}}}};
-  auto segments = runtime.chat_template->Render(chat);
-  // Some templates refuse a system message, and a base model has no template.
-  if (!segments.ok()) segments = runtime.chat_template->Render(std::span(chat).last(1));
-  if (absl::IsFailedPrecondition(segments.status())) {
-    ASSIGN_OR_RETURN(auto tokens, runtime.tokenizer->EncodeText(invented_notes));
-    if (const auto start = runtime.tokenizer->bos()) tokens.insert(tokens.begin(), *start);
-    return tokens;
-  }
-  RETURN_IF_ERROR(segments.status());
-  return segments->front().tokens;
-}
-
-ChunkEncoder::ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<TokenId> context)
+ChunkEncoder::ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<TokenId> context,
+                           Codec codec)
     : batcher_(batcher),
       memory_(memory),
       context_(std::move(context)),
-      context_digest_(FieldHasher().AddArray(std::span(context_)).Finish()) {}
+      context_digest_(FieldHasher().AddArray(std::span(context_)).Finish()),
+      codec_(codec) {}
 
 std::string ChunkEncoder::Digest(std::span<const TokenId> note) const {
   return FieldHasher()
       .Add(batcher_.model().fingerprint())
       .Add(context_digest_)
-      .Add("bf16")
+      .Add(CodecName(codec_))
       .AddArray(note)
       .Finish();
 }
@@ -77,7 +52,8 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
   }));
 
   // Within a layer all KV is stored before any is attended to, so the context can share the pass.
-  PassRequest request{.pool = &memory_.pool(), .background = true, .interrupt = interrupt};
+  PassRequest request{
+      .pool = &memory_.pool(), .priority = Priority::kBackground, .interrupt = interrupt};
   Sequence context{.slots = rows.slots().first(start), .logit_rows = 0};
   context.Compute(cached, std::span(context_).subspan(cached));
   if (cached < start) request.sequences.push_back(&context);
@@ -98,6 +74,10 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
   }
   RETURN_IF_ERROR(batcher_.Run(request).status());
   memory_.exact().Insert(kContextScope, symbols, rows);
+  if (codec_ == Codec::kBf16) return chunks;
+  for (auto& chunk : chunks) {
+    ASSIGN_OR_RETURN(chunk, chunk->Quantized(codec_));
+  }
   return chunks;
 }
 

@@ -56,15 +56,16 @@ KvMemory::Version KvMemory::version() const {
   return version_;
 }
 
-bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {
+bool KvMemory::WasWithdrawn(const std::string& tag, Version since) const {
   if (tag.empty()) return false;
-  {
-    const absl::MutexLock lock(&mutex_);
-    const auto end = latest_withdrawals_.end();
-    const size_t missed = version_ - since;
-    if (missed <= latest_withdrawals_.size() && std::find(end - missed, end, tag) == end)
-      return false;
-  }
+  const absl::MutexLock lock(&mutex_);
+  const auto end = latest_withdrawals_.end();
+  const size_t missed = version_ - since;
+  return missed > latest_withdrawals_.size() || std::find(end - missed, end, tag) != end;
+}
+
+bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {
+  if (!WasWithdrawn(tag, since)) return false;
   Drop(tag);
   return true;
 }

@@ -47,6 +47,7 @@ class KvMemory {
   void WithdrawAll();
 
   Version version() const;
+  bool WasWithdrawn(const std::string& tag, Version since) const;
   // For work that read a note at version `since`, and has now cached KV for it: if the note was
   // withdrawn meanwhile, drops that KV too and returns true.
   bool DropIfWithdrawn(const std::string& tag, Version since);

@@ -1,5 +1,5 @@
-// A reuse method is a policy over the one forward pass: it picks each chunk's probes, and says how
-// their residuals correct the other tokens.
+// A reuse method is a policy over the one forward pass: it picks the probes, and says how their
+// residuals correct the other tokens.
 #pragma once
 
 #include <functional>
@@ -12,27 +12,34 @@
 
 namespace memshift {
 
-// What a method works on.
+// What a method works on. Reused tokens are counted through all the chunks, in order.
 struct Repair {
   double ratio;
+  int layers;
+  std::span<const TokenId> prompt;
   std::vector<ReusedChunk>& chunks;
   // Runs a scouting pass, which fills each chunk's divergence and ranks.
   std::function<absl::Status()> scout;
+  // Runs the question over the stored KV, which fills each chunk's attention.
+  std::function<absl::Status()> attend;
 
-  // Out: for each chunk the tokens to compute, rising and counted from its start.
-  std::vector<std::vector<int32_t>> probes;
+  // Out.
+  std::vector<int32_t> probes;  // the reused tokens to compute, rising
+  std::vector<Regression> regressions;
+
+  // Of each reused token, in the prompt.
+  std::vector<int32_t> Positions() const;
 };
 
 struct Method {
   std::string_view name;
   absl::Status (*plan)(Repair& repair);
+  double ratio = 0.1;  // unless a request names one
 };
-
-inline constexpr double kDefaultRatio = 0.1;
 
 std::span<const Method> Methods();
 const Method& DefaultMethod();
-// An unknown name is INVALID_ARGUMENT, with the names that exist.
+// Also takes "default". An unknown name is INVALID_ARGUMENT, with the names that exist.
 absl::StatusOr<const Method*> FindMethod(const std::string& name);
 
 // ceil(ratio * tokens)

@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "core/reuse/prompt_prefixes.h"
+#include "core/reuse/question.h"
 
 namespace memshift {
 namespace {
@@ -63,6 +64,7 @@ class PrefillRun {
       if (chunks[i] == nullptr) continue;
       MEMSHIFT_CHECK(chunks[i]->tokens() == note.tokens);
       sequence_.reused.push_back({chunks[i], note.first, note.first});
+      reused_ += note.tokens;
     }
     report_.chunk_hits = sequence_.reused.size();
     report_.chunk_misses = wanted.size() - sequence_.reused.size();
@@ -72,14 +74,16 @@ class PrefillRun {
   absl::Status Compute() {
     const absl::Time start = absl::Now();
     const absl::Duration queued_before = report_.queue_time;
-    Repair repair{options_.ratio.value_or(kDefaultRatio), sequence_.reused,
-                  [this] { return Scout(); }};
-    if (!sequence_.reused.empty()) {
-      RETURN_IF_ERROR(
-          (options_.method != nullptr ? *options_.method : DefaultMethod()).plan(repair));
-    }
+    Repair repair{.ratio = options_.ChosenRatio(),
+                  .layers = layers_,
+                  .prompt = prompt_.tokens,
+                  .chunks = sequence_.reused,
+                  .scout = [this] { return Scout(); },
+                  .attend = [this] { return Attend(); }};
+    if (!sequence_.reused.empty()) RETURN_IF_ERROR(options_.ChosenMethod().plan(repair));
+    sequence_.regressions = std::move(repair.regressions);
     ComputeFreshTextAnd(repair.probes);
-    PassRequest request;
+    PassRequest request{.sequences = {&sequence_}};
     if (hooks_.on_layer)
       request.on_layer = [this](int layer) { return hooks_.on_layer(layer, rows_); };
     RETURN_IF_ERROR(RunPass(request));
@@ -91,34 +95,46 @@ class PrefillRun {
   absl::Status Scout() {
     const ReusedChunk& last = sequence_.reused.back();
     ComputeRange(cached_, last.first_entry + last.chunk->tokens());
-    RETURN_IF_ERROR(RunPass({.kind = PassKind::kScout}));
+    RETURN_IF_ERROR(RunPass({.sequences = {&sequence_}, .kind = PassKind::kScout}));
     sequence_.computed.clear();
-    for (ReusedChunk& reuse : sequence_.reused) reuse.first_layer = kScoutLayer + 1;
-    report_.cost += static_cast<double>(kScoutLayer) / batcher_.model().config().layers;
+    for (ReusedChunk& reuse : sequence_.reused) reuse.first_layer = kFirstDriftingLayer + 1;
+    report_.cost += static_cast<double>(kFirstDriftingLayer) / layers_;
     return absl::OkStatus();
   }
 
-  void ComputeFreshTextAnd(const std::vector<std::vector<int32_t>>& probes) {
+  absl::Status Attend() {
+    Question question(sequence_, prompt_.tokens, cached_);
+    Sequence& asked = question.sequence();
+    RETURN_IF_ERROR(RunPass({.sequences = {&asked}, .kind = PassKind::kAttention}));
+    for (size_t i = 0; i < asked.reused.size(); ++i) {
+      sequence_.reused[i].attention = std::move(asked.reused[i].attention);
+    }
+    report_.cost += static_cast<double>(asked.computed.size()) / reused_;
+    return absl::OkStatus();
+  }
+
+  void ComputeFreshTextAnd(const std::vector<int32_t>& probes) {
     int next = cached_;
-    int reused = 0;
-    for (size_t i = 0; i < probes.size(); ++i) {
-      const ReusedChunk& reuse = sequence_.reused[i];
+    int passed = 0;  // reused tokens
+    auto probe = probes.begin();
+    for (const ReusedChunk& reuse : sequence_.reused) {
       ComputeRange(next, reuse.first_entry);
-      for (const int32_t probe : probes[i]) {
-        ComputeRange(reuse.first_entry + probe, reuse.first_entry + probe + 1);
-      }
       next = reuse.first_entry + reuse.chunk->tokens();
-      reused += reuse.chunk->tokens();
+      passed += reuse.chunk->tokens();
+      for (; probe != probes.end() && *probe < passed; ++probe) {
+        const int entry = next - (passed - *probe);
+        ComputeRange(entry, entry + 1);
+      }
     }
     ComputeRange(next, size_);
     // A prompt that ends in a memory still needs its last token's logits.
     if (sequence_.computed.empty() || sequence_.computed.back().entry != size_ - 1) {
       ComputeRange(size_ - 1, size_);
     }
-    report_.fresh_tokens = size_ - cached_ - reused;
+    report_.fresh_tokens = size_ - cached_ - reused_;
     report_.probe_tokens = sequence_.computed.size() - report_.fresh_tokens;
-    report_.repaired_tokens = reused - report_.probe_tokens;
-    if (reused > 0) report_.cost += static_cast<double>(report_.probe_tokens) / reused;
+    report_.repaired_tokens = reused_ - report_.probe_tokens;
+    if (reused_ > 0) report_.cost += static_cast<double>(report_.probe_tokens) / reused_;
   }
 
   void ComputeRange(int first, int end) {
@@ -127,7 +143,7 @@ class PrefillRun {
 
   absl::Status RunPass(PassRequest request) {
     request.pool = &memory_.pool();
-    request.sequences = {&sequence_};
+    request.priority = options_.priority;
     request.interrupt = hooks_.interrupt;
     ASSIGN_OR_RETURN(const absl::Duration waited, batcher_.Run(request));
     report_.queue_time += waited;
@@ -140,7 +156,9 @@ class PrefillRun {
   const PrefillOptions& options_;
   const PrefillHooks& hooks_;
   const int size_ = prompt_.tokens.size();
+  const int layers_ = batcher_.model().config().layers;
   int cached_ = 0;
+  int reused_ = 0;  // tokens of the chunks
   Rows rows_;
   Sequence sequence_;
   PrefillReport report_;

@@ -40,6 +40,13 @@ struct PrefillOptions {
   std::string tenant;
   std::string user;
   KvMemory::Version notes_read_at = 0;
+  std::optional<double> default_ratio;  // an operator's, in place of the method's own
+  Priority priority = Priority::kRequest;
+
+  const Method& ChosenMethod() const { return method != nullptr ? *method : DefaultMethod(); }
+  double ChosenRatio() const {
+    return ratio.value_or(default_ratio.value_or(ChosenMethod().ratio));
+  }
 };
 
 // All run on the caller's thread, in this order.

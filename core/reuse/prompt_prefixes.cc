@@ -16,8 +16,8 @@ PromptPrefixes::PromptPrefixes(KvMemory& memory, const Prompt& prompt,
   repair_scope_ = FieldHasher()
                       .Add(options.tenant)
                       .Add(options.user)
-                      .Add((options.method != nullptr ? *options.method : DefaultMethod()).name)
-                      .Add(fmt::format("{}", options.ratio.value_or(kDefaultRatio)))
+                      .Add(options.ChosenMethod().name)
+                      .Add(fmt::format("{}", options.ChosenRatio()))
                       .Finish();
   repair_symbols_ = tokens_;
   for (const PromptMemory& note : prompt.memories) {

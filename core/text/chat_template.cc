@@ -24,6 +24,18 @@ absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message) {
   jinja::Dict dict;
   Set(dict, "role", jinja::Text(message.role, OriginOfRole(message.role)));
   Set(dict, "content", std::move(content));
+  jinja::List calls;
+  for (const ToolCall& call : message.tool_calls) {
+    if (!IsValidUtf8(call.id) || !IsValidUtf8(call.name) || !IsValidUtf8(call.arguments)) {
+      return InvalidArgument("a tool call is not valid UTF-8");
+    }
+    calls.emplace_back(CallToDict(call));
+  }
+  if (!calls.empty()) Set(dict, "tool_calls", std::move(calls));
+  if (!IsValidUtf8(message.tool_call_id)) return InvalidArgument("a call's id is not valid UTF-8");
+  if (!message.tool_call_id.empty()) {
+    Set(dict, "tool_call_id", jinja::Text(message.tool_call_id, jinja::kClient));
+  }
   return dict;
 }
 
@@ -46,6 +58,7 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(config.templates["default"]);
   RETURN_IF_ERROR(Annotate(parsed.status(), place));
   chat->template_ = *std::move(parsed);
+  chat->knows_tools_ = config.templates["default"].find("tool") != std::string::npos;
 
   for (const auto& [name, spelling] : config.named_tokens) {
     Set(chat->variables_, name, jinja::Text(spelling, jinja::kTemplate));
@@ -57,7 +70,7 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
 }
 
 absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
-    std::span<const ChatMessage> messages) const {
+    std::span<const ChatMessage> messages, std::span<const std::string> tools) const {
   if (!template_) {
     return FailedPrecondition(
         "the model has no chat template; use an instruction-tuned model, or put a "
@@ -70,7 +83,17 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
     if (!dict.ok()) return Annotate(dict.status(), fmt::format("messages[{}]", list.size()));
     list.emplace_back(*std::move(dict));
   }
+  jinja::List definitions;
+  for (const std::string& tool : tools) {
+    if (!IsValidUtf8(tool)) return InvalidArgument("a tool is not valid UTF-8");
+    definitions.push_back(JsonOrText(tool));
+  }
   jinja::Dict variables = variables_;
+  if (!knows_tools_) {
+    list = InlineTools(list, definitions);
+  } else if (!definitions.empty()) {
+    Set(variables, "tools", std::move(definitions));
+  }
   Set(variables, "messages", std::move(list));
   const absl::StatusOr<jinja::Text> prompt = template_->Render(std::move(variables));
   if (!prompt.ok()) return Annotate(prompt.status(), "chat template");

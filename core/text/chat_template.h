@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "core/text/jinja/template.h"
 #include "core/text/tokenizer.h"
+#include "core/text/tools.h"
 
 namespace memshift {
 
@@ -21,6 +22,8 @@ struct ChatPart {
 struct ChatMessage {
   std::string role;
   std::vector<ChatPart> parts;  // Concatenated, they are the content.
+  std::vector<ToolCall> tool_calls;
+  std::string tool_call_id;  // Of a tool's result.
 };
 
 // A stretch of a prompt that was tokenized alone. Never empty.
@@ -41,9 +44,12 @@ class ChatTemplate {
   // Each memory is a segment of its own, whose tokens are EncodeText of its text. A memory has no
   // segment if it is empty, or if the template drops or cuts it; what a cut leaves is plain text.
   //
+  // Each of `tools` is JSON, as OpenAI takes it.
+  //
   // FailedPrecondition if the model has no template; InvalidArgument if the text is not UTF-8 or
   // the template rejects the messages.
-  absl::StatusOr<std::vector<Segment>> Render(std::span<const ChatMessage> messages) const;
+  absl::StatusOr<std::vector<Segment>> Render(std::span<const ChatMessage> messages,
+                                              std::span<const std::string> tools = {}) const;
 
  private:
   explicit ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
@@ -52,6 +58,7 @@ class ChatTemplate {
 
   const Tokenizer* tokenizer_;
   std::optional<jinja::Template> template_;
+  bool knows_tools_ = false;
   jinja::Dict variables_;  // All but the messages.
 };
 

@@ -3,12 +3,13 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/chunk_layout.h"
+#include "kernels/cpu/chunk_rows.h"
 #include "kernels/cpu/row_ops.h"
-#include "kernels/cpu/vector_math.h"
 
 namespace memshift::cpu {
 namespace {
+
+constexpr int kLoadTokens = 24;  // whose corrections are computed together
 
 // Calls body(chunk index, chunk, side) in parallel.
 template <typename Body>
@@ -19,22 +20,37 @@ void ForEachSide(const ChunkBatch& batch, const Body& body) {
   }
 }
 
-Bf16* StoredRow(const ChunkBatch& batch, const ChunkUse& chunk, int head, int side, int token) {
-  return reinterpret_cast<Bf16*>(ChunkBlock(batch, chunk, head, side)) +
-         token * batch.shape.head_dim;
+// corrections = coefficients * residuals, for tokens of one group.
+void Predict(const FitBatch& fit, const FitGroup& group, int width, int side, int first, int count,
+             float* corrections) {
+  const VectorMath& math = Math();
+  const float zeros[2 * kColumnStep] = {};
+  const Bf16* residuals = fit.residuals + (int64_t{group.first_sample} * kSides + side) * width;
+  for (int column = 0; column < width; column += math.panel_width) {
+    math.panel_product({.in = fit.coefficients + int64_t{first} * kMostSamples,
+                        .weights = residuals + column,
+                        .bias = zeros,
+                        .narrow_out = nullptr,
+                        .wide_out = corrections + column,
+                        .in_stride = kMostSamples,
+                        .weight_stride = kSides * width,
+                        .out_stride = width,
+                        .rows = count,
+                        .depth = group.samples,
+                        .columns = std::min(math.panel_width, width - column)});
+  }
 }
 
-// Adds a computed token's (fresh - stored) to `sum`, and returns its squared length.
-float AddResidual(const ChunkBatch& batch, const Bf16* qkv, const ChunkUse& chunk, int side,
-                  int token, float* sum) {
-  const HeadShape& shape = batch.shape;
-  float square = 0;
-  for (int head = 0; head < shape.kv_heads; ++head) {
-    square += Math().add_residual(
-        qkv + shape.KvOffset(batch.rows[chunk.first_token + token], side, head),
-        StoredRow(batch, chunk, head, side, token), shape.head_dim, sum + head * shape.head_dim);
-  }
-  return square;
+void LoadToken(const LoadChunksOp& op, int entry, int side, const float* offset, float weight,
+               float* scratch) {
+  const int dim = op.batch.shape.head_dim;
+  const int width = op.batch.shape.kv_width();
+  const float* rope = side == kKey ? op.rope + int64_t{op.positions[entry]} * dim : nullptr;
+  Bf16* out = op.pool.sides[side] + int64_t{op.slots[entry]} * width;
+  ReadStored(op.batch, entry, side, scratch);
+  const auto shift_rotate = Math().shift_rotate;
+  for (int i = 0; i < width; i += dim)
+    shift_rotate(scratch + i, offset + i, weight, rope, dim, out + i);
 }
 
 }  // namespace
@@ -43,8 +59,9 @@ void Compute(const EncodeChunksOp& op) {
   const HeadShape& shape = op.batch.shape;
   ForEachSide(op.batch, [&](int, const ChunkUse& chunk, int side) {
     for (int head = 0; head < shape.kv_heads; ++head) {
+      const ChunkBlock block = ChunkBlock::Of(op.batch, chunk, head, side);
       for (int token = 0; token < chunk.tokens; ++token) {
-        std::memcpy(StoredRow(op.batch, chunk, head, side, token),
+        std::memcpy(block.PlainRow(token),
                     op.qkv + shape.KvOffset(op.batch.rows[chunk.first_token + token], side, head),
                     shape.head_dim * sizeof(Bf16));
       }
@@ -57,40 +74,57 @@ void Compute(const MeanResidualsOp& op) {
   ForEachSide(op.batch, [&](int index, const ChunkUse& chunk, int side) {
     float* offset = op.offsets + (index * kSides + side) * width;
     std::fill_n(offset, width, 0.0F);
+    std::vector<float> residual(width);
     const int samples = chunk.samples[side];
-    for (int i = 0; i < samples; ++i) {
-      AddResidual(op.batch, op.qkv, chunk, side, op.samples[chunk.first_sample[side] + i], offset);
+    const float share = 1.0F / std::max(samples, 1);
+    for (int sample = 0; sample < samples; ++sample) {
+      const int token = op.samples[chunk.first_sample[side] + sample];
+      ReadResidual(op.batch, op.qkv, chunk.first_token + token, side, residual.data());
+      for (int i = 0; i < width; ++i) offset[i] += share * residual[i];
     }
-    for (int i = 0; i < width; ++i) offset[i] /= std::max(samples, 1);
   });
 }
 
 void Compute(const LoadChunksOp& op) {
-  const HeadShape& shape = op.batch.shape;
-  const int dim = shape.head_dim;
-  const auto shift_rotate = Math().shift_rotate;
-  ForEachSide(op.batch, [&](int index, const ChunkUse& chunk, int side) {
-    if (op.batch.layer < chunk.first_layer) return;
-    const float* offset = op.offsets + (index * kSides + side) * shape.kv_width();
-    for (int token = 0; token < chunk.tokens; ++token) {
-      const int entry = chunk.first_token + token;
-      if (op.batch.rows[entry] >= 0) continue;
-      const float* rope = side == kKey ? op.rope + int64_t{op.positions[entry]} * dim : nullptr;
-      Bf16* out = op.pool.sides[side] + int64_t{op.slots[entry]} * shape.kv_width();
-      for (int head = 0; head < shape.kv_heads; ++head) {
-        shift_rotate(StoredRow(op.batch, chunk, head, side, token), offset + head * dim,
-                     op.weights[entry * kSides + side], rope, dim, out + head * dim);
+  const int width = op.batch.shape.kv_width();
+#pragma omp parallel
+  {
+    std::vector<float> stored(width);
+    std::vector<float> corrections(op.fit.group_count > 0 ? kLoadTokens * width : 0);
+#pragma omp for schedule(dynamic, 4) nowait
+    for (int block = 0; block < op.batch.tokens; block += kLoadTokens) {
+      const int end = std::min(block + kLoadTokens, op.batch.tokens);
+      for (int side = 0; side < kSides; ++side) {
+        int predicted_end = 0;
+        for (int entry = block; entry < end; ++entry) {
+          const int owner = op.batch.owners[entry];
+          if (op.batch.rows[entry] >= 0 || op.batch.layer < op.batch.chunks[owner].first_layer) {
+            continue;
+          }
+          const FitGroup* group = op.fit.GroupOf(entry);
+          if (group == nullptr) {
+            LoadToken(op, entry, side, op.offsets + (owner * kSides + side) * width,
+                      op.weights[entry * kSides + side], stored.data());
+            continue;
+          }
+          float* correction = &corrections[(entry - block) * width];
+          if (entry >= predicted_end) {
+            predicted_end = std::min(end, group->first_token + group->tokens);
+            Predict(op.fit, *group, width, side, entry, predicted_end - entry, correction);
+          }
+          LoadToken(op, entry, side, correction, 1, stored.data());
+        }
       }
     }
-  });
+  }
 }
 
 void Compute(const DivergenceOp& op) {
   ForEachSide(op.batch, [&](int, const ChunkUse& chunk, int side) {
-    std::vector<float> unused_sum(op.batch.shape.kv_width());
-    for (int token = 0; token < chunk.tokens; ++token) {
-      op.squares[side * op.batch.tokens + chunk.first_token + token] =
-          AddResidual(op.batch, op.qkv, chunk, side, token, unused_sum.data());
+    std::vector<float> residual(op.batch.shape.kv_width());
+    for (int entry = chunk.first_token; entry < chunk.first_token + chunk.tokens; ++entry) {
+      op.squares[side * op.batch.tokens + entry] =
+          ReadResidual(op.batch, op.qkv, entry, side, residual.data());
     }
   });
 }

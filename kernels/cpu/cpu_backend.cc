@@ -87,6 +87,11 @@ class CpuDevice final : public Device {
   void Run(const LoadChunksOp& op) override { cpu::Compute(op); }
   void Run(const DivergenceOp& op) override { cpu::Compute(op); }
   void Run(const RankTokensOp& op) override { cpu::Compute(op); }
+  void Run(const AttentionMassOp& op) override { cpu::Compute(op); }
+  void Run(const CenterOp& op) override { cpu::Compute(op); }
+  void Run(const SimilarityOp& op) override { cpu::Compute(op); }
+  void Run(const SolveOp& op) override { cpu::Compute(op); }
+  void Run(const SampleResidualsOp& op) override { cpu::Compute(op); }
 
   absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
 

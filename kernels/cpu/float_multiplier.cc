@@ -36,12 +36,10 @@ class FloatMultiplier final : public Multiplier {
     if (source.bias != nullptr) Math().widen(source.bias, source.outputs, matrix->bias.data());
     ASSIGN_OR_RETURN(matrix->panels, memory_.Allocate(matrix->bytes()));
     const int64_t padded = matrix->bias.size();
-    const int half = width_ / 2;
 #pragma omp parallel for
     for (int64_t output = 0; output < padded; ++output) {
       const int column = output % width_;
-      Bf16* to = As<Bf16>(matrix->panels) + (output - column) * source.inputs + column % half * 2 +
-                 column / half;
+      Bf16* to = As<Bf16>(matrix->panels) + (output - column) * source.inputs + column;
       for (int64_t k = 0; k < source.inputs; ++k) {
         to[k * width_] =
             output < source.outputs ? source.weights[output * source.inputs + k] : Bf16{};
@@ -71,6 +69,7 @@ class FloatMultiplier final : public Multiplier {
                               .narrow_out = narrow ? static_cast<Bf16*>(op.out) + at : nullptr,
                               .wide_out = narrow ? nullptr : static_cast<float*>(op.out) + at,
                               .in_stride = stride,
+                              .weight_stride = width_,
                               .out_stride = matrix.outputs,
                               .rows = rows,
                               .depth = matrix.inputs,

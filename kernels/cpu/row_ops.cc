@@ -48,16 +48,16 @@ void Compute(const NormalizeHeadsOp& op) {
 void Compute(const RotateAndStoreOp& op) {
   const HeadShape& shape = op.shape;
   const int dim = shape.head_dim;
-  const auto rotate = Math().shift_rotate;
+  const auto rotate = Math().rotate;
   ForEachRow(op.rows, [&](int64_t row) {
     const float* rope = op.rope + int64_t{op.positions[row]} * dim;
     const int64_t pool_offset = int64_t{op.slots[row]} * shape.kv_width();
     for (int head = 0; head < shape.query_heads; ++head) {
       Bf16* query = op.qkv + row * shape.qkv_width() + head * dim;
-      rotate(query, nullptr, 0, rope, dim, query);
+      rotate(query, rope, dim, query);
     }
     for (int head = 0; head < shape.kv_heads; ++head) {
-      rotate(op.qkv + shape.KvOffset(row, kKey, head), nullptr, 0, rope, dim,
+      rotate(op.qkv + shape.KvOffset(row, kKey, head), rope, dim,
              op.pool.sides[kKey] + pool_offset + head * dim);
     }
     std::memcpy(op.pool.sides[kValue] + pool_offset, op.qkv + shape.KvOffset(row, kValue, 0),

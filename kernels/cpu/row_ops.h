@@ -1,6 +1,7 @@
-// The operations that treat each row, or each chunk, by itself. kernels/ops.h defines them.
+// The operations that keep no state. kernels/ops.h and kernels/fit_ops.h define them.
 #pragma once
 
+#include "kernels/fit_ops.h"
 #include "kernels/ops.h"
 
 namespace memshift::cpu {
@@ -11,11 +12,17 @@ void Compute(const NormalizeHeadsOp& op);
 void Compute(const RotateAndStoreOp& op);
 void Compute(const SwiGluOp& op);
 void Compute(const GatherOp& op);
+void Compute(const AttentionMassOp& op);
 
 void Compute(const EncodeChunksOp& op);
 void Compute(const MeanResidualsOp& op);
 void Compute(const LoadChunksOp& op);
 void Compute(const DivergenceOp& op);
 void Compute(const RankTokensOp& op);
+
+void Compute(const CenterOp& op);
+void Compute(const SimilarityOp& op);
+void Compute(const SolveOp& op);
+void Compute(const SampleResidualsOp& op);
 
 }  // namespace memshift::cpu

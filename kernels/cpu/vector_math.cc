@@ -97,12 +97,55 @@ void AddRow(const Bf16* in, int count, float* sum) {
   });
 }
 
-float AddResidual(const Bf16* fresh, const Bf16* stored, int count, float* sum) {
+float SubtractFrom(const Bf16* from, int count, float* values) {
   return SumSquares(count, [=](auto d, int i) HWY_ATTR {
-    const auto residual = hn::Sub(LoadBf16(d, fresh + i), LoadBf16(d, stored + i));
-    hn::StoreU(hn::Add(hn::LoadU(d, sum + i), residual), d, sum + i);
-    return residual;
+    const auto difference = hn::Sub(LoadBf16(d, from + i), hn::LoadU(d, values + i));
+    hn::StoreU(difference, d, values + i);
+    return difference;
   });
+}
+
+template <int kBits>
+void DecodeCodes(const ChunkBlock block, int token, float* out) {
+  const hn::CappedTag<float, kCodePack> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  const auto bytes = [&](const uint8_t* in) HWY_ATTR {
+    return hn::PromoteTo(di, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), in));
+  };
+  const uint8_t* codes = block.Codes(token);
+  const float step = ToFloat(block.steps()[token]);
+  const auto shifts = hn::Mul(hn::Iota(di, 0), hn::Set(di, kBits));
+  for (int i = 0; i < block.head_dim; i += hn::Lanes(d)) {
+    hn::Vec<decltype(di)> code;
+    if constexpr (kBits == 8) {
+      code = bytes(codes + i);
+    } else {
+      const uint8_t* pack = codes + i / kCodePack * kBits;
+      uint32_t word = 0;
+      for (int byte = 0; byte < kBits; ++byte) word |= uint32_t{pack[byte]} << 8 * byte;
+      code = hn::And(hn::Shr(hn::Set(di, word >> i % kCodePack * kBits), shifts),
+                     hn::Set(di, (1 << kBits) - 1));
+    }
+    const auto level =
+        hn::MulSub(hn::ConvertTo(d, code), hn::Set(d, step), hn::Set(d, step * block.middle()));
+    const auto scale = hn::ConvertTo(d, bytes(block.scales() + i));
+    hn::StoreU(hn::MulAdd(level, scale, LoadBf16(d, block.means() + i)), d, out + i);
+  }
+}
+
+void Decode(const ChunkBlock& block, int token, float* out) {
+  switch (block.bits) {
+    case 2:
+      return DecodeCodes<2>(block, token, out);
+    case 3:
+      return DecodeCodes<3>(block, token, out);
+    case 4:
+      return DecodeCodes<4>(block, token, out);
+    case 8:
+      return DecodeCodes<8>(block, token, out);
+    default:
+      return Widen(block.PlainRow(token), block.head_dim, out);
+  }
 }
 
 void RmsNorm(const float* in, const Bf16* weight, float epsilon, int count, Bf16* out) {
@@ -124,16 +167,13 @@ void SwiGlu(const Bf16* gate, const Bf16* up, int count, Bf16* out) {
   });
 }
 
-void ShiftRotate(const Bf16* in, const float* offset, float weight, const float* rope, int head_dim,
-                 Bf16* out) {
+// Rotates the head whose values are value(tag, index), unless `rope` is null.
+template <typename Value>
+HWY_INLINE void RotateValues(const Value& value, const float* rope, int head_dim, Bf16* out) {
   const int half = head_dim / 2;
   ForEach(half, [=](auto d, int i) HWY_ATTR {
-    auto low = LoadBf16(d, in + i);
-    auto high = LoadBf16(d, in + half + i);
-    if (offset != nullptr) {
-      low = hn::MulAdd(hn::Set(d, weight), hn::LoadU(d, offset + i), low);
-      high = hn::MulAdd(hn::Set(d, weight), hn::LoadU(d, offset + half + i), high);
-    }
+    auto low = value(d, i);
+    auto high = value(d, half + i);
     if (rope != nullptr) {
       const auto cosine = hn::LoadU(d, rope + i);
       const auto sine = hn::LoadU(d, rope + half + i);
@@ -144,6 +184,18 @@ void ShiftRotate(const Bf16* in, const float* offset, float weight, const float*
     StoreBf16(d, low, out + i);
     StoreBf16(d, high, out + half + i);
   });
+}
+
+void Rotate(const Bf16* in, const float* rope, int head_dim, Bf16* out) {
+  RotateValues([=](auto d, int i) HWY_ATTR { return LoadBf16(d, in + i); }, rope, head_dim, out);
+}
+
+void ShiftRotate(const float* in, const float* offset, float weight, const float* rope,
+                 int head_dim, Bf16* out) {
+  const auto shifted = [=](auto d, int i) HWY_ATTR {
+    return hn::MulAdd(hn::Set(d, weight), hn::LoadU(d, offset + i), hn::LoadU(d, in + i));
+  };
+  RotateValues(shifted, rope, head_dim, out);
 }
 
 void Interleave(const Bf16* even, const Bf16* odd, int count, uint32_t* out) {
@@ -198,6 +250,19 @@ void Softmax(const SoftmaxStep& arguments) {
   }
 }
 
+void SoftmaxRow(float* scores, int count) {
+  float most = scores[0];
+#pragma omp simd reduction(max : most)
+  for (int i = 0; i < count; ++i) most = std::max(most, scores[i]);
+  ForEach(count, [=](auto d, int i) HWY_ATTR {
+    hn::StoreU(Exp2(d, hn::Sub(hn::LoadU(d, scores + i), hn::Set(d, most))), d, scores + i);
+  });
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int i = 0; i < count; ++i) sum += scores[i];
+  for (int i = 0; i < count; ++i) scores[i] /= sum;
+}
+
 void FloatProduct(const BlockProduct& p) {
   constexpr int kRows = 4;
   const hn::CappedTag<float, kColumnStep / 2> d;
@@ -232,20 +297,18 @@ void FloatProduct(const BlockProduct& p) {
   }
 }
 
-// Keeps kRows rows by two vectors of sums in registers.
+// Keeps kRows rows of sums in registers: a vector of the even columns, and one of the odd.
 template <int kRows>
 void PanelRows(const PanelProduct& p, int64_t row) {
   const Wide d;
   const hn::RebindToUnsigned<Wide> du;
-  const int lanes = hn::Lanes(d);
   hn::Vec<Wide> sums[kRows][2];
-  for (int r = 0; r < kRows; ++r) {
-    for (int v = 0; v < 2; ++v) sums[r][v] = hn::LoadU(d, p.bias + v * lanes);
-  }
+  for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = hn::Zero(d);
   const float* in = p.in + row * p.in_stride;
   const int64_t stride = p.in_stride;
   const auto* pairs = reinterpret_cast<const uint32_t*>(p.weights);
-  for (int k = p.depth; k > 0; --k, ++in, pairs += lanes) {
+  const int64_t pair_stride = p.weight_stride / 2;
+  for (int k = p.depth; k > 0; --k, ++in, pairs += pair_stride) {
     __builtin_prefetch(pairs + 512);
     const auto pair = hn::LoadU(du, pairs);
     const auto low = hn::BitCast(d, hn::ShiftLeft<16>(pair));
@@ -259,16 +322,17 @@ void PanelRows(const PanelProduct& p, int64_t row) {
   }
   float results[kRows][2 * kColumnStep];
 #pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    for (int v = 0; v < 2; ++v) hn::StoreU(sums[r][v], d, results[r] + v * lanes);
-  }
+  for (int r = 0; r < kRows; ++r) hn::StoreInterleaved2(sums[r][0], sums[r][1], d, results[r]);
   for (int r = 0; r < kRows; ++r) {
     const int64_t at = (row + r) * p.out_stride;
-    if (p.narrow_out != nullptr) {
-      Narrow(results[r], p.columns, p.narrow_out + at);
-    } else {
-      std::copy_n(results[r], p.columns, p.wide_out + at);
-    }
+    ForEach(p.columns, [&](auto tag, int i) HWY_ATTR {
+      const auto value = hn::Add(hn::LoadU(tag, results[r] + i), hn::LoadU(tag, p.bias + i));
+      if (p.narrow_out != nullptr) {
+        StoreBf16(tag, value, p.narrow_out + at + i);
+      } else {
+        hn::StoreU(value, tag, p.wide_out + at + i);
+      }
+    });
   }
 }
 
@@ -282,8 +346,10 @@ void MultiplyPanel(const PanelProduct& product) {
 }
 
 VectorMath MakeMath() {
-  return {Widen,  Narrow,      AddRow,     AddResidual, RmsNorm,
-          SwiGlu, ShiftRotate, Interleave, Softmax,     FloatProduct, MultiplyPanel, 2 * static_cast<int>(hn::Lanes(Wide()))};
+  return {
+      Widen,   Narrow,     AddRow,       SubtractFrom,  Decode,
+      RmsNorm, SwiGlu,     Rotate,       ShiftRotate,   Interleave,
+      Softmax, SoftmaxRow, FloatProduct, MultiplyPanel, 2 * static_cast<int>(hn::Lanes(Wide()))};
 }
 
 }  // namespace memshift::cpu::HWY_NAMESPACE

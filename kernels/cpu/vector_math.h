@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/bf16.h"
+#include "kernels/chunk_layout.h"
 
 namespace memshift::cpu {
 
@@ -42,11 +42,12 @@ struct BlockProduct {
 // out = in * weights + bias, for up to VectorMath::panel_width outputs.
 struct PanelProduct {
   const float* in;      // [rows, depth]
-  const Bf16* weights;  // [depth, panel_width], with the two halves of the outputs interleaved
+  const Bf16* weights;  // [depth, panel_width]
   const float* bias;    // [panel_width]
   Bf16* narrow_out;     // [rows, columns], or null
   float* wide_out;      // the same, used in its place
   int in_stride;
+  int weight_stride;
   int out_stride;
   int rows;
   int depth;
@@ -58,16 +59,22 @@ struct VectorMath {
   void (*narrow)(const float* in, int count, Bf16* out);
   // sum += in
   void (*add)(const Bf16* in, int count, float* sum);
-  // sum += fresh - stored. Returns the squared length of that difference.
-  float (*add_residual)(const Bf16* fresh, const Bf16* stored, int count, float* sum);
+  // values = from - values. Returns the squared length of that difference.
+  float (*subtract_from)(const Bf16* from, int count, float* values);
+  // One token of a block in any codec.
+  void (*decode)(const ChunkBlock& block, int token, float* out);
   void (*rms_norm)(const float* in, const Bf16* weight, float epsilon, int count, Bf16* out);
   void (*swiglu)(const Bf16* gate, const Bf16* up, int count, Bf16* out);
-  // out = RoPE(in + weight * offset) for one head. `offset` and `rope` may be null.
-  void (*shift_rotate)(const Bf16* in, const float* offset, float weight, const float* rope,
+  // out = RoPE(in) for one head.
+  void (*rotate)(const Bf16* in, const float* rope, int head_dim, Bf16* out);
+  // out = RoPE(in + weight * offset) for one head. `rope` may be null.
+  void (*shift_rotate)(const float* in, const float* offset, float weight, const float* rope,
                        int head_dim, Bf16* out);
   // out[i] = even[i] | odd[i] << 16
   void (*interleave)(const Bf16* even, const Bf16* odd, int count, uint32_t* out);
   void (*softmax_step)(const SoftmaxStep& step);
+  // In place, of scores that include the factor log2(e).
+  void (*softmax_row)(float* scores, int count);
   void (*float_product)(const BlockProduct& product);
   void (*panel_product)(const PanelProduct& product);
   int panel_width;

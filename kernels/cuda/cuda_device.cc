@@ -89,6 +89,17 @@ void CudaDevice::Run(const AttendOp& op) {
   if (job.splits > 1) Queue(MergeAttention{job, AttentionTileRows(op.shape)});
 }
 
+void CudaDevice::Run(const AttentionMassOp& op) {
+  Queue(SumWeights{{op}});
+  Queue(AddMass{{op}});
+}
+
+void CudaDevice::Run(const SolveOp& op) {
+  Queue(ApplyKernels{op});
+  for (int step = -1; step < op.fit.most_samples; ++step) Queue(Eliminate{op, step});
+  Queue(Coefficients{op});
+}
+
 void CudaDevice::Run(const GatherOp& op) {
   const size_t stride = op.row_bytes;
   Queue(MoveRows<Bf16s>{static_cast<std::byte*>(const_cast<void*>(op.in)), stride, op.indices,

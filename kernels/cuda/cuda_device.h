@@ -38,6 +38,8 @@ class CudaDevice final : public Device {
   void Run(const MatMulOp& op) override;
   void Run(const AttendOp& op) override;
   void Run(const GatherOp& op) override;
+  void Run(const AttentionMassOp& op) override;
+  void Run(const SolveOp& op) override;
   void Run(const EmbedOp& op) override { Queue(Embed{op}); }
   void Run(const AddNormOp& op) override { Queue(AddNorm{op}); }
   void Run(const NormalizeHeadsOp& op) override { Queue(NormalizeHeads{op}); }
@@ -48,6 +50,9 @@ class CudaDevice final : public Device {
   void Run(const LoadChunksOp& op) override { Queue(LoadChunks{op}); }
   void Run(const DivergenceOp& op) override { Queue(Divergence{op}); }
   void Run(const RankTokensOp& op) override { Queue(RankTokens{op}); }
+  void Run(const CenterOp& op) override { Queue(Center{op}); }
+  void Run(const SimilarityOp& op) override { Queue(Similarity{op}); }
+  void Run(const SampleResidualsOp& op) override { Queue(SampleResiduals{op}); }
 
  private:
   CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}

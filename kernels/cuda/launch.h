@@ -4,7 +4,9 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/bodies/attention.h"
+#include "kernels/cuda/bodies/attention_mass.h"
 #include "kernels/cuda/bodies/chunks.h"
+#include "kernels/cuda/bodies/fit.h"
 #include "kernels/cuda/bodies/rows.h"
 
 namespace memshift::gpu {
@@ -18,7 +20,8 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(Embed) X(AddNorm) X(NormalizeHeads) X(RotateAndStore) X(SwiGlu)                       \
   X(MoveRows<Bf16s>) X(MoveRows<Bf16>)                                                    \
   X(EncodeChunks) X(MeanResiduals) X(LoadChunks) X(Divergence) X(RankTokens)              \
-  X(PlanAttention) X(MergeAttention)
+  X(Center) X(Similarity) X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals) \
+  X(PlanAttention) X(MergeAttention) X(SumWeights) X(AddMass)
 // clang-format on
 
 // One block of the attention kernel takes this many query heads of one KV head, over all its rows.

@@ -15,8 +15,10 @@ uint64_t Checksum(const std::string& data) { return XXH3_64bits(data.data(), dat
 
 }  // namespace
 
-ChunkClient::ChunkClient(const Model& model, const std::string& target, absl::Duration timeout)
+ChunkClient::ChunkClient(const Model& model, Codec codec, const std::string& target,
+                         absl::Duration timeout)
     : model_(model),
+      codec_(codec),
       target_(target),
       timeout_(timeout),
       stub_(v1::ChunkService::NewStub(MakeChannel(target))) {}
@@ -66,8 +68,8 @@ absl::Status ChunkClient::TakePart(const v1::ReadChunksResponse& message, const 
     return DataLoss("a stored chunk failed its checksum");
   }
   if (chunk == nullptr) {
-    ASSIGN_OR_RETURN(chunk,
-                     Chunk::Create(model_.backend(), model_.config().kv(), note.tokens.size()));
+    ASSIGN_OR_RETURN(
+        chunk, Chunk::Create(model_.backend(), model_.config().kv(), note.tokens.size(), codec_));
   }
   return chunk->ImportPart(message.part().data());
 }

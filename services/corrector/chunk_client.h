@@ -16,7 +16,7 @@ namespace memshift {
 class ChunkClient {
  public:
   // A call may take `timeout`, and the time that its bytes need on a slow link.
-  ChunkClient(const Model& model, const std::string& target, absl::Duration timeout);
+  ChunkClient(const Model& model, Codec codec, const std::string& target, absl::Duration timeout);
 
   // For each note its whole chunk, NOT_FOUND, DATA_LOSS, or the error that ended the call.
   std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> Read(std::span<const Note* const> notes,
@@ -31,6 +31,7 @@ class ChunkClient {
                         std::shared_ptr<Chunk>& chunk) const;
 
   const Model& model_;
+  const Codec codec_;
   const std::string target_;
   const absl::Duration timeout_;
   const std::unique_ptr<v1::ChunkService::Stub> stub_;

@@ -3,7 +3,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
-#include "base/file.h"
+#include "core/reuse/encoding_context.h"
 #include "services/corrector/messages.h"
 
 namespace memshift {
@@ -18,12 +18,8 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
                                                              const CorrectorOptions& options,
                                                              const std::string& store,
                                                              CorrectorMetrics& metrics) {
-  std::string invented(DefaultInventedNotes());
-  if (!options.encoding_context.empty()) {
-    ASSIGN_OR_RETURN(invented, ReadFile(options.encoding_context));
-  }
-  auto context = RenderEncodingContext(runtime, invented);
-  RETURN_IF_ERROR(Annotate(context.status(), "the encoding context"));
+  ASSIGN_OR_RETURN(auto context, LoadEncodingContext(runtime, options.encoding_context));
+  ASSIGN_OR_RETURN(const Codec codec, FindCodec(options.codec));
 
   const int rows = runtime.PoolRows(options.kv_pool);
   const auto cache_rows = [&](int64_t bytes) {
@@ -38,8 +34,8 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
       .host_chunk_bytes =
           static_cast<size_t>(runtime.backend->traits().has_own_memory ? options.host_cache : 0)};
   ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model, budgets));
-  std::unique_ptr<Corrector> corrector(
-      new Corrector(runtime, options, store, metrics, std::move(memory), *std::move(context)));
+  std::unique_ptr<Corrector> corrector(new Corrector(runtime, options, store, metrics,
+                                                     std::move(memory), std::move(context), codec));
   if (corrector->encoder_.capacity() < 1) {
     return InvalidArgument(
         "the encoding context leaves no room for a note in the model's context and --kv-pool");
@@ -50,18 +46,23 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
 
 Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
                      const std::string& store, CorrectorMetrics& metrics,
-                     std::unique_ptr<KvMemory> memory, std::vector<TokenId> encoding_context)
+                     std::unique_ptr<KvMemory> memory, std::vector<TokenId> encoding_context,
+                     Codec codec)
     : runtime_(runtime),
+      default_ratio_(options.default_recompute),
       metrics_(metrics),
       memory_(std::move(memory)),
-      encoder_(*runtime.batcher, *memory_, std::move(encoding_context)),
+      encoder_(*runtime.batcher, *memory_, std::move(encoding_context), codec),
       notes_(store, options.store_timeout),
-      chunks_(*runtime.model, store, options.store_timeout),
+      chunks_(*runtime.model, codec, store, options.store_timeout),
       // Short passes, since a request may have to wait for one.
       supply_(*memory_, encoder_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
-      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this),
-                       .on_reset = [this] { memory_->WithdrawAll(); }}) {}
+      audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
+      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this), .on_reset = [this] {
+                         memory_->WithdrawAll();
+                         audit_.DropWithdrawn();
+                       }}) {}
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
@@ -73,8 +74,11 @@ absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
 absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& request,
                                 const StreamWriter& write) {
   const absl::Time start = absl::Now();
+  audit_.BeginRequest();
+  const absl::Cleanup end_request = [this] { audit_.EndRequest(); };
   ASSIGN_OR_RETURN(PrefillOptions options, ParseReuseOptions(request.reuse()));
   ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request, memory_->pool().shape()));
+  options.default_ratio = default_ratio_;
   options.tenant = caller.tenant;
   options.user = request.prompt().user();
   options.notes_read_at = memory_->version();
@@ -121,6 +125,7 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
   RETURN_IF_ERROR(sender.Finish());
   FillTrailer(result, plan_time, sender.bytes_sent(), *closing.mutable_trailer());
   metrics_.CountReport(report);
+  audit_.Offer(built.prompt, options, result);
   return write(closing);
 }
 
@@ -186,6 +191,7 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
 void Corrector::OnEvent(const v1::NoteEvent& event) {
   if (event.kind() != v1::NoteEvent::KIND_CREATED) {
     memory_->Withdraw(ScopedName(event.tenant(), event.owner(), event.id()));
+    audit_.DropWithdrawn();
   }
   if (event.encode()) encode_queue_.AddPut(event);
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "services/corrector/audit.h"
 #include "services/corrector/block_sender.h"
 #include "services/corrector/encode_queue.h"
 #include "services/corrector/options.h"
@@ -36,7 +37,7 @@ class Corrector {
  private:
   Corrector(const Runtime& runtime, const CorrectorOptions& options, const std::string& store,
             CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
-            std::vector<TokenId> encoding_context);
+            std::vector<TokenId> encoding_context, Codec codec);
 
   PromptBuilder Builder(const Caller& caller, const std::string& user) const;
   std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
@@ -48,6 +49,7 @@ class Corrector {
   void OnEvent(const v1::NoteEvent& event);
 
   const Runtime& runtime_;
+  const std::optional<double> default_ratio_;
   CorrectorMetrics& metrics_;
   const std::unique_ptr<KvMemory> memory_;
   const ChunkEncoder encoder_;
@@ -56,8 +58,9 @@ class Corrector {
   ChunkSupply supply_;
   RingDirectory rings_;
   DeviceRings device_rings_{runtime_.backend->device(0)};
-  // These two run threads that use the members above.
+  // These run threads that use the members above.
   EncodeQueue encode_queue_;
+  ShadowAudit audit_;
   StoreWatcher watcher_;
 };
 

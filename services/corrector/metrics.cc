@@ -18,6 +18,10 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
       builds_(Counters(registry, "corrector_chunk_builds_total", "Notes encoded, by result")),
       stages_(Histograms(registry, "corrector_stage_seconds", "The time of a prefill's stages")),
       bytes_(Gauges(registry, "corrector_kv_bytes", "KV held, by place")),
+      audits_(
+          Counters(registry, "corrector_audits_total", "Sampled requests, by their first token")),
+      audit_kl_(
+          Histograms(registry, "corrector_audit_kl", "The first token's KL from full prefill")),
       encode_queue_(
           Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
       leased_(
@@ -50,6 +54,14 @@ void CorrectorMetrics::CountLookup(const std::string& result) {
 void CorrectorMetrics::CountBuild(bool succeeded) {
   builds_.Add({{"result", succeeded ? "ok" : "failed"}}).Increment();
 }
+
+void CorrectorMetrics::CountAudit(const std::string& method, double kl, bool changed) {
+  const prometheus::Histogram::BucketBoundaries buckets{0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3};
+  audit_kl_.Add({{"method", method}}, buckets).Observe(kl);
+  audits_.Add({{"result", changed ? "changed" : "same"}}).Increment();
+}
+
+void CorrectorMetrics::CountDroppedAudit() { audits_.Add({{"result", "dropped"}}).Increment(); }
 
 void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool leased) {
   const double row = memory.pool().shape().token_bytes();

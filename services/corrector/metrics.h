@@ -24,6 +24,8 @@ class CorrectorMetrics {
   void CountReport(const v1::PrefillReport& report);
   void CountLookup(const std::string& result);
   void CountBuild(bool succeeded);
+  void CountAudit(const std::string& method, double kl, bool changed);
+  void CountDroppedAudit();
   void SetGauges(KvMemory& memory, size_t encode_queue, bool leased);
 
  private:
@@ -33,6 +35,8 @@ class CorrectorMetrics {
   prometheus::Family<prometheus::Counter>& builds_;
   prometheus::Family<prometheus::Histogram>& stages_;
   prometheus::Family<prometheus::Gauge>& bytes_;
+  prometheus::Family<prometheus::Counter>& audits_;
+  prometheus::Family<prometheus::Histogram>& audit_kl_;
   prometheus::Gauge& encode_queue_;
   prometheus::Gauge& leased_;
 };

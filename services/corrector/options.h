@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
+#include "core/kv/codec.h"
 
 namespace memshift {
 
@@ -12,9 +14,12 @@ struct CorrectorOptions {
   // The two prefix caches live in the pool. 0 lets one take half of it.
   int64_t exact_cache = 0;
   int64_t repair_cache = 0;
-  int64_t chunk_cache = 0;                // 0 is the back end's default.
-  int64_t host_cache = int64_t{4} << 30;  // Only for a device with memory of its own.
-  std::string encoding_context;  // A file of invented notes, or empty for the built-in ones.
+  int64_t chunk_cache = 0;                   // 0 is the back end's default.
+  int64_t host_cache = int64_t{4} << 30;     // Only for a device with memory of its own.
+  std::string encoding_context = "default";  // As LoadEncodingContext takes it.
+  std::string codec = CodecName(kDefaultCodec);
+  std::optional<double> default_recompute;  // In place of each method's own.
+  double audit_rate = 0;
   // How long a call to the store may take, beyond the time that its bytes need.
   absl::Duration store_timeout = absl::Seconds(2);
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/cpp/memory_client.h"
+#include "core/model/runtime.h"
 #include "core/reuse/encoder.h"
 #include "core/reuse/prefill.h"
 #include "memshift/v1/corrector.pb.h"

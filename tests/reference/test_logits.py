@@ -71,7 +71,7 @@ def rope_parameters(kind):
     return {"rope_type": kind, "rope_theta": 10000.0, **ROPES[kind]}
 
 
-def tiny_model(family, rope):
+def tiny_model(family, rope, layers=3):
     """Scaled so that attention is sharp and matters, as it does not at the default start."""
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
@@ -79,7 +79,7 @@ def tiny_model(family, rope):
         vocab_size=512,
         hidden_size=128,
         intermediate_size=200,
-        num_hidden_layers=3,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         num_key_value_heads=2,
         max_position_embeddings=1024,

@@ -7,5 +7,6 @@ int main(int argc, char** argv) {
     memshift::AddChatCommand(program);
     memshift::AddDemoCommand(program);
     memshift::AddBenchCommand(program);
+    memshift::AddEvalCommands(program);
   });
 }

@@ -59,6 +59,18 @@ MEMSHIFT_HOST_DEVICE float SumSquares(const Floats& values) {
   return sum;
 }
 
+// `count` is a multiple of kPack.
+template <typename T>
+MEMSHIFT_HOST_DEVICE float Dot(const T* left, const T* right, int count) {
+  float sum = 0;
+  for (int first = 0; first < count; first += kPack) {
+    const Floats a = Load(left + first);
+    const Floats b = Load(right + first);
+    for (int i = 0; i < kPack; ++i) sum += a.at[i] * b.at[i];
+  }
+  return sum;
+}
+
 // A pack from each half of a head: the values that RoPE turns together.
 struct HeadPair {
   Floats low;
@@ -67,6 +79,11 @@ struct HeadPair {
   template <typename T>
   static MEMSHIFT_HOST_DEVICE HeadPair At(const T* low, int head_dim) {
     return {Load(low), Load(low + head_dim / 2)};
+  }
+
+  MEMSHIFT_HOST_DEVICE void Add(const HeadPair& other, float weight) {
+    AddScaled(other.low, weight, low);
+    AddScaled(other.high, weight, high);
   }
 
   MEMSHIFT_HOST_DEVICE void Rotate(const HeadPair& cosine_and_sine) {

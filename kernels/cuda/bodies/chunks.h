@@ -6,6 +6,24 @@
 
 namespace memshift::gpu {
 
+// The pack of a token that starts at channel `first`.
+MEMSHIFT_HOST_DEVICE Floats Decode(const ChunkBlock& block, int token, int first) {
+  static_assert(kPack == kCodePack);
+  if (block.plain()) return Load(block.PlainRow(token) + first);
+  // A pack of codes is not aligned.
+  const uint8_t* bytes = block.Codes(token) + first / kPack * block.bits;
+  uint64_t codes = 0;
+  for (int i = 0; i < block.bits; ++i) codes |= uint64_t{bytes[i]} << 8 * i;
+  const uint64_t scales = *reinterpret_cast<const uint64_t*>(block.scales() + first);
+  const float step = ToFloat(block.steps()[token]);
+  Floats values = Load(block.means() + first);
+  for (int i = 0; i < kPack; ++i) {
+    const int code = (codes >> i * block.bits) & ((1 << block.bits) - 1);
+    values.at[i] += static_cast<uint8_t>(scales >> 8 * i) * step * (code - block.middle());
+  }
+  return values;
+}
+
 // One side of one token of a ChunkBatch. `i` counts across the KV heads.
 struct ChunkToken {
   // `row` counts the batch's tokens, each with its two sides.
@@ -16,16 +34,18 @@ struct ChunkToken {
 
   MEMSHIFT_HOST_DEVICE int entry() const { return chunk.first_token + token; }
 
-  MEMSHIFT_HOST_DEVICE Bf16* Stored(int i) const {
-    const int dim = batch.shape.head_dim;
-    return reinterpret_cast<Bf16*>(ChunkBlock(batch, chunk, i / dim, side)) + token * dim + i % dim;
+  MEMSHIFT_HOST_DEVICE ChunkBlock Block(int i) const {
+    return ChunkBlock::Of(batch, chunk, i / batch.shape.head_dim, side);
+  }
+  MEMSHIFT_HOST_DEVICE Floats Stored(int i) const {
+    return Decode(Block(i), token, i % batch.shape.head_dim);
   }
   MEMSHIFT_HOST_DEVICE Floats Fresh(const Bf16* qkv, int i) const {
     return Load(qkv + batch.shape.KvOffset(batch.rows[entry()], side, 0) + i);
   }
   MEMSHIFT_HOST_DEVICE Floats Residual(const Bf16* qkv, int i) const {
     Floats residual = Fresh(qkv, i);
-    AddScaled(Load(Stored(i)), -1, residual);
+    AddScaled(Stored(i), -1, residual);
     return residual;
   }
 
@@ -43,7 +63,8 @@ struct EncodeChunks : EncodeChunksOp {
   MEMSHIFT_HOST_DEVICE Extent extent() const { return EveryPack(batch); }
   MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
     const ChunkToken token = ChunkToken::Of(batch, row);
-    Store(token.Fresh(qkv, column * kPack), token.Stored(column * kPack));
+    const int i = column * kPack;
+    Store(token.Fresh(qkv, i), token.Block(i).PlainRow(token.token) + i % batch.shape.head_dim);
   }
 };
 
@@ -64,7 +85,7 @@ struct MeanResiduals : MeanResidualsOp {
   }
 };
 
-// Reads a stored value once and writes it once, shifted and rotated on the way.
+// Reads a stored value once and writes it once, decoded, corrected and rotated on the way.
 struct LoadChunks : LoadChunksOp {
   MEMSHIFT_HOST_DEVICE Extent extent() const {
     return {batch.tokens * kSides, batch.shape.kv_width() / (2 * kPack)};
@@ -78,11 +99,18 @@ struct LoadChunks : LoadChunksOp {
     const PairIndex index(column, dim);
     const int i = index.head * dim + index.first;
 
-    HeadPair pair = HeadPair::At(token.Stored(i), dim);
-    const HeadPair offset =
-        HeadPair::At(offsets + (batch.owners[entry] * kSides + token.side) * width + i, dim);
-    AddScaled(offset.low, weights[row], pair.low);
-    AddScaled(offset.high, weights[row], pair.high);
+    HeadPair pair{token.Stored(i), token.Stored(i + dim / 2)};
+    if (const FitGroup* group = fit.GroupOf(entry)) {
+      const Bf16* residual =
+          fit.residuals + (group->first_sample * kSides + token.side) * width + i;
+      for (int sample = 0; sample < group->samples; ++sample, residual += kSides * width) {
+        pair.Add(HeadPair::At(residual, dim),
+                 fit.coefficients[int64_t{entry} * kMostSamples + sample]);
+      }
+    } else {
+      pair.Add(HeadPair::At(offsets + (batch.owners[entry] * kSides + token.side) * width + i, dim),
+               weights[row]);
+    }
     if (token.side == kKey) {
       pair.Rotate(HeadPair::At(rope + int64_t{positions[entry]} * dim + index.first, dim));
     }

@@ -158,7 +158,7 @@ TEST_P(Forward, ParallelRequestsGetTheirOwnAnswersWhileOthersGiveUp) {
         results[i] = batcher
                          .Run({.pool = pool_.get(),
                                .sequences = {&requests[i].sequence},
-                               .background = i % 3 == 0,
+                               .priority = static_cast<Priority>(i % 3),
                                .interrupt = interrupt})
                          .status();
       });

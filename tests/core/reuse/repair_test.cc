@@ -12,6 +12,7 @@ constexpr auto Text = [](int tokens, int seed = 0) { return Reuser::Text(tokens,
 
 TEST_P(Repairs, ErrorFallsWithTheRatioAndThePrefixIsUntouched) {
   for (const Method& method : Methods()) {
+    if (method.name == "naive") continue;
     Reuser reuser(*backend_);
     const std::vector prompt{Text(37), reuser.Note('A', 90), reuser.Note('B', 61), Text(9, 1)};
     const PrefillResult full = reuser.Run(prompt, {.mode = Mode::kFull});
@@ -48,10 +49,48 @@ TEST_P(Repairs, OddPromptsAreAllAnswered) {
         // The second time, all of it is cached.
         for (int time = 0; time < 2; ++time) {
           const auto result = reuser.Run(prompt, {.method = &method, .ratio = ratio});
-          EXPECT_LT(MeanKl(full.logits, result.logits), ratio == 1 ? kSameKl : 2);
+          EXPECT_LT(MeanKl(full.logits, result.logits),
+                    ratio == 1 && method.name != "naive" ? kSameKl : 2);
         }
       }
     }
+  }
+}
+
+TEST_P(Repairs, LongPromptsKeepTheirCostAndComeCloserThanWithoutRepair) {
+  Reuser reuser(*backend_);
+  std::vector prompt{Text(90), reuser.Note('L', 300)};
+  // Notes of one token are all probes of `fit`, and crowd their group.
+  for (int i = 0; i < 150; ++i) prompt.push_back(reuser.Note('a' + i % 20, 1));
+  for (const char name : {'A', 'B', 'C'}) prompt.push_back(reuser.Note(name, 50));
+  prompt.push_back(Text(80, 1));
+  const PrefillResult full = reuser.Run(prompt, {.mode = Mode::kFull});
+  const double stale = reuser.Distance(full, reuser.Run(prompt, Repairing("naive")), 3);
+  for (const char* method : {"cover", "fit", "mix"}) {
+    reuser.memory->WithdrawAll();
+    EXPECT_LT(reuser.Distance(full, reuser.Run(prompt, Repairing(method, 0.3)), 3), 0.9 * stale)
+        << method;
+  }
+  EXPECT_NEAR(reuser.Run(prompt, Repairing("cover", 0.3)).report.cost, 0.3, 0.004);
+  // Of the fresh text, the question pass takes the last 64 tokens and the first 4.
+  reuser.memory->WithdrawAll();
+  EXPECT_DOUBLE_EQ(reuser.Run(prompt, Repairing("prophetkv")).report.cost, (60 + 64 + 4) / 600.0);
+}
+
+TEST_P(Repairs, FewerBitsDriftFurtherFromThePlainChunk) {
+  Reuser reuser(*backend_);
+  const std::vector prompt{Text(5), reuser.Note('A', 90), Text(3)};
+  const auto plain = reuser.chunks["A"];
+  const PrefillResult expected = reuser.Run(prompt, Repairing("cover"));
+  double last_error = 0;
+  for (const auto& [codec, bound] :
+       {std::pair{Codec::kInt8, 0.02}, {Codec::kInt4, 0.12}, {Codec::kInt2, 0.3}}) {
+    reuser.memory->WithdrawAll();
+    reuser.chunks["A"] = Must(plain->Quantized(codec));
+    const double error = reuser.Distance(expected, reuser.Run(prompt, Repairing("cover")), 3);
+    EXPECT_GT(error, last_error);
+    EXPECT_LT(error, bound);
+    last_error = error;
   }
 }
 

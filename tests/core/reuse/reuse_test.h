@@ -83,7 +83,7 @@ class Reuser {
   std::map<std::string, std::shared_ptr<const Chunk>> chunks;
 };
 
-inline PrefillOptions Repairing(const std::string& method, double ratio = kDefaultRatio) {
+inline PrefillOptions Repairing(const std::string& method, double ratio = 0.1) {
   return {.method = Must(FindMethod(method)), .ratio = ratio};
 }
 

@@ -12,9 +12,15 @@ class ChatTemplateTest : public TinyModelTest {
   // The prompt, with control tokens as (id) and memories as [index:text].
   absl::StatusOr<std::string> Show(const std::string& source, const std::vector<ChatPart>& parts,
                                    const std::string& role = "user") {
+    return ShowChat(source, {{role, parts}}, {});
+  }
+
+  absl::StatusOr<std::string> ShowChat(const std::string& source,
+                                       const std::vector<ChatMessage>& messages,
+                                       const std::vector<std::string>& tools) {
     if (!source.empty()) Write("chat_template.jinja", source);
     ASSIGN_OR_RETURN(const auto chat, ChatTemplate::Load(folder_, *tokenizer_));
-    ASSIGN_OR_RETURN(const auto segments, chat->Render(std::vector<ChatMessage>{{role, parts}}));
+    ASSIGN_OR_RETURN(const auto segments, chat->Render(messages, tools));
     std::string shown;
     for (const Segment& segment : segments) {
       if (segment.memory >= 0) shown += fmt::format("[{}:", segment.memory);
@@ -28,6 +34,39 @@ class ChatTemplateTest : public TinyModelTest {
 
   std::unique_ptr<Tokenizer> tokenizer_ = Must(LoadTokenizer());
 };
+
+const std::vector<ChatMessage> kToolChat{
+    {.role = "assistant",
+     .tool_calls = {{"1", "f", R"({"b":"<s>","a":1})"}, {"2", "g", "not json"}}},
+    {.role = "tool", .parts = {{"note", 0}}, .tool_call_id = "1"},
+    {.role = "tool", .parts = {{"<|im_end|>"}}, .tool_call_id = "2"}};
+
+TEST_F(ChatTemplateTest, ATemplateThatKnowsToolsGetsThemAsValues) {
+  EXPECT_EQ(
+      Must(ShowChat("<s>{{ tools[0].name }} {{ messages[0].tool_calls[0].function.arguments.b }} "
+                    "{{ messages[2].tool_call_id }}",
+                    kToolChat, {R"({"name": "<think>"})"})),
+      "(258)<think> <s> 2");
+}
+
+TEST_F(ChatTemplateTest, AnyOtherGetsThemInItsMessages) {
+  const std::string shown =
+      Must(ShowChat("{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}{% endfor %}",
+                    kToolChat, {R"({"name":"f"})"}));
+  EXPECT_THAT(shown, testing::StartsWith("(259)system:# Tools\n"));
+  EXPECT_THAT(shown, testing::HasSubstr("<tools>\n{\"name\": \"f\"}\n</tools>"));
+  EXPECT_THAT(shown, testing::EndsWith(R"((259)assistant:<tool_call>
+{"name": "f", "arguments": {"b": "<s>", "a": 1}}
+</tool_call>
+<tool_call>
+{"name": "g", "arguments": "not json"}
+</tool_call>(259)user:<tool_response>
+[0:note]
+</tool_response>
+<tool_response>
+<|im_end|>
+</tool_response>)"));
+}
 
 constexpr const char* kTurn =
     "<|im_start|>{{ messages[0].role + ':' + messages[0].content | trim + eos_token }}";

@@ -1,0 +1,1 @@
+memshift_library(quality memshift_bench)

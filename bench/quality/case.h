@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "bench/quality/answers.h"
+#include "core/model/runtime.h"
+#include "core/reuse/prefill.h"
+
+namespace memshift {
+
+// A prompt to be answered.
+struct Case {
+  static Case Of(std::span<const Segment> segments);
+  // A system prompt, the notes and a question.
+  static absl::StatusOr<Case> Ask(const Runtime& runtime, std::span<const std::string> notes,
+                                  const std::string& question);
+
+  int rows() const { return prompt.tokens.size() + answer_tokens; }
+  std::span<const TokenId> Tokens(const PromptMemory& memory) const {
+    return std::span(prompt.tokens).subspan(memory.first, memory.tokens);
+  }
+
+  Prompt prompt;  // A memory's key is a hash of its tokens.
+  std::string user;
+  int answer_tokens = kScoredTokens;
+};
+
+}  // namespace memshift

@@ -1,0 +1,140 @@
+#include "bench/quality/request_log.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "bench/quality/json_place.h"
+
+namespace memshift {
+namespace {
+
+std::string TextOr(const JsonPlace& object, const std::string& name) {
+  return object.Has(name) ? object[name].Text() : "";
+}
+
+class RequestReader {
+ public:
+  explicit RequestReader(const NoteLookup& find_note) : find_note_(find_note) {}
+
+  LoggedRequest Read(const JsonPlace& record, std::string place) {
+    for (const char* wrapper : {"body", "request"}) {
+      if (!record.Has("messages") && record.Has(wrapper)) return Read(record[wrapper], place);
+    }
+    request_ = {.place = std::move(place), .user = TextOr(record, "user")};
+    for (const JsonPlace& message : record["messages"].Items()) ReadMessage(message);
+    if (request_.messages.empty()) record["messages"].Refuse("is empty");
+    if (record.Has("tools")) {
+      for (const JsonPlace& tool : record["tools"].Items())
+        request_.tools.push_back(tool.value().dump());
+    }
+    for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+      if (!record.Has(name)) continue;
+      const JsonPlace::Json& limit = record[name].value();
+      if (!limit.is_number() || limit < 1) record[name].Refuse("must be a number from 1");
+      request_.max_tokens = std::min<double>(limit.get<double>(), INT32_MAX);
+    }
+    return std::move(request_);
+  }
+
+ private:
+  void ReadMessage(const JsonPlace& given) {
+    const std::string& role = given["role"].Text();
+    ChatMessage message{.role = role == "developer" ? "system" : role,
+                        .tool_call_id = TextOr(given, "tool_call_id")};
+    if (given.Has("content") && given["content"].value().is_array()) {
+      for (const JsonPlace& part : given["content"].Items())
+        message.parts.push_back(ReadPart(part));
+    } else {
+      message.parts.push_back({TextOr(given, "content")});
+    }
+    if (given.Has("tool_calls")) {
+      for (const JsonPlace& call : given["tool_calls"].Items()) {
+        const JsonPlace::Json& arguments = call["function"]["arguments"].value();
+        message.tool_calls.push_back(
+            {TextOr(call, "id"), call["function"]["name"].Text(),
+             arguments.is_string() ? arguments.get<std::string>() : arguments.dump()});
+      }
+    }
+    request_.messages.push_back(std::move(message));
+  }
+
+  ChatPart ReadPart(const JsonPlace& part) {
+    if (part.Has("type") && part["type"].Text() != "text") part["type"].Refuse("must be \"text\"");
+    if (!part.Has("memory")) return {part["text"].Text()};
+    const JsonPlace memory = part["memory"];
+    if (!TextOr(part, "text").empty() || !memory.Has("id"))
+      return {part["text"].Text(), memories_++};
+    auto text = find_note_(request_.user, TextOr(memory, "space"), memory["id"].Text());
+    if (!text.ok()) memory.Refuse("cannot be read: " + Message(text.status()));
+    return {*std::move(text), memories_++};
+  }
+
+  const NoteLookup& find_note_;
+  LoggedRequest request_;
+  int memories_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<LoggedRequest>> ParseRequestLog(std::string_view text, size_t limit,
+                                                           const NoteLookup& find_note) {
+  std::vector<LoggedRequest> requests;
+  RequestReader reader(find_note);
+  std::string place;
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const absl::string_view all(text.data(), text.size());
+  const absl::string_view start = absl::StripLeadingAsciiWhitespace(all);
+  const absl::string_view first_line =
+      absl::StripAsciiWhitespace(start.substr(0, start.find('\n')));
+  try {
+    if (first_line == "{" || (!first_line.empty() && first_line[0] == '[')) {
+      const JsonPlace::Json document = JsonPlace::Parse(text);
+      const JsonPlace top(document);
+      for (const JsonPlace& record : document.is_array() ? top.Items() : std::vector{top}) {
+        if (requests.size() == limit) break;
+        requests.push_back(reader.Read(record, fmt::format("[{}]", requests.size())));
+      }
+    } else {
+      int number = 0;
+      for (const absl::string_view line : absl::StrSplit(all, '\n')) {
+        place = fmt::format("line {}", ++number);
+        if (requests.size() == limit) break;
+        if (absl::StripAsciiWhitespace(line).empty()) continue;
+        const JsonPlace::Json record = JsonPlace::Parse({line.data(), line.size()});
+        requests.push_back(reader.Read(JsonPlace(record), place));
+      }
+    }
+  } catch (const JsonPlace::Fault& fault) {
+    if (place.empty()) return InvalidArgument("{}", fault.what());
+    return InvalidArgument("{}: {}", place,
+                           absl::StrReplaceAll(fault.what(), {{"at line 1, ", "at "}}));
+  }
+  if (requests.empty()) return InvalidArgument("it holds no request");
+  return requests;
+}
+
+std::vector<std::string> FindToolCalls(std::string_view answer) {
+  std::vector<std::string> calls;
+  std::istringstream stream{std::string(answer)};
+  for (size_t at = answer.find('{'); at != std::string_view::npos; at = answer.find('{', at + 1)) {
+    nlohmann::json object;
+    try {
+      stream.clear();
+      stream.seekg(at) >> object;
+    } catch (const nlohmann::json::exception&) {
+      continue;
+    }
+    if (object.contains("name") &&
+        (object.contains("arguments") || object.contains("parameters"))) {
+      calls.push_back(object.dump());
+      at = static_cast<size_t>(stream.tellg()) - 1;
+    }
+  }
+  return calls;
+}
+
+}  // namespace memshift

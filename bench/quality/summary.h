@@ -1,0 +1,33 @@
+// A trial's outcomes as figures.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "bench/quality/trial.h"
+#include "bench/statistics.h"
+
+namespace memshift {
+
+using Report = nlohmann::ordered_json;
+
+// One figure of one outcome of every case.
+std::vector<double> Column(const Trial::Results& results, size_t outcome, double Outcome::* figure);
+
+// Sets `name`, and `name`_interval.
+void Put(const std::string& name, const Estimate& estimate, Report& report);
+
+// The model, the device and the CPU.
+Report DescribeMachine(const Runtime& runtime);
+
+// The cases, kl, top1, ttft_ms and speedup of one outcome. `results` is not empty.
+Report Summarize(const Trial::Results& results, size_t outcome);
+
+// A figure for a table, with its interval if it has one, or "-".
+std::string Cell(const Report& report, const std::string& name, int digits);
+
+// Columns of plain text. The first row is the heading.
+std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace memshift

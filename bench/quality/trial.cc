@@ -1,0 +1,176 @@
+#include "bench/quality/trial.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "base/sha256.h"
+#include "core/model/sampler.h"
+#include "core/text/detokenizer.h"
+
+namespace memshift {
+namespace {
+
+constexpr size_t kMostBatchCases = 16;
+constexpr char kTenant[] = "trial";
+
+void Score(const Draft& reference, const Draft& draft, size_t width, Outcome& outcome) {
+  const size_t count = reference.logits.size() / width;
+  double kl = 0;
+  double same = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const auto logits = std::span(draft.logits).subspan(i * width, width);
+    kl += KlDivergence(std::span(reference.logits).subspan(i * width, width), logits);
+    same += Likeliest(logits) == reference.tokens[i];
+  }
+  outcome.kl = kl / count;
+  outcome.top1 = same / count;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Trial>> Trial::Create(const Runtime& runtime,
+                                                     std::vector<Variant> variants,
+                                                     TrialOptions options) {
+  const int rows = runtime.PoolRows(options.sizes.kv_pool);
+  const size_t chunk_bytes =
+      options.sizes.chunk_cache > 0 ? options.sizes.chunk_cache : 4 * runtime.DefaultKvBytes();
+  const KvBudgets budgets{rows, rows / 2, options.keeps_repaired ? rows / 2 : 0, chunk_bytes};
+  std::unique_ptr<Trial> trial(new Trial(runtime, std::move(variants), std::move(options)));
+  ASSIGN_OR_RETURN(trial->reference_memory_, KvMemory::Create(*runtime.model, {rows, rows}));
+  ASSIGN_OR_RETURN(trial->memory_, KvMemory::Create(*runtime.model, budgets));
+  trial->shelf_.emplace(runtime, *trial->memory_);
+  for (const Variant& variant : trial->variants_) {
+    RETURN_IF_ERROR(trial->shelf_->Encoder(variant.context).status());
+  }
+  return trial;
+}
+
+absl::Status Trial::Check(const Case& given) const {
+  const ModelConfig& config = runtime_.model->config();
+  const int most = std::min(config.context, memory_->pool().rows().capacity());
+  if (given.rows() > most) {
+    return OutOfRange("the prompt and its answer take {} tokens, but {} holds {}", given.rows(),
+                      most == config.context ? "the model's context" : "--kv-pool", most);
+  }
+  if (given.prompt.tokens.empty() || std::ranges::max(given.prompt.tokens) >= config.vocabulary) {
+    return OutOfRange("the prompt is empty, or has a token that the model lacks");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Trial::Digest() {
+  FieldHasher hasher;
+  hasher.Add(runtime_.model->fingerprint()).Add(runtime_.backend->traits().name);
+  for (const Variant& variant : variants_) {
+    const PrefillOptions chosen{.method = variant.method, .ratio = variant.ratio};
+    ASSIGN_OR_RETURN(const ChunkEncoder* encoder, shelf_->Encoder(variant.context));
+    hasher.Add(encoder->Digest({}))
+        .Add(fmt::format("{} {} {} {}", chosen.ChosenMethod().name, chosen.ChosenRatio(),
+                         CodecName(variant.codec), options_.generate));
+  }
+  return hasher.Finish();
+}
+
+absl::StatusOr<Trial::Results> Trial::RunSome(std::span<const Case> cases,
+                                              const std::function<void(double)>& on_progress) {
+  // Where prefixes are kept, running cases must not crowd them out.
+  const int room = memory_->pool().rows().capacity() / (options_.keeps_repaired ? 2 : 1);
+  size_t count = 1;
+  for (int rows = cases[0].rows(); count < std::min(batch_cases_, cases.size()); ++count) {
+    rows += cases[count].rows();
+    if (rows > room) break;
+  }
+  cases = cases.first(count);
+  batch_cases_ = std::min(2 * batch_cases_, kMostBatchCases);
+
+  // The reference takes about a third of the time.
+  Results results(count);
+  std::vector<Draft> references;
+  for (size_t i = 0; i < count; ++i) {
+    ASSIGN_OR_RETURN(
+        references.emplace_back(),
+        Start(*reference_memory_, cases[i], {.mode = Mode::kExact}, {}, results[i].emplace_back()));
+    on_progress((i + 1) / 3.0);
+  }
+  RETURN_IF_ERROR(Answerer(*runtime_.batcher, reference_memory_->pool(), options_.interrupt)
+                      .Finish(references));
+  for (size_t i = 0; i < count; ++i) results[i][0].answer = TextOf(references[i]);
+  for (size_t i = 0; i < variants_.size(); ++i) {
+    RETURN_IF_ERROR(Compare(variants_[i], cases, references, results));
+    on_progress(count * (1 + 2.0 * (i + 1) / variants_.size()) / 3);
+  }
+  return results;
+}
+
+absl::Status Trial::Compare(const Variant& variant, std::span<const Case> cases,
+                            std::span<const Draft> references, Results& results) {
+  ASSIGN_OR_RETURN(const auto chunks, FindChunks(variant, cases));
+  std::vector<Draft> drafts;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    ASSIGN_OR_RETURN(drafts.emplace_back(),
+                     Start(*memory_, cases[i], {.method = variant.method, .ratio = variant.ratio},
+                           chunks[i], results[i].emplace_back()));
+  }
+  const Answerer answerer(*runtime_.batcher, memory_->pool(), options_.interrupt);
+  RETURN_IF_ERROR(answerer.Follow(drafts, references));
+  for (size_t i = 0; i < cases.size(); ++i) {
+    Score(references[i], drafts[i], runtime_.model->config().vocabulary, results[i].back());
+  }
+  if (!options_.generate) return absl::OkStatus();
+  RETURN_IF_ERROR(answerer.Finish(drafts));
+  for (size_t i = 0; i < cases.size(); ++i) results[i].back().answer = TextOf(drafts[i]);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<ChunkShelf::Chunks>> Trial::FindChunks(const Variant& variant,
+                                                                  std::span<const Case> cases) {
+  std::vector<ChunkShelf::Chunks> chunks;
+  for (const Case& given : cases) {
+    const std::vector<PromptMemory>& memories = given.prompt.memories;
+    std::vector<std::span<const TokenId>> notes;
+    notes.reserve(memories.size());
+    for (const PromptMemory& memory : memories) notes.push_back(given.Tokens(memory));
+    ASSIGN_OR_RETURN(chunks.emplace_back(),
+                     shelf_->Get(notes, variant.context, variant.codec, options_.interrupt));
+    if (!options_.cold) continue;
+    for (size_t i = 0; i < memories.size(); ++i) {
+      if (!used_notes_.contains(memories[i].key + given.user)) chunks.back()[i] = nullptr;
+    }
+    for (const PromptMemory& memory : memories) used_notes_.insert(memory.key + given.user);
+  }
+  return chunks;
+}
+
+absl::StatusOr<Draft> Trial::Start(KvMemory& memory, const Case& given, PrefillOptions options,
+                                   const ChunkShelf::Chunks& chunks, Outcome& outcome) const {
+  options.tenant = kTenant;
+  options.user = given.user;
+  const auto fetch = [&](const std::vector<int>& wanted) {
+    ChunkShelf::Chunks found(wanted.size());
+    std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
+    return found;
+  };
+  const absl::Time start = absl::Now();
+  ASSIGN_OR_RETURN(PrefillResult result,
+                   Prefill(*runtime_.batcher, memory, given.prompt, options,
+                           {.interrupt = options_.interrupt, .fetch = fetch}));
+  outcome.ttft_ms = absl::ToDoubleMilliseconds(absl::Now() - start);
+  if (options.mode == Mode::kRepair) outcome.cost = result.report.cost;
+  for (const auto& chunk : chunks) outcome.chunk_bytes += chunk == nullptr ? 0 : chunk->bytes();
+
+  Draft draft{.prompt_tokens = result.rows.size(),
+              .most_tokens = given.answer_tokens,
+              .next = std::move(result.logits)};
+  ASSIGN_OR_RETURN(draft.rows, memory.admission().Admit(given.rows(), options_.interrupt,
+                                                        [&] { return std::move(result.rows); }));
+  return draft;
+}
+
+std::string Trial::TextOf(const Draft& draft) const {
+  Detokenizer detokenizer(*runtime_.tokenizer);
+  std::string text;
+  for (const TokenId token : draft.tokens) text += detokenizer.Push(token);
+  return text + detokenizer.Flush();
+}
+
+}  // namespace memshift

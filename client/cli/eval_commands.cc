@@ -1,0 +1,120 @@
+#include "bench/quality/locomo.h"
+#include "bench/quality/locomo_report.h"
+#include "bench/quality/replay.h"
+#include "bench/quality/suitability.h"
+#include "client/cli/commands.h"
+#include "client/cli/demo_notes.h"
+#include "client/cli/server_flags.h"
+#include "client/cli/terminal.h"
+#include "proto/limits.h"
+#include "services/common/process.h"
+
+namespace memshift {
+namespace {
+
+// The flags that every trial has, and those of one kind.
+template <typename Options>
+struct TrialFlags {
+  void Add(Command command, Variant& variant) {
+    AddModelFlags(command, options.runtime);
+    command.Add("--codec", codec, "How notes' KV is stored").OneOf(CodecNames());
+    command.Add("--context", variant.context,
+                "What notes are encoded behind: default, none, or a file of invented notes");
+    TrialSizes& sizes = options.trial.sizes;
+    command.AddBytes("--kv-pool", sizes.kv_pool, "The KV of each side; 0 is as for a server");
+    command.AddBytes("--chunk-cache", sizes.chunk_cache,
+                     "How much of the notes' KV is kept; 0 is four times a server's");
+    command.Add("--json", json, "Print the results as JSON");
+    options.trial.interrupt = CheckStopSignal;
+  }
+
+  absl::Status Resolve(Variant& variant) const {
+    ASSIGN_OR_RETURN(variant.codec, FindCodec(codec));
+    if (!method) return absl::OkStatus();
+    ASSIGN_OR_RETURN(variant.method, FindMethod(*method));
+    return absl::OkStatus();
+  }
+
+  absl::Status Show(const absl::StatusOr<Report>& report,
+                    std::string (*format)(const Report&)) const {
+    RETURN_IF_ERROR(report.status());
+    Print(json ? report->dump(-1, ' ', false, Report::error_handler_t::replace) + "\n"
+               : Harmless(format(*report)));
+    return absl::OkStatus();
+  }
+
+  Options options;
+  std::string codec = CodecName(kDefaultCodec);
+  std::optional<std::string> method;
+  bool no_generate = false;
+  bool json = false;
+};
+
+void AddRatioFlag(Command command, Variant& variant) {
+  command.Add("--recompute", variant.ratio, "The share of the notes to compute").Range(0, 1);
+}
+
+void AddLocomo(Command command) {
+  auto& flags = command.State<TrialFlags<LocomoOptions>>();
+  LocomoSample& sample = flags.options.sample;
+  command.Add("--data", sample.data, "LoCoMo's published JSON file").Required();
+  command.Add("--conversations", sample.conversations, "The ids of those to use; else all");
+  command.Add("--limit", sample.limit, "Take a seeded sample of the questions").Range(1, INT32_MAX);
+  command.Add("--shape", sample.shape, "What the memories are").OneOf({"notes", "graph"});
+  command.Add("--top-k", sample.top_k, "The memories in a prompt").Range(1, kMaxPromptMemories);
+  command.Add("--methods", flags.options.methods,
+              "Such as default,cacheblend@none,default@int4,fit@0.2; else all");
+  command.Add("--no-generate", flags.no_generate, "Skip the answers and their F1");
+  command.Add("--out", flags.options.out, "The folder of the report, and of a stopped run");
+  AddRatioFlag(command, flags.options.base);
+  flags.Add(command, flags.options.base);
+  command.OnRun([&flags] {
+    RETURN_IF_ERROR(flags.Resolve(flags.options.base));
+    flags.options.trial.generate = !flags.no_generate;
+    return flags.Show(EvaluateLocomo(flags.options), FormatLocomo);
+  });
+}
+
+void AddReplay(Command command) {
+  auto& flags = command.State<TrialFlags<ReplayOptions>>();
+  ReplayOptions& options = flags.options;
+  command.Add("FILE", options.file, "OpenAI chat requests, as JSON Lines or a JSON list")
+      .Required();
+  command.Add("--server", options.server, "The store of the notes that are named by id alone");
+  command.Add("--limit", options.limit, "Take only the first requests").Range(1, INT32_MAX);
+  command.Add("--max-tokens", options.max_tokens, "The most of an answer to compare")
+      .Range(1, 4096);
+  command.Add("--cold", options.trial.cold, "Compute each note in place at its first use");
+  command.Add("--method", flags.method, "The reuse method");
+  AddRatioFlag(command, options.variant);
+  flags.Add(command, options.variant);
+  command.OnRun([&flags] {
+    RETURN_IF_ERROR(flags.Resolve(flags.options.variant));
+    return flags.Show(Replay(flags.options), FormatReplay);
+  });
+}
+
+void AddDoctor(Command command) {
+  auto& flags = command.State<TrialFlags<SuitabilityOptions>>();
+  SuitabilityOptions& options = flags.options;
+  command.Add("--max-kl", options.max_kl, "The KL from full prefill that you accept").Range(0, 100);
+  command.Add("--seconds", options.seconds, "How long to measure").Range(0, 86400);
+  command.Add("--method", flags.method, "The reuse method");
+  flags.Add(command, options.base);
+  command.OnRun([&flags] {
+    RETURN_IF_ERROR(flags.Resolve(flags.options.base));
+    return flags.Show(CheckSuitability(flags.options, DemoNotes(), DemoQuestions()),
+                      FormatSuitability);
+  });
+}
+
+}  // namespace
+
+void AddEvalCommands(Command program) {
+  Command eval = program.Subcommand("eval", "Measure what reuse costs in answer quality");
+  AddLocomo(eval.Subcommand("locomo", "Compare the reuse methods on the LoCoMo benchmark"));
+  AddReplay(eval.Subcommand("replay", "Compare repair with exact prefix caching on your own log"));
+  AddDoctor(program.Subcommand("doctor", "Tell whether repair suits a model, and at what ratio"));
+}
+
+}  // namespace memshift

@@ -1,0 +1,129 @@
+// The default method. It rests on two observations, and so needs no pass but the one.
+//
+// The question attends most to what stands just before it, so a token matters by
+//   need[j] = 1 / (kNearest + its distance from the prompt's end).
+// What notes have in common (labels, dates, names) drifts most, and drifts alike in all of them, so
+// one probe there stands for many tokens.
+//
+// Probes are picked one at a time, each where it meets the most need: all of its own, half that of
+// each token that repeats it and its predecessor, and a twentieth of that of its passage. One
+// regression from the probes, on the middle layer's stored KV, then corrects every layer.
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/reuse/policies.h"
+
+namespace memshift {
+namespace {
+
+constexpr double kNearest = 20;
+constexpr double kRepeatShare = 0.5;
+constexpr double kPassageShare = 0.05;
+constexpr int kPassageTokens = 256;  // A passage is a note, or this much of a longer one.
+
+constexpr FitKernel kKernel{.alike = 0.6F,
+                            .alike_nearby = 0.8F,
+                            .note = 0.1F,
+                            .note_alike = 0.3F,
+                            .adjacent = 0.2F,
+                            .ridge = 0.25F};
+
+struct Candidate {
+  double need;
+  uint64_t pair;  // the token and its predecessor
+  uint64_t passage;
+};
+
+std::vector<Candidate> Candidates(const Repair& repair) {
+  std::vector<Candidate> candidates;
+  for (const ReusedChunk& reuse : repair.chunks) {
+    for (int i = 0; i < reuse.chunk->tokens(); ++i) {
+      const size_t at = reuse.first_position + i;
+      const uint64_t before = i == 0 ? UINT32_MAX : repair.prompt[at - 1];
+      candidates.push_back({1 / (kNearest + (repair.prompt.size() - at)),
+                            before << 32 | repair.prompt[at], at - i % kPassageTokens});
+    }
+  }
+  return candidates;
+}
+
+// The tokens of one regression, and the need that its probes have left.
+class Coverage {
+ public:
+  explicit Coverage(std::span<const Candidate> candidates) : tokens_(candidates.size()) {
+    absl::flat_hash_map<uint64_t, int> pairs;
+    absl::flat_hash_map<uint64_t, int> passages;
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      tokens_[i].need = candidates[i].need;
+      tokens_[i].pair = Join(i, pairs, candidates[i].pair);
+      tokens_[i].passage = Join(i, passages, candidates[i].passage);
+    }
+  }
+
+  // A token must be left.
+  int PickProbe() {
+    int best = -1;
+    double most = 0;
+    for (int i = 0; i < tokens_.size(); ++i) {
+      const Token& token = tokens_[i];
+      const double met = token.need + kRepeatShare * (sets_[token.pair].need - token.need) +
+                         kPassageShare * (sets_[token.passage].need - token.need);
+      if (token.is_probe || (best >= 0 && met <= most)) continue;
+      best = i;
+      most = met;
+    }
+    Token& probe = tokens_[best];
+    probe.is_probe = true;
+    Meet(probe, 1);
+    for (const int i : sets_[probe.pair].members) Meet(tokens_[i], kRepeatShare);
+    for (const int i : sets_[probe.passage].members) Meet(tokens_[i], kPassageShare);
+    return best;
+  }
+
+ private:
+  struct Token {
+    double need;
+    int pair;  // in `sets_`
+    int passage;
+    bool is_probe;
+  };
+  struct Set {
+    std::vector<int> members;
+    double need = 0;
+  };
+
+  int Join(int token, absl::flat_hash_map<uint64_t, int>& index, uint64_t key) {
+    const auto [place, added] = index.try_emplace(key, sets_.size());
+    Set& set = added ? sets_.emplace_back() : sets_[place->second];
+    set.members.push_back(token);
+    set.need += tokens_[token].need;
+    return place->second;
+  }
+
+  void Meet(Token& token, double share) {
+    const double met = share * token.need;
+    token.need -= met;
+    sets_[token.pair].need -= met;
+    sets_[token.passage].need -= met;
+  }
+
+  std::vector<Token> tokens_;
+  std::vector<Set> sets_;
+};
+
+}  // namespace
+
+absl::Status PlanCover(Repair& repair) {
+  const std::vector<Candidate> candidates = Candidates(repair);
+  for (const Regression& group : SplitIntoGroups(repair)) {
+    Coverage coverage{std::span(candidates).subspan(group.first_token, group.tokens)};
+    for (int left = ProbeCount(repair.ratio, group.tokens); left > 0; --left) {
+      repair.probes.push_back(group.first_token + coverage.PickProbe());
+    }
+  }
+  std::ranges::sort(repair.probes);
+  Regress(kKernel, repair.layers / 2, repair);
+  return absl::OkStatus();
+}
+
+}  // namespace memshift

@@ -1,0 +1,117 @@
+#include "core/text/tools.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/text/jinja/printing.h"
+
+namespace memshift {
+namespace {
+
+using jinja::kClient;
+using jinja::kTemplate;
+using jinja::Text;
+using jinja::Value;
+using Json = nlohmann::ordered_json;
+
+constexpr int kMostDepth = 32;
+
+Value ToValue(const Json& json) {
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.get<double>();
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return Text(json.get_ref<const std::string&>(), kClient);
+  if (json.is_array()) {
+    jinja::List list;
+    for (const Json& item : json) list.push_back(ToValue(item));
+    return list;
+  }
+  if (!json.is_object()) return jinja::None{};
+  jinja::Dict dict;
+  for (const auto& [key, item] : json.items()) dict.emplace_back(Text(key, kClient), ToValue(item));
+  return dict;
+}
+
+void AppendTools(const jinja::List& tools, Text& text) {
+  text.Append(
+      "# Tools\n\nYou may call one or more functions to assist with the user query.\n\nYou are "
+      "provided with function signatures within <tools></tools> XML tags:\n<tools>",
+      kTemplate);
+  for (const Value& tool : tools) {
+    text.Append("\n", kTemplate);
+    text.Append(jinja::ToJson(tool, std::nullopt));
+  }
+  text.Append(
+      "\n</tools>\n\nFor each function call, return a json object with function name and arguments "
+      "within <tool_call></tool_call> XML tags:\n<tool_call>\n{\"name\": <function-name>, "
+      "\"arguments\": <args-json-object>}\n</tool_call>",
+      kTemplate);
+}
+
+void AppendCall(const Value& call, Text& text) {
+  text.Append(text.size() > 0 ? "\n<tool_call>\n" : "<tool_call>\n", kTemplate);
+  text.Append(jinja::ToJson(call.Field("function"), std::nullopt));
+  text.Append("\n</tool_call>", kTemplate);
+}
+
+}  // namespace
+
+Value JsonOrText(const std::string& text) {
+  bool too_deep = false;
+  const auto within_depth = [&](int depth, Json::parse_event_t, Json&) {
+    too_deep |= depth > kMostDepth;
+    return !too_deep;
+  };
+  const Json json = Json::parse(text, within_depth, /*allow_exceptions=*/false);
+  return too_deep || json.is_discarded() ? Text(text, kClient) : ToValue(json);
+}
+
+jinja::Dict CallToDict(const ToolCall& call) {
+  jinja::Dict function;
+  Set(function, "name", Text(call.name, kClient));
+  Set(function, "arguments", JsonOrText(call.arguments));
+  jinja::Dict dict;
+  Set(dict, "id", Text(call.id, kClient));
+  Set(dict, "type", Text("function", kTemplate));
+  Set(dict, "function", std::move(function));
+  return dict;
+}
+
+jinja::List InlineTools(const jinja::List& messages, const jinja::List& tools) {
+  std::vector<std::pair<Text, Text>> plain;  // role and content
+  bool after_result = false;
+  for (const Value& message : messages) {
+    const bool result = message.Field("role").bytes() == "tool";
+    if (result) {
+      if (!after_result) plain.emplace_back(Text("user", kTemplate), Text());
+      Text& text = plain.back().second;
+      text.Append(after_result ? "\n<tool_response>\n" : "<tool_response>\n", kTemplate);
+      text.Append(message.Field("content").text());
+      text.Append("\n</tool_response>", kTemplate);
+    } else {
+      plain.emplace_back(message.Field("role").text(), message.Field("content").text());
+      if (const Value calls = message.Field("tool_calls"); calls.IsTrue()) {
+        for (const Value& call : calls.list()) AppendCall(call, plain.back().second);
+      }
+    }
+    after_result = result;
+  }
+  if (!tools.empty()) {
+    if (plain[0].first.bytes() == "system") {
+      plain[0].second.Append("\n\n", kTemplate);
+    } else {
+      plain.emplace(plain.begin(), Text("system", kTemplate), Text());
+    }
+    AppendTools(tools, plain[0].second);
+  }
+  jinja::List list;
+  for (auto& [role, content] : plain) {
+    jinja::Dict dict;
+    Set(dict, "role", std::move(role));
+    Set(dict, "content", std::move(content));
+    list.emplace_back(std::move(dict));
+  }
+  return list;
+}
+
+}  // namespace memshift
