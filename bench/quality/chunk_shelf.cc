@@ -19,6 +19,7 @@ absl::StatusOr<ChunkShelf::Chunks> ChunkShelf::Get(
   LruCache<Chunk>& cache = memory_.chunks();
   Chunks chunks(notes.size());
   std::vector<std::string> keys;
+  keys.reserve(notes.size());
   for (const auto& note : notes) keys.push_back(encoder->Digest(note));
 
   const int most = std::min(encoder->capacity(), runtime_.backend->traits().batch_rows);

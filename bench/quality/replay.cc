@@ -4,7 +4,6 @@
 #include <bit>
 #include <map>
 
-#include "base/file.h"
 #include "bench/quality/progress.h"
 #include "bench/quality/request_log.h"
 #include "client/cpp/memory_client.h"
@@ -15,7 +14,9 @@ namespace {
 constexpr size_t kSmallestSize = 512;
 
 absl::StatusOr<std::vector<LoggedRequest>> ReadLog(const ReplayOptions& options) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(options.file));
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(options.file.c_str(), "rb"),
+                                                             std::fclose);
+  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + options.file);
   std::optional<MemoryClient> store;
   if (!options.server.empty()) store.emplace(options.server);
   const auto find_note = [&](const std::string& user, const std::string& space,
@@ -25,7 +26,7 @@ absl::StatusOr<std::vector<LoggedRequest>> ReadLog(const ReplayOptions& options)
                      store->Get(space.empty() ? UserOwner(user) : SpaceOwner(space), id));
     return note.text();
   };
-  auto requests = ParseRequestLog(text, options.limit.value_or(INT32_MAX), find_note);
+  auto requests = ReadRequestLog(file.get(), options.limit.value_or(INT32_MAX), find_note);
   RETURN_IF_ERROR(Annotate(requests.status(), options.file));
   return requests;
 }

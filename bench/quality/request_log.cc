@@ -4,8 +4,9 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
+#include "base/line_reader.h"
 #include "base/status.h"
 #include "bench/quality/json_place.h"
 
@@ -78,40 +79,48 @@ class RequestReader {
   int memories_ = 0;
 };
 
+absl::StatusOr<std::vector<LoggedRequest>> ReadDocument(const std::string& text, size_t limit,
+                                                        RequestReader& reader) try {
+  const JsonPlace::Json document = JsonPlace::Parse(text);
+  const JsonPlace top(document);
+  std::vector<LoggedRequest> requests;
+  for (const JsonPlace& record : document.is_array() ? top.Items() : std::vector{top}) {
+    if (requests.size() == limit) break;
+    requests.push_back(reader.Read(record, fmt::format("[{}]", requests.size())));
+  }
+  return requests;
+} catch (const JsonPlace::Fault& fault) {
+  return InvalidArgument("{}", fault.what());
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<LoggedRequest>> ParseRequestLog(std::string_view text, size_t limit,
-                                                           const NoteLookup& find_note) {
+absl::StatusOr<std::vector<LoggedRequest>> ReadRequestLog(std::FILE* file, size_t limit,
+                                                          const NoteLookup& find_note) {
   std::vector<LoggedRequest> requests;
   RequestReader reader(find_note);
-  std::string place;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  const absl::string_view all(text.data(), text.size());
-  const absl::string_view start = absl::StripLeadingAsciiWhitespace(all);
-  const absl::string_view first_line =
-      absl::StripAsciiWhitespace(start.substr(0, start.find('\n')));
-  try {
-    if (first_line == "{" || (!first_line.empty() && first_line[0] == '[')) {
-      const JsonPlace::Json document = JsonPlace::Parse(text);
-      const JsonPlace top(document);
-      for (const JsonPlace& record : document.is_array() ? top.Items() : std::vector{top}) {
-        if (requests.size() == limit) break;
-        requests.push_back(reader.Read(record, fmt::format("[{}]", requests.size())));
-      }
-    } else {
-      int number = 0;
-      for (const absl::string_view line : absl::StrSplit(all, '\n')) {
-        place = fmt::format("line {}", ++number);
-        if (requests.size() == limit) break;
-        if (absl::StripAsciiWhitespace(line).empty()) continue;
-        const JsonPlace::Json record = JsonPlace::Parse({line.data(), line.size()});
-        requests.push_back(reader.Read(JsonPlace(record), place));
+  LineReader lines(file, SIZE_MAX);
+  std::string document;  // all of a file that is not JSON Lines
+  while (requests.size() < limit) {
+    ASSIGN_OR_RETURN(const auto line, lines.Next());
+    if (!line) break;
+    const absl::string_view text = absl::StripAsciiWhitespace(line->text);
+    if (!document.empty()) {
+      document += '\n' + line->text;
+    } else if (requests.empty() && (text == "{" || absl::StartsWith(text, "["))) {
+      document = std::string(line->number - 1, '\n') + line->text;
+    } else if (!text.empty()) {
+      const std::string place = fmt::format("line {}", line->number);
+      try {
+        requests.push_back(reader.Read(JsonPlace(JsonPlace::Parse(line->text)), place));
+      } catch (const JsonPlace::Fault& fault) {
+        return InvalidArgument("{}: {}", place,
+                               absl::StrReplaceAll(fault.what(), {{"at line 1, ", "at "}}));
       }
     }
-  } catch (const JsonPlace::Fault& fault) {
-    if (place.empty()) return InvalidArgument("{}", fault.what());
-    return InvalidArgument("{}: {}", place,
-                           absl::StrReplaceAll(fault.what(), {{"at line 1, ", "at "}}));
+  }
+  if (!document.empty()) {
+    ASSIGN_OR_RETURN(requests, ReadDocument(document, limit, reader));
   }
   if (requests.empty()) return InvalidArgument("it holds no request");
   return requests;

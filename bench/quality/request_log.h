@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,8 +26,8 @@ using NoteLookup = std::function<absl::StatusOr<std::string>(
 
 // Reads JSON Lines, or one JSON list or object. A record is a request, or holds one as its "body"
 // or "request". It stops after `limit` of them. An error names the place.
-absl::StatusOr<std::vector<LoggedRequest>> ParseRequestLog(std::string_view text, size_t limit,
-                                                           const NoteLookup& find_note);
+absl::StatusOr<std::vector<LoggedRequest>> ReadRequestLog(std::FILE* file, size_t limit,
+                                                          const NoteLookup& find_note);
 
 // The calls in an answer, in any family's format: its JSON objects that have a name and arguments.
 // Two that differ only in spacing or in the order of their fields are equal.

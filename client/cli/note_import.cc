@@ -6,9 +6,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "base/line_reader.h"
 #include "base/sha256.h"
 #include "base/status.h"
-#include "client/cli/line_reader.h"
 #include "client/cli/note_json.h"
 #include "proto/limits.h"
 

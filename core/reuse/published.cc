@@ -8,7 +8,7 @@ namespace memshift {
 // Stored KV as it is, rotated to its place.
 absl::Status PlanNaive(Repair& /*repair*/) { return absl::OkStatus(); }
 
-// EPIC (arXiv 2410.15332): each note's first b tokens.
+// EPIC: each note's first b tokens.
 absl::Status PlanEpic(Repair& repair) {
   int first = 0;
   for (const ReusedChunk& reuse : repair.chunks) {
@@ -19,7 +19,7 @@ absl::Status PlanEpic(Repair& repair) {
   return absl::OkStatus();
 }
 
-// CacheBlend (arXiv 2405.16444): the top r of all reused tokens by |fresh V - stored V| at layer 1.
+// CacheBlend: the top r of all reused tokens by |fresh V - stored V| at layer 1.
 absl::Status PlanCacheBlend(Repair& repair) {
   RETURN_IF_ERROR(repair.scout());
   std::vector<float> scores;

@@ -20,7 +20,8 @@ absl::Status BlasStatus(cublasStatus_t status, const char* call) {
 
 template <typename T>
 absl::Status Set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name, T value) {
-  RETURN_IF_BLAS_FAILED(cublasLtMatmulDescSetAttribute, operation, name, &value, sizeof value);
+  RETURN_IF_BLAS_FAILED(cublasLtMatmulDescSetAttribute, operation, name,
+                        static_cast<const void*>(&value), sizeof value);
   return absl::OkStatus();
 }
 

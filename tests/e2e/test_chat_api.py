@@ -27,7 +27,7 @@ def test_stored_notes_answer_in_any_order(serve, api, user, notes):
     for index, text in enumerate(notes):
         api.put(user, str(index), text)
     api.warm(user, *notes)
-    for order, method in [("0123", "shift"), ("3210", "shift"), ("1302", "agentkvshift")]:
+    for order, method in [("0123", "shift"), ("3210", "cover"), ("1302", "agentkvshift")]:
         parts = [note(id=name) for name in order]
         question = "What is the name of Ana's cat?"
         reply = chat(serve, *parts, question, user=user, memshift={"method": method})

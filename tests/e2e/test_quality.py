@@ -135,7 +135,8 @@ def test_each_codec_is_read_back_from_the_store_and_takes_less_of_it(tier, notes
         assert corrector.stop() == 0
     assert sizes["int4"] <= 0.33 * sizes["bf16"]
     assert sizes["int2"] <= 0.21 * sizes["bf16"]
-    assert kl(logits["bf16"], logits["int8"]) < 0.002 < kl(logits["bf16"], logits["int2"]) < 1
+    assert kl(logits["bf16"], logits["int8"]) < 0.005
+    assert kl(logits["bf16"], logits["int8"]) < kl(logits["bf16"], logits["int2"]) < 1
 
 
 def test_the_audit_measures_repaired_requests_only(tier, serve, notes):

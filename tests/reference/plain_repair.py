@@ -29,7 +29,7 @@ class Llama:
         return x.repeat(self.config.num_attention_heads // x.shape[1], axis=1)
 
     def run(self, tokens, computed, fill=lambda layer, kv: None):
-        """`fill` writes the other rows. Returns the last logits, the KV, and each key's attention."""
+        """`fill` writes the other rows. Returns the last logits, the KV and keys' attention."""
         x = self.weights["model.embed_tokens.weight"][np.array(tokens)[computed]]
         everywhere = np.arange(len(tokens))
         all_kv, mass = [], 0

@@ -23,13 +23,15 @@ constexpr char kRequest[] =
     R"({"role": "developer", "content": [{"type": "text", "text": "a", "memory": {}}, {"memory": {"id": "home"}}]},)"
     R"({"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}]})";
 
-auto ParseLog(const std::string& text, size_t limit = 100) {
-  return ParseRequestLog(text, limit,
-                         [](const std::string& user, const std::string&,
+auto ParseLog(std::string text, size_t limit = 100) {
+  const auto find_note = [](const std::string& user, const std::string&,
                             const std::string& id) -> absl::StatusOr<std::string> {
-                           if (id != "home") return NotFound("no such note");
-                           return user + "'s home";
-                         });
+    if (id != "home") return NotFound("no such note");
+    return user + "'s home";
+  };
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
+      fmemopen(text.data(), text.size(), "rb"), std::fclose);
+  return ReadRequestLog(file.get(), limit, find_note);
 }
 
 TEST(Locomo, SessionsGoByNumberAndAdversarialQuestionsAreLeftOut) {

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/line_reader.h"
 #include "client/cli/byte_size.h"
-#include "client/cli/line_reader.h"
 #include "client/cli/note_json.h"
 #include "tests/support/status.h"
 

@@ -175,11 +175,24 @@ TEST_P(Repairs, RanksShareTheirChunksAndAgreeOnTheResult) {
       split.chunks[key] = copy;
     }
     for (const Method& method : Methods()) {
+      static const Method* watched;
+      static std::vector<int32_t> probes;
+      watched = &method;
+      const Method watcher{method.name, [](Repair& repair) {
+                             absl::Status status = watched->plan(repair);
+                             probes.insert(probes.end(), repair.probes.begin(),
+                                           repair.probes.end());
+                             return status;
+                           }};
+      probes.clear();
+      whole.memory->WithdrawAll();
+      const double kl = MeanKl(whole.Run(prompt, {.method = &watcher}).logits,
+                               split.Run(prompt, {.method = &watcher}).logits);
       // A near tie may give the two another probe.
-      EXPECT_LT(MeanKl(whole.Run(prompt, {.method = &method}).logits,
-                       split.Run(prompt, {.method = &method}).logits),
-                3 * kSameKl)
-          << method.name << " on " << ranks;
+      const auto unshared = std::ranges::count_if(
+          probes, [](int32_t probe) { return std::ranges::count(probes, probe) == 1; });
+      EXPECT_LE(unshared, 2) << method.name << " on " << ranks;
+      EXPECT_LT(kl, unshared == 0 ? 3 * kSameKl : 0.01) << method.name << " on " << ranks;
     }
   }
 }

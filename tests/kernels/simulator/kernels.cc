@@ -25,8 +25,9 @@ void AttendPlainly(const AttentionJob& job, int request, int query, int head) {
     const int64_t at =
         int64_t{op.slots[entry]} * op.shape.kv_width() + head / op.shape.group() * dim;
     float score = 0;
+    const Bf16* k = op.pool.sides[kKey] + at;
 #pragma omp simd reduction(+ : score)
-    for (int i = 0; i < dim; ++i) score += ToFloat(q[i]) * ToFloat(op.pool.sides[kKey][at + i]);
+    for (int i = 0; i < dim; ++i) score += ToFloat(q[i]) * ToFloat(k[i]);
     score /= std::sqrt(static_cast<float>(dim));
     const float rescale = std::exp(std::min(most - score, 0.0F));
     most = std::max(most, score);

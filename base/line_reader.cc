@@ -1,4 +1,4 @@
-#include "client/cli/line_reader.h"
+#include "base/line_reader.h"
 
 #include <algorithm>
 #include <cerrno>
