@@ -94,6 +94,12 @@ void CudaDevice::Run(const AttentionMassOp& op) {
   Queue(AddMass{{op}});
 }
 
+void CudaDevice::Run(const CenterOp& op) {
+  Queue(ReadFeatures{op});
+  Queue(SubtractMeans{op});
+  Queue(SumSpreads{op});
+}
+
 void CudaDevice::Run(const SolveOp& op) {
   Queue(ApplyKernels{op});
   for (int step = -1; step < op.fit.most_samples; ++step) Queue(Eliminate{op, step});

@@ -39,6 +39,7 @@ class CudaDevice final : public Device {
   void Run(const AttendOp& op) override;
   void Run(const GatherOp& op) override;
   void Run(const AttentionMassOp& op) override;
+  void Run(const CenterOp& op) override;
   void Run(const SolveOp& op) override;
   void Run(const EmbedOp& op) override { Queue(Embed{op}); }
   void Run(const AddNormOp& op) override { Queue(AddNorm{op}); }
@@ -50,7 +51,6 @@ class CudaDevice final : public Device {
   void Run(const LoadChunksOp& op) override { Queue(LoadChunks{op}); }
   void Run(const DivergenceOp& op) override { Queue(Divergence{op}); }
   void Run(const RankTokensOp& op) override { Queue(RankTokens{op}); }
-  void Run(const CenterOp& op) override { Queue(Center{op}); }
   void Run(const SimilarityOp& op) override { Queue(Similarity{op}); }
   void Run(const SampleResidualsOp& op) override { Queue(SampleResiduals{op}); }
 

@@ -20,7 +20,8 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(Embed) X(AddNorm) X(NormalizeHeads) X(RotateAndStore) X(SwiGlu)                       \
   X(MoveRows<Bf16s>) X(MoveRows<Bf16>)                                                    \
   X(EncodeChunks) X(MeanResiduals) X(LoadChunks) X(Divergence) X(RankTokens)              \
-  X(Center) X(Similarity) X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals) \
+  X(ReadFeatures) X(SubtractMeans) X(SumSpreads) X(Similarity)                            \
+  X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals)                         \
   X(PlanAttention) X(MergeAttention) X(SumWeights) X(AddMass)
 // clang-format on
 

@@ -6,28 +6,55 @@
 
 namespace memshift::gpu {
 
-struct Center : CenterOp {
-  MEMSHIFT_HOST_DEVICE Extent extent() const {
-    return {fit.group_count * kSides, batch.shape.kv_width() / kPack};
+// CenterOp is ReadFeatures, SubtractMeans and then SumSpreads.
+struct ReadFeatures : CenterOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return EveryPack(batch); }
+  MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
+    const FitGroup* group = fit.GroupOf(row / kSides);
+    if (group == nullptr) return;
+    ChunkBatch source = batch;
+    source.layer = group->FeatureLayer(batch.layer);
+    Store(ChunkToken::Of(source, row).Stored(column * kPack),
+          features + int64_t{row} * batch.shape.kv_width() + column * kPack);
   }
+};
+
+// A row is one channel of one group, and a column takes every kColumns-th token of it.
+struct SubtractMeans : CenterOp {
+  static constexpr int kColumns = 32;
+
+  MEMSHIFT_HOST_DEVICE int channels() const { return kSides * batch.shape.kv_width(); }
+  MEMSHIFT_HOST_DEVICE float& At(int row, int64_t token) const {
+    return features[(fit.groups[row / channels()].first_token + token) * channels() +
+                    row % channels()];
+  }
+
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {fit.group_count * channels(), kColumns}; }
+  MEMSHIFT_HOST_DEVICE float Add(int row, int column) const {
+    const int tokens = fit.groups[row / channels()].tokens;
+    float sum = 0;
+    for (int token = column; token < tokens; token += kColumns) sum += At(row, token);
+    return sum;
+  }
+  MEMSHIFT_HOST_DEVICE void Finish(int row, int column, float sum) const {
+    const int tokens = fit.groups[row / channels()].tokens;
+    for (int token = column; token < tokens; token += kColumns) At(row, token) -= sum / tokens;
+  }
+};
+
+struct SumSpreads : CenterOp {
+  static constexpr int kColumns = 256;
+
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {fit.group_count * kSides, kColumns}; }
   MEMSHIFT_HOST_DEVICE float Add(int row, int column) const {
     const FitGroup& group = fit.groups[row / kSides];
-    ChunkBatch source = batch;
-    source.layer = group.FeatureLayer(batch.layer);
-    const int first = group.first_token * kSides + row % kSides;
-    const int end = first + group.tokens * kSides;
-    Floats mean{};
-    for (int at = first; at < end; at += kSides) {
-      AddScaled(ChunkToken::Of(source, at).Stored(column * kPack), 1.0F / group.tokens, mean);
+    const int64_t width = batch.shape.kv_width();
+    float sum = 0;
+    for (int token = column; token < group.tokens; token += kColumns) {
+      const float* own = features + ((group.first_token + token) * kSides + row % kSides) * width;
+      sum += Dot(own, own, width);
     }
-    float squares = 0;
-    for (int at = first; at < end; at += kSides) {
-      Floats centered = ChunkToken::Of(source, at).Stored(column * kPack);
-      AddScaled(mean, -1, centered);
-      Store(centered, features + int64_t{at} * batch.shape.kv_width() + column * kPack);
-      squares += SumSquares(centered);
-    }
-    return squares;
+    return sum;
   }
   MEMSHIFT_HOST_DEVICE void Finish(int row, int column, float sum) const {
     if (column == 0) spreads[row] = sum;
