@@ -263,38 +263,45 @@ void SoftmaxRow(float* scores, int count) {
   for (int i = 0; i < count; ++i) scores[i] /= sum;
 }
 
-void FloatProduct(const BlockProduct& p) {
-  constexpr int kRows = 4;
-  const hn::CappedTag<float, kColumnStep / 2> d;
+// Keeps kRows rows by kVectors vectors of sums in registers.
+template <int kRows, int kVectors>
+void ProductTiles(const BlockProduct p) {
+  const Wide d;
   const int lanes = hn::Lanes(d);
+  const auto each_sum = [&](const auto& visit) HWY_ATTR {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) visit(i / kVectors, i % kVectors);
+  };
   for (int row = 0; row < p.rows; row += kRows) {
-    for (int column = 0; column < p.columns; column += 2 * lanes) {
+    for (int column = 0; column < p.columns; column += kVectors * lanes) {
       float* out = p.out + row * kBlockColumns + column;
-      hn::Vec<decltype(d)> sums[kRows][2];
-      for (int r = 0; r < kRows; ++r) {
-        for (int v = 0; v < 2; ++v) {
-          sums[r][v] = p.rescale == nullptr
-                           ? hn::Zero(d)
-                           : hn::Mul(hn::LoadU(d, out + r * kBlockColumns + v * lanes),
-                                     hn::LoadU(d, p.rescale + column + v * lanes));
-        }
-      }
+      hn::Vec<Wide> sums[kRows][kVectors];
+      each_sum([&](int r, int v) HWY_ATTR {
+        sums[r][v] = p.rescale == nullptr
+                         ? hn::Zero(d)
+                         : hn::Mul(hn::LoadU(d, out + r * kBlockColumns + v * lanes),
+                                   hn::LoadU(d, p.rescale + column + v * lanes));
+      });
       const float* left = static_cast<const float*>(p.left) + row * p.row_stride;
       const float* right = static_cast<const float*>(p.right) + column;
       for (int k = 0; k < p.depth; ++k, left += p.depth_stride, right += kBlockColumns) {
-        const auto first = hn::LoadU(d, right);
-        const auto second = hn::LoadU(d, right + lanes);
-        for (int r = 0; r < kRows; ++r) {
-          const auto factor = hn::Set(d, left[r * p.row_stride]);
-          sums[r][0] = hn::MulAdd(factor, first, sums[r][0]);
-          sums[r][1] = hn::MulAdd(factor, second, sums[r][1]);
-        }
+        each_sum([&](int r, int v) HWY_ATTR {
+          sums[r][v] = hn::MulAdd(hn::Set(d, left[r * p.row_stride]),
+                                  hn::LoadU(d, right + v * lanes), sums[r][v]);
+        });
       }
-      for (int r = 0; r < kRows; ++r) {
-        for (int v = 0; v < 2; ++v) hn::StoreU(sums[r][v], d, out + r * kBlockColumns + v * lanes);
-      }
+      each_sum([&](int r, int v)
+                   HWY_ATTR { hn::StoreU(sums[r][v], d, out + r * kBlockColumns + v * lanes); });
     }
   }
+}
+
+void FloatProduct(const BlockProduct& product) {
+  // Vectors as wide as a column step come with 32 registers.
+  if (hn::Lanes(Wide()) < kColumnStep) return ProductTiles<4, 2>(product);
+  constexpr void (*kByWidth[])(BlockProduct) = {ProductTiles<8, 1>, ProductTiles<8, 2>,
+                                                ProductTiles<8, 3>};
+  kByWidth[product.columns / kColumnStep - 1](product);
 }
 
 // Keeps kRows rows of sums in registers: a vector of the even columns, and one of the odd.
