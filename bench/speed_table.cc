@@ -18,7 +18,7 @@ std::string Row(const std::string& label, const Result& series, const std::strin
   return row + (remark.empty() ? "" : "  " + remark) + "\n";
 }
 
-std::string Rows(const Result& comparisons, const char* kind) {
+std::string TableRows(const Result& comparisons, const char* kind) {
   std::string rows;
   for (const Result& pair : comparisons) {
     const std::string label = fmt::format("{} notes{}, ", pair["notes"].get<int>(), kind);
@@ -42,7 +42,7 @@ std::string FormatSpeed(const Result& result) {
     text += Row("full prefill", series,
                 fmt::format("{:.0f} tokens/s", series["tokens_per_second"].get<double>()));
   }
-  text += Rows(result["reuse"], "") + Rows(result["next_turn"], ", next turn") + "\n";
+  text += TableRows(result["reuse"], "") + TableRows(result["next_turn"], ", next turn") + "\n";
   if (const Result& rate = result["decode_tokens_per_second"]; !rate.is_null()) {
     text += fmt::format("Decode: {:.1f} tokens/s\n", rate.get<double>());
   }

@@ -21,6 +21,16 @@ if [[ $mode == format ]]; then
   exit
 fi
 
+# tidy: runs clang-tidy on the groups in which the chosen files compile.
+tidy() {
+  local file groups
+  mapfile -t groups < <(grep -oP '"file": "\K.*/unity_.*(?=")' build/compile_commands.json)
+  each '\.cc$' -n 1 | while read -r file; do
+    grep -lF "\"$PWD/$file\"" "${groups[@]}" || echo "$file"
+  done | sort -u |
+    xargs --no-run-if-empty --max-procs "$(nproc)" --max-args 1 clang-tidy-22 --quiet -p build
+}
+
 failed=()
 check() {
   echo "== $1"
@@ -36,7 +46,7 @@ check shellcheck each '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
 # A build without nvcc has no flags for the CUDA back end.
 grep -qs '^MEMSHIFT_CUDA:BOOL=ON' build/CMakeCache.txt ||
   chosen=$(grep -Ev '/(cuda|simulator)/' <<<"$chosen" || true)
-check clang-tidy each '\.cc$' --max-procs "$(nproc)" --max-args 1 clang-tidy-22 --quiet -p build
+check clang-tidy tidy
 if ((${#failed[@]} > 0)); then
   echo "Failed: ${failed[*]}" >&2
   exit 1

@@ -16,6 +16,7 @@ memshift_test(client/cli memshift_cli)
 if(MEMSHIFT_CUDA)
   file(GLOB simulator CONFIGURE_DEPENDS kernels/simulator/*.cc)
   add_library(cuda_simulator MODULE ${simulator})
+  set_target_properties(cuda_simulator PROPERTIES UNITY_BUILD OFF)
   target_compile_options(cuda_simulator PRIVATE -O3 -fopenmp-simd -fno-strict-aliasing)
   target_link_libraries(cuda_simulator PRIVATE memshift_cuda_host)
   # Its own functions, even in a process that has loaded the real libraries.

@@ -13,12 +13,12 @@
 namespace memshift {
 namespace {
 
-absl::StatusOr<std::vector<Conversation>> ReadChosen(const LocomoSample& sample) {
+absl::StatusOr<std::vector<LocomoConversation>> ReadChosen(const LocomoSample& sample) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(sample.data));
   auto conversations = ParseLocomo(text);
   RETURN_IF_ERROR(Annotate(conversations.status(), sample.data));
   std::vector<std::string> ids;
-  for (const Conversation& conversation : *conversations) {
+  for (const LocomoConversation& conversation : *conversations) {
     if (std::ranges::count(ids, conversation.id) > 0) {
       return InvalidArgument("{}: [{}].sample_id is used twice", sample.data, ids.size());
     }
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<Conversation>> ReadChosen(const LocomoSample& sample)
     return InvalidArgument("{} has no conversation \"{}\", only {}", sample.data, id,
                            fmt::join(ids, ", "));
   }
-  std::erase_if(*conversations, [&](const Conversation& conversation) {
+  std::erase_if(*conversations, [&](const LocomoConversation& conversation) {
     return !sample.conversations.empty() &&
            std::ranges::count(sample.conversations, conversation.id) == 0;
   });
@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<Conversation>> ReadChosen(const LocomoSample& sample)
 }
 
 // Indices of a conversation and of its question.
-std::vector<std::pair<size_t, size_t>> Draw(const std::vector<Conversation>& conversations,
+std::vector<std::pair<size_t, size_t>> Draw(const std::vector<LocomoConversation>& conversations,
                                             std::optional<int> limit) {
   std::vector<std::pair<size_t, size_t>> drawn;
   std::mt19937 random(1);
@@ -84,7 +84,7 @@ absl::StatusOr<std::vector<LocomoCase>> LoadLocomoCases(const LocomoSample& samp
   std::vector<LocomoCase> cases;
   std::optional<size_t> stored;
   for (const auto& [c, q] : drawn) {
-    const Conversation& conversation = conversations[c];
+    const LocomoConversation& conversation = conversations[c];
     const std::string place = sample.data + ": " + conversation.id;
     const v1::Owner owner = UserOwner(std::to_string(c));
     if (std::exchange(stored, c) != c) {

@@ -48,9 +48,9 @@ void ReadQuestion(const JsonPlace& item, std::vector<LocomoQuestion>& questions)
                        static_cast<Category>(category)});
 }
 
-Conversation ReadConversation(const JsonPlace& sample, size_t index) {
-  Conversation conversation{sample.Has("sample_id") ? sample["sample_id"].Text()
-                                                    : std::to_string(index)};
+LocomoConversation ReadConversation(const JsonPlace& sample, size_t index) {
+  LocomoConversation conversation{sample.Has("sample_id") ? sample["sample_id"].Text()
+                                                          : std::to_string(index)};
   // The file also has dates of sessions that never took place.
   std::map<int, std::string> names;
   for (const std::string& name : sample["conversation"].Names()) {
@@ -69,9 +69,9 @@ Conversation ReadConversation(const JsonPlace& sample, size_t index) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Conversation>> ParseLocomo(std::string_view text) try {
+absl::StatusOr<std::vector<LocomoConversation>> ParseLocomo(std::string_view text) try {
   const JsonPlace::Json document = JsonPlace::Parse(text);
-  std::vector<Conversation> conversations;
+  std::vector<LocomoConversation> conversations;
   for (const JsonPlace& sample : JsonPlace(document).Items()) {
     conversations.push_back(ReadConversation(sample, conversations.size()));
   }

@@ -28,13 +28,13 @@ struct LocomoQuestion {
   Category category;
 };
 
-struct Conversation {
+struct LocomoConversation {
   std::string id;
   std::vector<LocomoSession> sessions;
   std::vector<LocomoQuestion> questions;  // without the adversarial ones
 };
 
 // An error names the place.
-absl::StatusOr<std::vector<Conversation>> ParseLocomo(std::string_view text);
+absl::StatusOr<std::vector<LocomoConversation>> ParseLocomo(std::string_view text);
 
 }  // namespace memshift

@@ -32,7 +32,7 @@ std::map<std::string, int> Words(std::span<const Remark> turns) {
 
 class Keywords {
  public:
-  explicit Keywords(const Conversation& conversation) {
+  explicit Keywords(const LocomoConversation& conversation) {
     for (const LocomoSession& session : conversation.sessions) {
       for (const Remark& turn : session.turns) {
         ++turns_;
@@ -61,7 +61,7 @@ class Keywords {
 
 }  // namespace
 
-std::vector<std::string> NoteMemories(const Conversation& conversation) {
+std::vector<std::string> NoteMemories(const LocomoConversation& conversation) {
   const Keywords keywords(conversation);
   std::vector<std::string> notes;
   for (const LocomoSession& session : conversation.sessions) {
@@ -75,7 +75,7 @@ std::vector<std::string> NoteMemories(const Conversation& conversation) {
   return notes;
 }
 
-std::vector<std::string> GraphMemories(const Conversation& conversation) {
+std::vector<std::string> GraphMemories(const LocomoConversation& conversation) {
   std::vector<std::string> units;
   for (const LocomoSession& session : conversation.sessions) {
     if (!session.summary.empty()) {

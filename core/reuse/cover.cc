@@ -21,12 +21,12 @@ constexpr double kRepeatShare = 0.5;
 constexpr double kPassageShare = 0.05;
 constexpr int kPassageTokens = 256;  // A passage is a note, or this much of a longer one.
 
-constexpr FitKernel kKernel{.alike = 0.6F,
-                            .alike_nearby = 0.8F,
-                            .note = 0.1F,
-                            .note_alike = 0.3F,
-                            .adjacent = 0.2F,
-                            .ridge = 0.25F};
+constexpr FitKernel kCoverKernel{.alike = 0.6F,
+                                 .alike_nearby = 0.8F,
+                                 .note = 0.1F,
+                                 .note_alike = 0.3F,
+                                 .adjacent = 0.2F,
+                                 .ridge = 0.25F};
 
 struct Candidate {
   double need;
@@ -122,7 +122,7 @@ absl::Status PlanCover(Repair& repair) {
     }
   }
   std::ranges::sort(repair.probes);
-  Regress(kKernel, repair.layers / 2, repair);
+  Regress(kCoverKernel, repair.layers / 2, repair);
   return absl::OkStatus();
 }
 

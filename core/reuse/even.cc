@@ -6,7 +6,7 @@ namespace memshift {
 namespace {
 
 // With c the cosine, and s = 1 within a note: c^2 + 0.3 s + 0.5 s c.
-constexpr FitKernel kKernel{.alike = 1, .note = 0.3F, .note_alike = 0.5F, .ridge = 0.3F};
+constexpr FitKernel kFitKernel{.alike = 1, .note = 0.3F, .note_alike = 0.5F, .ridge = 0.3F};
 
 // Probes stand at the middles of b equal stretches of a note. Returns each note's, from its start.
 std::vector<std::vector<int32_t>> AddEvenProbes(double ratio, Repair& repair) {
@@ -36,7 +36,7 @@ absl::Status PlanShift(Repair& repair) {
 // Each token's residual is predicted from all probes, by a new regression in each layer.
 absl::Status PlanFit(Repair& repair) {
   AddEvenProbes(repair.ratio, repair);
-  Regress(kKernel, FitGroup::kEachLayer, repair);
+  Regress(kFitKernel, FitGroup::kEachLayer, repair);
   return absl::OkStatus();
 }
 
@@ -44,7 +44,7 @@ absl::Status PlanFit(Repair& repair) {
 absl::Status PlanMix(Repair& repair) {
   AddEvenProbes(repair.ratio / 2, repair);
   RETURN_IF_ERROR(AddMostAttended(repair));
-  Regress(kKernel, FitGroup::kEachLayer, repair);
+  Regress(kFitKernel, FitGroup::kEachLayer, repair);
   return absl::OkStatus();
 }
 

@@ -2,3 +2,4 @@ memshift_library(cpu memshift_base DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 target_compile_options(memshift_cpu PRIVATE -O3)
 # Highway compiles each routine for AVX-512, AVX2 and a portable baseline, and picks at run time.
 target_compile_definitions(memshift_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
+set_target_properties(memshift_cpu PROPERTIES UNITY_BUILD OFF) # Highway includes its file again.

@@ -7,7 +7,7 @@
 namespace memshift {
 namespace {
 
-constexpr size_t kMostWaiting = 16;
+constexpr size_t kMostWaitingAudits = 16;
 // Shorter gaps between requests are not idleness: an audit would only evict prefixes and give up.
 constexpr absl::Duration kQuietTime = absl::Milliseconds(100);
 
@@ -43,7 +43,8 @@ void ShadowAudit::Offer(const Prompt& prompt, const PrefillOptions& options,
   if (!absl::Bernoulli(random_, rate_)) return;
   Sample sample{prompt, std::string(options.ChosenMethod().name), options.notes_read_at,
                 result.logits};
-  if (waiting_.size() >= kMostWaiting || IsWithdrawn(sample)) return metrics_.CountDroppedAudit();
+  if (waiting_.size() >= kMostWaitingAudits || IsWithdrawn(sample))
+    return metrics_.CountDroppedAudit();
   waiting_.push_back(std::move(sample));
 }
 

@@ -7,14 +7,14 @@
 namespace memshift {
 namespace {
 
-constexpr size_t kMostRings = 6;
+constexpr size_t kMostDeviceRings = 6;
 
 }  // namespace
 
 std::shared_ptr<const DeviceRing> DeviceRings::Take() {
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) {
-    if (all_.size() == kMostRings) return nullptr;
+    if (all_.size() == kMostDeviceRings) return nullptr;
     auto made = Create();
     if (!made.ok()) return nullptr;
     idle_.push_back(all_.emplace_back(*std::move(made)).get());

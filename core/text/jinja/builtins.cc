@@ -98,7 +98,7 @@ Value Default(const Arguments& args) {
   return fallback.is(Value::kUndefined) ? Text() : fallback;
 }
 
-Value Json(const Arguments& args) {
+Value JsonFilter(const Arguments& args) {
   if (args.Get(1, "ensure_ascii").IsTrue()) Refuse("tojson with ensure_ascii");
   if (!args.Get(3, "separators").is_null()) Refuse("tojson with separators");
   if (args.Get(4, "sort_keys").IsTrue()) Refuse("tojson with sort_keys");
@@ -195,7 +195,7 @@ Builtin FindFilter(std::string_view name) {
       {"select", Select<true, false>},
       {"selectattr", Select<true, true>},
       {"string", [](const Arguments& a) -> Value { return ToText(a.Get(0)); }},
-      {"tojson", Json},
+      {"tojson", JsonFilter},
       {"trim", Strip<true, true>},
   };
   return Lookup(kFilters, name);

@@ -35,7 +35,7 @@ auto ParseLog(std::string text, size_t limit = 100) {
 }
 
 TEST(Locomo, SessionsGoByNumberAndAdversarialQuestionsAreLeftOut) {
-  const Conversation read = Must(ParseLocomo(std::string("\xEF\xBB\xBF") + kLocomo)).at(0);
+  const LocomoConversation read = Must(ParseLocomo(std::string("\xEF\xBB\xBF") + kLocomo)).at(0);
   ASSERT_EQ(read.questions.size(), 1);
   EXPECT_EQ(read.questions[0].answer, "2022");
   EXPECT_THAT(NoteMemories(read),
