@@ -9,7 +9,7 @@ namespace memshift {
 
 struct SuitabilityOptions {
   RuntimeOptions runtime;
-  double max_kl = 0.1;
+  double max_kl = 0.05;
   double seconds = 45;
   Variant base;
   TrialOptions trial{.generate = false};
