@@ -6,6 +6,12 @@
 
 namespace memshift {
 
+absl::StatusOr<File> OpenFile(const std::filesystem::path& path) {
+  File file(std::fopen(path.c_str(), "rb"));
+  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + path.string());
+  return file;
+}
+
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return absl::ErrnoToStatus(errno, "cannot read " + path.string());

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 
 namespace memshift {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+// For reading a part at a time. An error names the path.
+absl::StatusOr<File> OpenFile(const std::filesystem::path& path);
 
 // The whole file. An error names the path.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "base/file.h"
 #include "bench/quality/progress.h"
 #include "bench/quality/request_log.h"
 #include "client/cpp/memory_client.h"
@@ -14,9 +15,7 @@ namespace {
 constexpr size_t kSmallestSize = 512;
 
 absl::StatusOr<std::vector<LoggedRequest>> ReadLog(const ReplayOptions& options) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(options.file.c_str(), "rb"),
-                                                             std::fclose);
-  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + options.file);
+  ASSIGN_OR_RETURN(const File file, OpenFile(options.file));
   std::optional<MemoryClient> store;
   if (!options.server.empty()) store.emplace(options.server);
   const auto find_note = [&](const std::string& user, const std::string& space,

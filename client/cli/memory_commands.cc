@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/strings/str_join.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/note_import.h"
@@ -114,9 +115,7 @@ absl::Status Export(const MemoryFlags& flags, const MemoryClient& client) {
 absl::Status Import(const MemoryFlags& flags, const MemoryClient& client) {
   const bool piped = flags.file == "-";
   const std::string name = piped ? "standard input" : flags.file;
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-      piped ? nullptr : std::fopen(name.c_str(), "rb"), std::fclose);
-  if (!piped && !file) return NotFound("{}: {}", name, std::strerror(errno));
+  ASSIGN_OR_RETURN(const File file, piped ? absl::StatusOr<File>(File()) : OpenFile(name));
 
   constexpr size_t kMostListedErrors = 1000;  // Stderr has them all.
   std::vector<std::string> errors;

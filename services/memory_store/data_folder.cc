@@ -44,7 +44,7 @@ absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
     return unusable("it holds 'notes' or 'chunks' but no FORMAT file, so it is not memshift's");
   }
 
-  File file(std::fopen(format_path.c_str(), "ae"), std::fclose);
+  File file(std::fopen(format_path.c_str(), "ae"));
   if (!file) return unusable(std::strerror(errno));
   if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
     return unusable(errno == EWOULDBLOCK ? "it is in use by another memshift"

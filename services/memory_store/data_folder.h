@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 
 namespace memshift {
 
@@ -19,8 +18,6 @@ class DataFolder {
   std::string chunks() const { return path_ / "chunks"; }
 
  private:
-  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
   DataFolder(std::filesystem::path path, File format)
       : path_(std::move(path)), format_(std::move(format)) {}
 
