@@ -6,7 +6,8 @@ namespace memshift {
 
 absl::StatusOr<const ChunkEncoder*> ChunkShelf::Encoder(const std::string& context) {
   if (!encoders_.contains(context)) {
-    ASSIGN_OR_RETURN(auto tokens, LoadEncodingContext(runtime_, context));
+    const int rows = memory_.pool().rows().capacity();
+    ASSIGN_OR_RETURN(auto tokens, LoadEncodingContext(runtime_, context, rows));
     encoders_.try_emplace(context, *runtime_.batcher, memory_, std::move(tokens));
   }
   return &encoders_.at(context);

@@ -1,5 +1,7 @@
 #include "core/reuse/encoding_context.h"
 
+#include <algorithm>
+
 #include "base/file.h"
 
 namespace memshift {
@@ -44,7 +46,7 @@ absl::StatusOr<std::vector<TokenId>> RenderEncodingContext(const Runtime& runtim
 }  // namespace
 
 absl::StatusOr<std::vector<TokenId>> LoadEncodingContext(const Runtime& runtime,
-                                                         const std::string& source) {
+                                                         const std::string& source, int pool_rows) {
   if (source == "none") return std::vector<TokenId>();
   std::string notes = kInventedNotes;
   if (source != "default") {
@@ -52,6 +54,10 @@ absl::StatusOr<std::vector<TokenId>> LoadEncodingContext(const Runtime& runtime,
   }
   auto context = RenderEncodingContext(runtime, notes);
   RETURN_IF_ERROR(Annotate(context.status(), "the encoding context"));
+  if (source == "default") {
+    const size_t most = std::min(pool_rows, runtime.model->config().context) / 2;
+    context->resize(std::min(context->size(), most));
+  }
   return context;
 }
 

@@ -12,7 +12,8 @@ namespace memshift {
 // The start of a chat: a system prompt, and a user's message up to the end of some invented notes.
 // These must never be anyone's real notes, or erasing one note would not erase it.
 // `source` is "default" for the built-in ones, a file of them, or "none" for no context at all.
+// The built-in context is cut to leave a note half of the model's context and of `pool_rows`.
 absl::StatusOr<std::vector<TokenId>> LoadEncodingContext(const Runtime& runtime,
-                                                         const std::string& source);
+                                                         const std::string& source, int pool_rows);
 
 }  // namespace memshift

@@ -18,14 +18,10 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
                                                              const CorrectorOptions& options,
                                                              const std::string& store,
                                                              CorrectorMetrics& metrics) {
-  ASSIGN_OR_RETURN(auto context, LoadEncodingContext(runtime, options.encoding_context));
+  const int rows = runtime.PoolRows(options.kv_pool);
+  ASSIGN_OR_RETURN(auto context, LoadEncodingContext(runtime, options.encoding_context, rows));
   ASSIGN_OR_RETURN(const Codec codec, FindCodec(options.codec));
 
-  const int rows = runtime.PoolRows(options.kv_pool);
-  if (options.encoding_context == "default") {
-    const size_t most = std::min(rows, runtime.model->config().context) / 2;
-    context.resize(std::min(context.size(), most));
-  }
   const auto cache_rows = [&](int64_t bytes) {
     return bytes == 0 ? rows / 2 : runtime.PoolRows(bytes);
   };
