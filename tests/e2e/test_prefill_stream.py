@@ -27,7 +27,7 @@ def joined(header, blocks):
     return numpy.stack([numpy.concatenate(layer, axis=1) for layer in layers])
 
 
-@pytest.mark.parametrize("method", ["cover", "mix", "agentkvshift"])
+@pytest.mark.parametrize("method", ["cover", "mix", "shift", "agentkvshift"])
 def test_recomputing_everything_equals_full_prefill(api, user, notes, method):
     api.warm(user, *notes)
     prompt = chat_prompt(user, method, *map(memory, notes), "What is Ana allergic to?")
