@@ -1,9 +1,8 @@
 // The default method. It rests on two observations, and so needs no pass but the one.
 //
-// The question attends most to what stands just before it, so a token matters by
-//   need[j] = 1 / (kNearest + its distance from the prompt's end).
-// What notes have in common (labels, dates, names) drifts most, and drifts alike in all of them, so
-// one probe there stands for many tokens.
+// How much the answer needs a token can be guessed from the prompt's tokens (need.h). And what
+// notes have in common (labels, dates, names) drifts most, and drifts alike in all of them, so one
+// probe there stands for many tokens.
 //
 // Probes are picked one at a time, each where it meets the most need: all of its own, half that of
 // each token that repeats it and its predecessor, and a twentieth of that of its passage. One
@@ -11,12 +10,12 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/reuse/need.h"
 #include "core/reuse/policies.h"
 
 namespace memshift {
 namespace {
 
-constexpr double kNearest = 20;
 constexpr double kRepeatShare = 0.5;
 constexpr double kPassageShare = 0.05;
 constexpr int kPassageTokens = 256;  // A passage is a note, or this much of a longer one.
@@ -35,13 +34,14 @@ struct Candidate {
 };
 
 std::vector<Candidate> Candidates(const Repair& repair) {
+  const std::vector<double> need = EstimateNeed(repair);
   std::vector<Candidate> candidates;
   for (const ReusedChunk& reuse : repair.chunks) {
     for (int i = 0; i < reuse.chunk->tokens(); ++i) {
       const size_t at = reuse.first_position + i;
       const uint64_t before = i == 0 ? UINT32_MAX : repair.prompt[at - 1];
-      candidates.push_back({1 / (kNearest + (repair.prompt.size() - at)),
-                            before << 32 | repair.prompt[at], at - i % kPassageTokens});
+      candidates.push_back(
+          {need[candidates.size()], before << 32 | repair.prompt[at], at - i % kPassageTokens});
     }
   }
   return candidates;

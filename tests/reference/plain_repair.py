@@ -100,6 +100,30 @@ class Repair:
     def most_divergent(self, note, side):
         return note[top(self.divergence[note, side], self.count(note))]
 
+    def need(self):
+        tokens = np.array(self.prompt)[self.at]
+        words = np.unique(self.prompt[self.at[-1] + 1 :][-64:])
+        is_word = tokens[:, None] == words
+        has_word = np.array([is_word[note].any(0) for note in self.notes])
+        many = len(self.notes) + 1
+        rarity = np.log(many / np.maximum(has_word.sum(0), 1)) / np.log(many)
+        relevance = has_word @ rarity
+        behind = (self.at[:, None] - self.at) * (self.note[:, None] == self.note)
+        to_end = 20 + len(self.prompt) - self.at
+        cued = (
+            to_end**-0.57
+            * (20 + self.at - self.at[0]) ** -0.76
+            * (1 + ((behind > 0) * 0.9**behind) @ is_word @ rarity) ** 0.73
+            * np.exp(
+                0.71 * np.exp(-behind.max(1) / 20)
+                + np.exp((self.at - self.at[-1]) / 10)
+                + 0.35 * is_word.any(1)
+                + 1.25 * (behind == 1) @ is_word @ rarity
+                + 0.54 * relevance[self.note] / relevance.max()
+            )
+        )
+        return 0.6 * cued / cued.sum() + 0.4 / to_end / (1 / to_end).sum()
+
     def covering(self):
         tokens = np.array(self.prompt)[self.at]
         before = np.where(np.diff(self.note, prepend=-1) == 0, np.roll(tokens, 1), -1)
@@ -107,7 +131,7 @@ class Repair:
         same_note = self.note[:, None] == self.note
         met = 0.5 * repeats + 0.05 * same_note
         np.fill_diagonal(met, 1)
-        need = 1 / (20 + len(self.prompt) - self.at)
+        need = self.need()
         probes = []
         for _ in range(self.count(self.at)):
             gains = met @ need

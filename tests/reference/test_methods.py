@@ -25,9 +25,10 @@ def both(request, tmp_path_factory):
         return rng.choices(range(512), k=size)
 
     label, prompt, notes = text(4), text(5), []
-    for size, gap in [(57, 0), (19, 3), (99, 0), (40, 9)]:
+    for size, gap in [(57, 0), (19, 3), (99, 0), (40, 4)]:
         notes.append([len(prompt), size])
         prompt += label + text(size - 4 + gap)
+    prompt += [label[1], *prompt[30:32], *prompt[120:122]]  # The question quotes the notes.
     given = {"context": text(request.param), "prompt": prompt, "notes": notes, "ratio": 0.15}
     process = subprocess.run(
         [BUILD / "tests/repair_probe", folder],
