@@ -180,7 +180,9 @@ class Repair:
 
         return correct
 
-    def logits(self, method, probes):
+    def logits(self, method, probes, samples=None):
+        """`samples` are agentkvshift's, by note and side, and count from their note's start."""
+
         def fit(c, s, d):
             return 0.3 * s + c**2 + 0.5 * s * c
 
@@ -189,8 +191,7 @@ class Repair:
             return alike + s * (0.1 + 0.3 * c + 0.2 * np.exp(-d / 4))
 
         def divergent_probes(note, side):
-            among = np.where(np.isin(note, probes), self.divergence[note, side], -1)
-            return note[top(among, self.count(note))]
+            return note[samples[self.note[note[0]]][side]]
 
         correct = {
             "agentkvshift": self.means(divergent_probes, np.minimum(self.divergence, 1)[..., None]),

@@ -1,5 +1,5 @@
 // repair_probe MODEL < {"context", "prompt", "notes": [[first, tokens]], "ratio"}
-//                    > {METHOD: {"probes", "logits", "cost"}}
+//                    > {METHOD: {"probes", "samples": [note][side], "logits", "cost"}}
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -13,10 +13,13 @@ namespace {
 
 const Method* watched = nullptr;
 std::vector<int32_t> probes;
+nlohmann::json samples;
 
 absl::Status Watch(Repair& repair) {
   RETURN_IF_ERROR(watched->plan(repair));
   probes = repair.probes;
+  samples = nlohmann::json::array();
+  for (const ReusedChunk& reuse : repair.chunks) samples.push_back(reuse.samples);
   return absl::OkStatus();
 }
 
@@ -41,8 +44,10 @@ nlohmann::json Run(const char* folder, const nlohmann::json& request) {
     const PrefillResult result = Must(Prefill(
         batcher, *memory, prompt, {.method = &watcher, .ratio = request["ratio"].get<double>()},
         {.fetch = [&](const std::vector<int>&) { return std::vector(chunks); }}));
-    results[std::string(method.name)] = {
-        {"probes", probes}, {"logits", result.logits}, {"cost", result.report.cost}};
+    results[std::string(method.name)] = {{"probes", probes},
+                                         {"samples", samples},
+                                         {"logits", result.logits},
+                                         {"cost", result.report.cost}};
   }
   return results;
 }

@@ -44,6 +44,16 @@ def test_every_method_has_a_formula(both):
     assert sorted(both[0]) == sorted(METHODS)
 
 
+def test_agentkvshift_samples_each_sides_most_divergent_tokens(both):
+    samples, plain = both[0]["agentkvshift"]["samples"], both[1]
+    for note, sides in zip(plain.notes, samples, strict=True):
+        for side, sample in enumerate(sides):
+            # Scores are compared, not tokens, since rounding may swap a near tie.
+            ours = sorted(plain.divergence[note[sample], side])
+            expected = sorted(plain.divergence[plain.most_divergent(note, side), side])
+            assert ours == pytest.approx(expected, rel=0.01)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_follows_its_formula_and_no_other(both, method):
     ours, plain = both[0][method], both[1]
@@ -53,7 +63,7 @@ def test_a_method_follows_its_formula_and_no_other(both, method):
     assert len(set(probes) ^ set(plain.probes(method))) <= 2 * ties
     assert ours["cost"] == pytest.approx(plain.cost(method, probes))
 
-    error = kl(plain.logits(method, probes), ours["logits"])
+    error = kl(plain.logits(method, probes, ours["samples"]), ours["logits"])
     other = "naive" if method in ("agentkvshift", "shift", "fit", "mix", "cover") else "fit"
     wrong = kl(plain.logits(other, probes or plain.even()), ours["logits"])
     print(f"{method}: KL {error:.5f}, and {wrong:.5f} with the correction of {other}")
