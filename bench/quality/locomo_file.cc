@@ -34,18 +34,20 @@ LocomoSession ReadSession(const JsonPlace& sample, const std::string& name) {
   return session;
 }
 
+// A whole number has no point, though a spreadsheet or pandas may have saved it with one.
+std::string TextOrNumber(const JsonPlace& place) {
+  return place.value().is_number() ? fmt::format("{}", place.value().get<double>()) : place.Text();
+}
+
 void ReadQuestion(const JsonPlace& item, std::vector<LocomoQuestion>& questions) {
-  const JsonPlace::Json& given = item["category"].value();
   int category = 0;
-  if (!absl::SimpleAtoi(given.is_string() ? given.get<std::string>() : given.dump(), &category) ||
-      category < 1 || category > kAdversarial) {
-    item["category"].Refuse("must be a number from 1 to 5");
+  if (!absl::SimpleAtoi(TextOrNumber(item["category"]), &category) || category < 1 ||
+      category > kAdversarial) {
+    item["category"].Refuse("must be a whole number from 1 to 5");
   }
   if (category == kAdversarial) return;
-  const JsonPlace answer = item["answer"];
-  questions.push_back({item["question"].Text(),
-                       answer.value().is_number() ? answer.value().dump() : answer.Text(),
-                       static_cast<Category>(category)});
+  questions.push_back(
+      {item["question"].Text(), TextOrNumber(item["answer"]), static_cast<Category>(category)});
 }
 
 LocomoConversation ReadConversation(const JsonPlace& sample, size_t index) {

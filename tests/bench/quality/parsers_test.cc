@@ -46,6 +46,14 @@ TEST(Locomo, SessionsGoByNumberAndAdversarialQuestionsAreLeftOut) {
                                                         "[Bo, 1 May] Bo likes cellos.\n"));
 }
 
+TEST(Locomo, WholeNumbersMayHaveAPoint) {
+  const auto conversations = Must(ParseLocomo(absl::StrReplaceAll(
+      kLocomo, {{R"("category": 2)", R"("category": 2.0)"}, {": 2022", ": 2022.0"}})));
+  const LocomoQuestion& question = conversations.at(0).questions.at(0);
+  EXPECT_EQ(question.answer, "2022");
+  EXPECT_EQ(question.category, Category::kTemporal);
+}
+
 TEST(Locomo, AnErrorNamesThePlace) {
   for (const auto& [from, to, place] :
        {std::tuple{R"("Nice cello!")", "7", "[0].conversation.session_2[0].text must be a string"},
