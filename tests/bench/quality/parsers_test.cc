@@ -1,6 +1,7 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
+#include "base/file.h"
 #include "bench/quality/locomo_memories.h"
 #include "bench/quality/request_log.h"
 #include "bench/quality/variant.h"
@@ -29,8 +30,7 @@ auto ParseLog(std::string text, size_t limit = 100) {
     if (id != "home") return NotFound("no such note");
     return user + "'s home";
   };
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-      fmemopen(text.data(), text.size(), "rb"), std::fclose);
+  const File file(fmemopen(text.data(), text.size(), "rb"));
   return ReadRequestLog(file.get(), limit, find_note);
 }
 

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/file.h"
 #include "base/line_reader.h"
 #include "client/cli/byte_size.h"
 #include "client/cli/note_json.h"
@@ -13,8 +14,7 @@ using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
 using ::testing::ElementsAre;
 
 std::vector<std::string> Lines(std::string bytes, size_t max_line_bytes = 1 << 20) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-      fmemopen(bytes.data(), bytes.size(), "r"), std::fclose);
+  const File file(fmemopen(bytes.data(), bytes.size(), "r"));
   LineReader reader(file.get(), max_line_bytes);
   std::vector<std::string> lines;
   while (const auto line = Must(reader.Next())) {
