@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/session_ops.h"
 
 namespace memshift {
 
@@ -110,6 +111,9 @@ class Device {
   virtual void Run(const SimilarityOp& op) = 0;
   virtual void Run(const SolveOp& op) = 0;
   virtual void Run(const SampleResidualsOp& op) = 0;
+  virtual void Run(const MeanQueriesOp& op) = 0;
+  virtual void Run(const SumKeysOp& op) = 0;
+  virtual void Run(const SaveRowsOp& op) = 0;
 };
 
 struct BackendTraits {

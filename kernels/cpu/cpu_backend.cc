@@ -92,6 +92,9 @@ class CpuDevice final : public Device {
   void Run(const SimilarityOp& op) override { cpu::Compute(op); }
   void Run(const SolveOp& op) override { cpu::Compute(op); }
   void Run(const SampleResidualsOp& op) override { cpu::Compute(op); }
+  void Run(const MeanQueriesOp& op) override { cpu::Compute(op); }
+  void Run(const SumKeysOp& op) override { cpu::Compute(op); }
+  void Run(const SaveRowsOp& op) override { cpu::Compute(op); }
 
   absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
 

@@ -1,8 +1,9 @@
-// The operations that keep no state. kernels/ops.h and kernels/fit_ops.h define them.
+// The operations that keep no state. The headers below define them.
 #pragma once
 
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/session_ops.h"
 
 namespace memshift::cpu {
 
@@ -24,5 +25,9 @@ void Compute(const CenterOp& op);
 void Compute(const SimilarityOp& op);
 void Compute(const SolveOp& op);
 void Compute(const SampleResidualsOp& op);
+
+void Compute(const MeanQueriesOp& op);
+void Compute(const SumKeysOp& op);
+void Compute(const SaveRowsOp& op);
 
 }  // namespace memshift::cpu

@@ -53,6 +53,9 @@ class CudaDevice final : public Device {
   void Run(const RankTokensOp& op) override { Queue(RankTokens{op}); }
   void Run(const SimilarityOp& op) override { Queue(Similarity{op}); }
   void Run(const SampleResidualsOp& op) override { Queue(SampleResiduals{op}); }
+  void Run(const MeanQueriesOp& op) override { Queue(MeanQueries{op}); }
+  void Run(const SumKeysOp& op) override { Queue(SumKeys{op}); }
+  void Run(const SaveRowsOp& op) override { Queue(SaveRows{op}); }
 
  private:
   CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}

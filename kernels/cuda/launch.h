@@ -8,6 +8,7 @@
 #include "kernels/cuda/bodies/chunks.h"
 #include "kernels/cuda/bodies/fit.h"
 #include "kernels/cuda/bodies/rows.h"
+#include "kernels/cuda/bodies/session.h"
 
 namespace memshift::gpu {
 
@@ -22,6 +23,7 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(EncodeChunks) X(MeanResiduals) X(LoadChunks) X(Divergence) X(RankTokens)              \
   X(ReadFeatures) X(SubtractMeans) X(SumSpreads) X(Similarity)                            \
   X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals)                         \
+  X(MeanQueries) X(SumKeys) X(SaveRows)                                                   \
   X(PlanAttention) X(MergeAttention) X(SumWeights) X(AddMass)
 // clang-format on
 
