@@ -1,5 +1,8 @@
 #include "core/text/chat_template.h"
 
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
 #include "base/file.h"
 #include "core/text/config.h"
 #include "core/text/unicode.h"
@@ -14,12 +17,12 @@ jinja::Origin OriginOfRole(std::string_view role) {
   return standard ? jinja::kTemplate : jinja::kClient;
 }
 
-absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message) {
+absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message, jinja::Origin origin) {
   if (!IsValidUtf8(message.role)) return InvalidArgument("the role is not valid UTF-8");
   jinja::Text content;
   for (const ChatPart& part : message.parts) {
     if (!IsValidUtf8(part.text)) return InvalidArgument("the text is not valid UTF-8");
-    content.Append(part.text, part.memory >= 0 ? part.memory : jinja::kClient);
+    content.Append(part.text, part.memory >= 0 ? part.memory : origin);
   }
   jinja::Dict dict;
   Set(dict, "role", jinja::Text(message.role, OriginOfRole(message.role)));
@@ -29,12 +32,12 @@ absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message) {
     if (!IsValidUtf8(call.id) || !IsValidUtf8(call.name) || !IsValidUtf8(call.arguments)) {
       return InvalidArgument("a tool call is not valid UTF-8");
     }
-    calls.emplace_back(CallToDict(call));
+    calls.emplace_back(CallToDict(call, origin));
   }
   if (!calls.empty()) Set(dict, "tool_calls", std::move(calls));
   if (!IsValidUtf8(message.tool_call_id)) return InvalidArgument("a call's id is not valid UTF-8");
   if (!message.tool_call_id.empty()) {
-    Set(dict, "tool_call_id", jinja::Text(message.tool_call_id, jinja::kClient));
+    Set(dict, "tool_call_id", jinja::Text(message.tool_call_id, origin));
   }
   return dict;
 }
@@ -79,14 +82,15 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
   if (messages.empty()) return InvalidArgument("a chat needs at least one message");
   jinja::List list;
   for (const ChatMessage& message : messages) {
-    absl::StatusOr<jinja::Dict> dict = ToDict(message);
+    absl::StatusOr<jinja::Dict> dict =
+        ToDict(message, jinja::kFirstMessage - static_cast<int>(list.size()));
     if (!dict.ok()) return Annotate(dict.status(), fmt::format("messages[{}]", list.size()));
     list.emplace_back(*std::move(dict));
   }
   jinja::List definitions;
   for (const std::string& tool : tools) {
     if (!IsValidUtf8(tool)) return InvalidArgument("a tool is not valid UTF-8");
-    definitions.push_back(JsonOrText(tool));
+    definitions.push_back(JsonOrText(tool, jinja::kClient));
   }
   jinja::Dict variables = variables_;
   if (!knows_tools_) {
@@ -97,27 +101,49 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
   Set(variables, "messages", std::move(list));
   const absl::StatusOr<jinja::Text> prompt = template_->Render(std::move(variables));
   if (!prompt.ok()) return Annotate(prompt.status(), "chat template");
-  return Tokenize(*prompt);
+  return Tokenize(*prompt, messages);
 }
 
-absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(const jinja::Text& prompt) const {
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(
+    const jinja::Text& prompt, std::span<const ChatMessage> messages) const {
+  absl::flat_hash_map<jinja::Origin, int> message_of;
+  for (int i = 0; i < messages.size(); ++i) {
+    message_of[jinja::kFirstMessage - i] = i;
+    for (const ChatPart& part : messages[i].parts) {
+      if (part.memory >= 0) message_of[part.memory] = i;
+    }
+  }
   const std::string_view bytes = prompt.bytes();
   std::vector<Segment> segments;
-  size_t begin = 0;           // Of the bytes that are in no segment yet.
-  std::vector<bool> trusted;  // A flag for each of those seen so far.
+  size_t begin = 0;                  // Of the bytes that are in no segment yet.
+  std::vector<bool> trusted;         // A flag for each of those seen so far.
+  std::vector<MessageStart> starts;  // Among those, counted in bytes.
   const auto end_segment = [&](int memory) -> absl::Status {
     const TextPlace place =
         begin == 0 && memory < 0 ? TextPlace::kPromptStart : TextPlace::kContinuation;
-    ASSIGN_OR_RETURN(std::vector<TokenId> tokens,
-                     tokenizer_->Encode(bytes.substr(begin, trusted.size()), trusted, place));
-    if (!tokens.empty()) segments.push_back({std::move(tokens), memory});
+    std::vector<size_t> offsets;
+    ASSIGN_OR_RETURN(
+        std::vector<TokenId> tokens,
+        tokenizer_->Encode(bytes.substr(begin, trusted.size()), trusted, place, &offsets));
+    for (MessageStart& start : starts) {
+      start.token =
+          std::max<int>(0, std::ranges::upper_bound(offsets, start.token) - offsets.begin() - 1);
+    }
+    if (!tokens.empty()) segments.push_back({std::move(tokens), memory, starts});
     begin += trusted.size();
     trusted.clear();
+    starts.clear();
     return absl::OkStatus();
   };
+  int message = -1;
   for (const jinja::Text::Run& run : prompt.runs()) {
     const bool is_memory = run.origin >= 0;
     if (is_memory) RETURN_IF_ERROR(end_segment(-1));
+    if (const auto found = message_of.find(run.origin);
+        found != message_of.end() && found->second != message) {
+      message = found->second;
+      starts.push_back({static_cast<int>(trusted.size()), message});
+    }
     trusted.resize(run.end - begin, run.origin == jinja::kTemplate);
     if (is_memory) RETURN_IF_ERROR(end_segment(run.origin));
   }
@@ -128,6 +154,8 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(const jinja::Text& p
     std::vector<TokenId>& tokens = segments.front().tokens;
     while (tokens.size() > 1 && tokens[0] == tokenizer_->bos() && tokens[1] == tokens[0]) {
       tokens.erase(tokens.begin());
+      for (MessageStart& start : segments.front().starts)
+        start.token = std::max(0, start.token - 1);
     }
   }
   return segments;

@@ -24,12 +24,20 @@ struct ChatMessage {
   std::vector<ChatPart> parts;  // Concatenated, they are the content.
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;  // Of a tool's result.
+  bool pinned = false;       // in a session
+};
+
+// Where a message's own text begins, past what the template puts before it.
+struct MessageStart {
+  int token;  // in the segment
+  int message;
 };
 
 // A stretch of a prompt that was tokenized alone. Never empty.
 struct Segment {
   std::vector<TokenId> tokens;
   int memory = -1;
+  std::vector<MessageStart> starts;  // An empty message has none.
 };
 
 // A model's own chat template. Immutable, so threads may share one.
@@ -54,7 +62,8 @@ class ChatTemplate {
  private:
   explicit ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
 
-  absl::StatusOr<std::vector<Segment>> Tokenize(const jinja::Text& prompt) const;
+  absl::StatusOr<std::vector<Segment>> Tokenize(const jinja::Text& prompt,
+                                                std::span<const ChatMessage> messages) const;
 
   const Tokenizer* tokenizer_;
   std::optional<jinja::Template> template_;

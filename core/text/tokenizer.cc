@@ -1,5 +1,8 @@
 #include "core/text/tokenizer.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/status.h"
 #include "core/text/unicode.h"
 
@@ -30,14 +33,25 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::EncodeText(std::string_view text
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        const std::vector<bool>& trusted,
-                                                       TextPlace place) const {
+                                                       TextPlace place,
+                                                       std::vector<size_t>* offsets) const {
   MEMSHIFT_CHECK(trusted.empty() || trusted.size() == text.size());
   if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8");
   std::vector<TokenId> out;
+  std::vector<size_t> starts;
+  size_t at = 0;  // the end of the last gap
   const auto encode_gap = [&](size_t begin, size_t end, TextPlace gap_place) {
-    return EncodeBetweenRawTokens(text, trusted, begin, end, gap_place, out);
+    starts.resize(out.size(), std::exchange(at, end));
+    RETURN_IF_ERROR(EncodeBetweenRawTokens(text, trusted, begin, end, gap_place, out));
+    while (starts.size() < out.size()) {
+      starts.push_back(std::min(begin, end - 1));
+      begin += TokenBytes(out[starts.size() - 1]).size();
+    }
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(SplitAtTokens(raw_tokens_, text, trusted, place, out, encode_gap));
+  starts.resize(out.size(), at);
+  if (offsets != nullptr) *offsets = std::move(starts);
   return out;
 }
 

@@ -30,9 +30,11 @@ class Tokenizer {
   absl::StatusOr<std::vector<TokenId>> EncodeText(std::string_view text) const;
 
   // Text of mixed origin. `trusted` has a flag for each byte, or is empty if none is trusted.
+  // `offsets` gets the byte at which each token starts. They are exact just after a control token,
+  // and may drift from there by what the normalizer changes.
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text,
-                                              const std::vector<bool>& trusted,
-                                              TextPlace place) const;
+                                              const std::vector<bool>& trusted, TextPlace place,
+                                              std::vector<size_t>* offsets = nullptr) const;
 
   // What a token prints, which may be part of a character. Empty for special and unknown ids.
   std::string_view TokenBytes(TokenId id) const;

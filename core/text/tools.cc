@@ -1,34 +1,31 @@
 #include "core/text/tools.h"
 
-#include <nlohmann/json.hpp>
-
 #include "core/text/jinja/printing.h"
+#include "core/text/ordered_json.h"
 
 namespace memshift {
 namespace {
 
-using jinja::kClient;
 using jinja::kTemplate;
 using jinja::Text;
 using jinja::Value;
 using Json = nlohmann::ordered_json;
 
-constexpr int kMostDepth = 32;
-
-Value ToValue(const Json& json) {
+Value ToValue(const Json& json, jinja::Origin origin) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.get<double>();
   if (json.is_number_integer()) return json.get<int64_t>();
   if (json.is_number()) return json.get<double>();
-  if (json.is_string()) return Text(json.get_ref<const std::string&>(), kClient);
+  if (json.is_string()) return Text(json.get_ref<const std::string&>(), origin);
   if (json.is_array()) {
     jinja::List list;
-    for (const Json& item : json) list.push_back(ToValue(item));
+    for (const Json& item : json) list.push_back(ToValue(item, origin));
     return list;
   }
   if (!json.is_object()) return jinja::None{};
   jinja::Dict dict;
-  for (const auto& [key, item] : json.items()) dict.emplace_back(Text(key, kClient), ToValue(item));
+  for (const auto& [key, item] : json.items())
+    dict.emplace_back(Text(key, origin), ToValue(item, origin));
   return dict;
 }
 
@@ -56,22 +53,17 @@ void AppendCall(const Value& call, Text& text) {
 
 }  // namespace
 
-Value JsonOrText(const std::string& text) {
-  bool too_deep = false;
-  const auto within_depth = [&](int depth, Json::parse_event_t, Json&) {
-    too_deep |= depth > kMostDepth;
-    return !too_deep;
-  };
-  const Json json = Json::parse(text, within_depth, /*allow_exceptions=*/false);
-  return too_deep || json.is_discarded() ? Text(text, kClient) : ToValue(json);
+Value JsonOrText(const std::string& text, jinja::Origin origin) {
+  const std::optional<Json> json = ParseInOrder(text);
+  return json ? ToValue(*json, origin) : Text(text, origin);
 }
 
-jinja::Dict CallToDict(const ToolCall& call) {
+jinja::Dict CallToDict(const ToolCall& call, jinja::Origin origin) {
   jinja::Dict function;
-  Set(function, "name", Text(call.name, kClient));
-  Set(function, "arguments", JsonOrText(call.arguments));
+  Set(function, "name", Text(call.name, origin));
+  Set(function, "arguments", JsonOrText(call.arguments, origin));
   jinja::Dict dict;
-  Set(dict, "id", Text(call.id, kClient));
+  Set(dict, "id", Text(call.id, origin));
   Set(dict, "type", Text("function", kTemplate));
   Set(dict, "function", std::move(function));
   return dict;

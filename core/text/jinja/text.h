@@ -10,6 +10,8 @@ namespace memshift::jinja {
 using Origin = int;
 inline constexpr Origin kClient = -1;
 inline constexpr Origin kTemplate = -2;
+// Values from here down are the client's text in message 0, 1, and so on.
+inline constexpr Origin kFirstMessage = -3;
 
 // Python's str.isspace.
 bool IsSpace(char32_t code);
