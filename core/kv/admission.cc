@@ -8,17 +8,27 @@ namespace memshift {
 
 absl::StatusOr<Rows> Admission::Admit(int count, const Interrupt& interrupt,
                                       const std::function<Rows()>& prefix) {
-  if (count > rows_.capacity()) {
-    return ResourceExhausted(
-        "the request needs KV for {} tokens, but the pool holds {}: raise --kv-pool", count,
-        rows_.capacity());
-  }
+  RETURN_IF_ERROR(CheckFits(count));
+  return Admit(interrupt, [&] { return Claim{prefix(), count}; });
+}
+
+absl::Status Admission::CheckFits(int count) const {
+  if (count <= rows_.capacity()) return absl::OkStatus();
+  return ResourceExhausted(
+      "the request needs KV for {} tokens, but the pool holds {}: raise --kv-pool", count,
+      rows_.capacity());
+}
+
+absl::StatusOr<Rows> Admission::Admit(const Interrupt& interrupt,
+                                      const std::function<Claim()>& claim) {
   std::unique_lock turn(turn_, std::defer_lock);
   while (!turn.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod))) {
     RETURN_IF_ERROR(interrupt());
   }
-  Rows rows = prefix();
-  const int missing = count - rows.size();
+  Claim claimed = claim();
+  RETURN_IF_ERROR(CheckFits(claimed.count));
+  Rows rows = std::move(claimed.held);
+  const int missing = claimed.count - rows.size();
   while (true) {
     while (rows_.available() < missing && EvictOne()) {
     }
@@ -32,7 +42,7 @@ absl::StatusOr<Rows> Admission::Admit(int count, const Interrupt& interrupt,
 
 bool Admission::EvictOne() {
   const auto largest = std::ranges::max_element(caches_, {}, &PrefixCache::rows);
-  return largest != caches_.end() && (*largest)->EvictOne();
+  return (largest != caches_.end() && (*largest)->EvictOne()) || (last_resort_ && last_resort_());
 }
 
 }  // namespace memshift

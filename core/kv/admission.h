@@ -25,11 +25,24 @@ class Admission {
       int count, const Interrupt& interrupt,
       const std::function<Rows()>& prefix = [] { return Rows(); });
 
+  // The same where the count depends on what the request finds when its turn has come.
+  struct Claim {
+    Rows held;
+    int count;  // those held included
+  };
+  absl::StatusOr<Rows> Admit(const Interrupt& interrupt, const std::function<Claim()>& claim);
+
+  // `evict` is asked once the caches are empty, and returns false if it has nothing to give up.
+  // Call while no request is being admitted.
+  void SetLastResort(std::function<bool()> evict) { last_resort_ = std::move(evict); }
+
  private:
+  absl::Status CheckFits(int count) const;
   bool EvictOne();
 
   RowAllocator& rows_;
   const std::vector<PrefixCache*> caches_;
+  std::function<bool()> last_resort_;
   std::timed_mutex turn_;
 };
 

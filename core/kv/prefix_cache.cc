@@ -80,6 +80,28 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
   while (rows_ > budget_rows_) Remove(by_age_.front());
 }
 
+void PrefixCache::Trim(const std::string& scope, std::span<const Symbol> symbols, int keep) {
+  const absl::MutexLock lock(&mutex_);
+  const auto root = roots_.find(scope);
+  if (root == roots_.end()) return;
+  Node* node = root->second.get();
+  int end = 0;  // of `node`
+  while (Node* child = end < symbols.size() ? node->Child(symbols[end]) : nullptr) {
+    if (child->CommonLength(symbols.subspan(end)) < child->symbols.size()) return;
+    node = child;
+    end += node->symbols.size();
+  }
+  while (end > keep && node->children.empty()) {
+    const int start = end - node->symbols.size();
+    if (start < keep) {
+      Split(*node, keep - start);
+      return Remove(node->children.begin()->second.get());
+    }
+    Remove(std::exchange(node, node->parent));
+    end = start;
+  }
+}
+
 void PrefixCache::Drop(const std::string& tag) {
   const absl::MutexLock lock(&mutex_);
   for (auto found = tagged_.find(tag); found != tagged_.end(); found = tagged_.find(tag)) {

@@ -38,6 +38,9 @@ class PrefixCache {
   void Insert(const std::string& scope, std::span<const Symbol> symbols, const Rows& rows,
               std::span<const Dependency> dependencies = {});
 
+  // Forgets the rows of a cached prefix past its first `keep`, but for those of other prefixes.
+  void Trim(const std::string& scope, std::span<const Symbol> symbols, int keep);
+
   // Drops all that depends on `tag`.
   void Drop(const std::string& tag);
   // Drops the least recently used tail. False if the cache is empty.

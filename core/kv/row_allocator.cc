@@ -15,10 +15,14 @@ Rows& Rows::operator=(Rows&& other) noexcept {
 
 Rows Rows::Share(int first, int count) const {
   MEMSHIFT_CHECK(first >= 0 && count >= 0 && first + count <= size());
+  return Share(slots().subspan(first, count));
+}
+
+Rows Rows::Share(std::span<const int32_t> slots) const {
   Rows shared;
   shared.allocator_ = allocator_;
-  shared.slots_.assign(slots_.begin() + first, slots_.begin() + first + count);
-  if (count > 0) allocator_->Hold(shared.slots_);
+  shared.slots_.assign(slots.begin(), slots.end());
+  if (!slots.empty()) allocator_->Hold(slots);
   return shared;
 }
 

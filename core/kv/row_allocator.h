@@ -26,6 +26,8 @@ class Rows {
 
   // Another hold on the rows [first, first + count).
   Rows Share(int first, int count) const;
+  // Another hold on these, each of which is one of this list's slots.
+  Rows Share(std::span<const int32_t> slots) const;
   void Append(Rows other);
   void Truncate(int count);
 

@@ -98,8 +98,8 @@ std::vector<Batcher::Job*> Batcher::TakeBatch() {
     for (const Sequence* sequence : job->request.sequences) more += sequence->computed.size();
     if (!batch.empty()) {
       const PassRequest& lead = batch[0]->request;
-      if (job->request.pool != lead.pool || job->request.kind != lead.kind ||
-          job->request.priority != lead.priority ||
+      if (job->request.task || lead.task || job->request.pool != lead.pool ||
+          job->request.kind != lead.kind || job->request.priority != lead.priority ||
           rows + more > model_.backend().traits().batch_rows) {
         continue;
       }
@@ -133,7 +133,8 @@ void Batcher::RunBatch(const std::vector<Job*>& batch) {
                                   return yielded || std::ranges::all_of(batch, &Job::abandoned);
                                 }};
   mutex_.Unlock();
-  const absl::Status status = pass_.Run(*lead.request.pool, sequences, options);
+  const absl::Status status =
+      lead.request.task ? lead.request.task() : pass_.Run(*lead.request.pool, sequences, options);
   mutex_.Lock();
   if (lead.request.priority == Priority::kRequest) {
     last_foreground_ = absl::Now();

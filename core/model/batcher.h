@@ -27,6 +27,8 @@ struct PassRequest {
   // from either ends the request with it.
   std::function<absl::Status(int layer)> on_layer;
   Interrupt interrupt = Uninterrupted;
+  // Other work for the back end, in place of a pass. It runs alone, on the batcher's thread.
+  std::function<absl::Status()> task;
 };
 
 // Owns the thread that drives a model, and joins the requests of other threads into ragged batches.

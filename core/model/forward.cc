@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/model/watch.h"
+
 namespace memshift {
 
 absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
@@ -11,10 +13,15 @@ absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
   for (int rank = 0; rank < backend_.ranks(); ++rank) {
     RETURN_IF_ERROR(workspaces_[rank].Prepare(model_, rank, tables));
   }
+  const auto watched = std::span(tables.watched)
+                           .first(options.kind == PassKind::kComplete ? tables.watched.size() : 0);
   bool finished = false;
   RETURN_IF_ERROR(
-      backend_.Execute([&] { finished = QueueLayers(pool, options); }, options.on_layer));
+      backend_.Execute([&] { finished = QueueLayers(pool, watched, options); }, options.on_layer));
   if (!finished) return Cancelled("the pass was abandoned");
+  for (int rank = 0; rank < backend_.ranks(); ++rank) {
+    RETURN_IF_ERROR(ReadWatch(model_, rank, workspaces_[rank], watched));
+  }
   if (options.kind == PassKind::kAttention) return ReadAttention(batch);
   return options.kind == PassKind::kScout ? ReadDivergence(batch) : ReadLogits(batch);
 }
@@ -26,7 +33,8 @@ void ForwardPass::OnEachRank(const Step& step) {
   }
 }
 
-bool ForwardPass::QueueLayers(const KvPool& pool, const PassOptions& options) {
+bool ForwardPass::QueueLayers(const KvPool& pool, std::span<const WatchedRows> watched,
+                              const PassOptions& options) {
   OnEachRank([&](const Rank& rank) {
     rank.device.Run(EmbedOp{As<Bf16>(rank.shard.embeddings), rank.work.tokens, rank.work.hidden,
                             rank.work.queries.rows, config_.width});
@@ -39,6 +47,7 @@ bool ForwardPass::QueueLayers(const KvPool& pool, const PassOptions& options) {
     OnEachRank([&](const Rank& rank) {
       ProjectKv(rank, layer, pool.Layer(rank.index, layer));
       if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
+      QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, layer));
     });
     if (scouting && (layer == kFirstDriftingLayer || last)) {
       MeasureDivergence(layer);

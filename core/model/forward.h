@@ -36,7 +36,8 @@ class ForwardPass {
     int index;
   };
 
-  bool QueueLayers(const KvPool& pool, const PassOptions& options);
+  bool QueueLayers(const KvPool& pool, std::span<const WatchedRows> watched,
+                   const PassOptions& options);
   void ProjectKv(const Rank& rank, int layer, KvLayer kv) const;
   void FitRegressions(int layer);
   void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;

@@ -31,13 +31,13 @@ ChunkUse& AddChunk(const Chunk& chunk, ChunkTable& table) {
 }  // namespace
 
 PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
-  for (const Sequence* sequence : batch) {
+  for (Sequence* sequence : batch) {
     const std::span computed(sequence->computed);
     MEMSHIFT_CHECK(!computed.empty() && computed.back().entry < sequence->slots.size());
     const int first_row = tokens.size();
     for (const ComputedToken& token : computed) {
       tokens.push_back(token.token);
-      positions.push_back(token.position);
+      positions.push_back(sequence->TruePosition(token.position));
       row_slots.push_back(sequence->slots[token.entry]);
     }
     const int end_row = tokens.size();
@@ -45,6 +45,9 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
     AddQueries(computed, slots.size(), tile_rows, queries);
     AddQueries(computed.last(sequence->logit_rows), slots.size(), tile_rows, logit_queries);
     for (int row = end_row - sequence->logit_rows; row < end_row; ++row) logit_rows.push_back(row);
+    if (const int rows = std::min<int>(sequence->watch.rows, computed.size()); rows > 0) {
+      watched.push_back({sequence, end_row - rows, rows, static_cast<int>(slots.size())});
+    }
     if (sequence->capture != nullptr) {
       const ChunkUse& use = AddChunk(*sequence->capture, captured);
       for (int i = 0; i < use.tokens; ++i) {
@@ -99,7 +102,7 @@ void PassTables::AddReused(const Sequence& sequence, const ReusedChunk& reuse, i
   weights.insert(weights.end(), reuse.weights.begin(), reuse.weights.end());
   weights.resize(reused.rows.size() * kSides, 1.0F);
   for (int i = 0; i < use.tokens; ++i) {
-    reused_positions.push_back(reuse.first_position + i);
+    reused_positions.push_back(sequence.TruePosition(reuse.first_position + i));
     reused_slots.push_back(sequence.slots[reuse.first_entry + i]);
   }
 }

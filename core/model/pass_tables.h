@@ -23,6 +23,14 @@ struct ChunkTable {
   std::vector<int32_t> owners;  // per token
 };
 
+// The rows that one sequence's Watch takes.
+struct WatchedRows {
+  Sequence* sequence;
+  int first_row;
+  int rows;
+  int first_slot;
+};
+
 struct PassTables {
   PassTables(std::span<Sequence* const> batch, int tile_rows);
 
@@ -48,6 +56,8 @@ struct PassTables {
 
   std::vector<FitGroup> groups;
   std::vector<int32_t> group_samples;
+
+  std::vector<WatchedRows> watched;
 
   std::vector<int32_t> slots;  // every sequence's slot map
 

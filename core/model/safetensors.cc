@@ -1,12 +1,12 @@
 // A safetensors file is a 64-bit length, that many bytes of JSON, and the tensors' bytes.
+#include "core/model/safetensors.h"
+
 #include <algorithm>
 #include <fstream>
-#include <map>
 #include <set>
 
 #include "base/file.h"
 #include "base/status.h"
-#include "core/model/checkpoint.h"
 #include "fmt/format.h"
 #include "nlohmann/json.hpp"
 
@@ -18,16 +18,10 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
 
-struct Tensor {
-  fs::path file;
-  std::string type;
-  std::vector<int64_t> shape;
-  uint64_t offset;
-  uint64_t bytes;
-};
+using Tensor = Safetensors::Tensor;
 
-template <typename Stored>
-absl::StatusOr<std::vector<Bf16>> ReadAs(const Tensor& tensor) {
+template <typename Value, typename Stored>
+absl::StatusOr<std::vector<Value>> ReadAs(const Tensor& tensor) {
   uint64_t count = 1;
   for (const int64_t size : tensor.shape) count *= size;
   if (tensor.bytes != count * sizeof(Stored)) return DataLoss("its bytes do not fit its shape");
@@ -36,69 +30,35 @@ absl::StatusOr<std::vector<Bf16>> ReadAs(const Tensor& tensor) {
   if (!file.seekg(tensor.offset).read(reinterpret_cast<char*>(values.data()), tensor.bytes)) {
     return DataLoss("cannot read it");
   }
-  if constexpr (std::is_same_v<Stored, Bf16>) {
+  if constexpr (std::is_same_v<Stored, Value>) {
     return values;
   } else {
-    std::vector<Bf16> rounded(count);
-    std::ranges::transform(values, rounded.begin(), [](Stored value) { return ToBf16(value); });
-    return rounded;
+    std::vector<Value> converted(count);
+    std::ranges::transform(values, converted.begin(), [](Stored value) -> Value {
+      if constexpr (std::is_same_v<Value, Bf16>) {
+        return ToBf16(value);
+      } else if constexpr (std::is_same_v<Stored, Bf16>) {
+        return ToFloat(value);
+      } else {
+        return value;
+      }
+    });
+    return converted;
   }
 }
 
-absl::StatusOr<std::vector<Bf16>> ReadTensor(const Tensor& tensor,
-                                             const std::vector<int64_t>& shape) {
+template <typename Value>
+absl::StatusOr<std::vector<Value>> ReadTensor(const Tensor& tensor,
+                                              const std::vector<int64_t>& shape) {
   if (tensor.shape != shape) {
     return InvalidArgument("its shape is [{}], but config.json implies [{}]",
                            fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
   }
-  if (tensor.type == "BF16") return ReadAs<Bf16>(tensor);
-  if (tensor.type == "F16") return ReadAs<_Float16>(tensor);
-  if (tensor.type == "F32") return ReadAs<float>(tensor);
+  if (tensor.type == "BF16") return ReadAs<Value, Bf16>(tensor);
+  if (tensor.type == "F16") return ReadAs<Value, _Float16>(tensor);
+  if (tensor.type == "F32") return ReadAs<Value, float>(tensor);
   return Unimplemented("type {} is not supported: use BF16, F16 or F32", tensor.type);
 }
-
-class Safetensors final : public Checkpoint {
- public:
-  absl::Status AddFile(const fs::path& path) try {
-    std::error_code error;
-    const uint64_t size = fs::file_size(path, error);
-    if (error) return NotFound("{}", error.message());
-    std::ifstream file(path, std::ios::binary);
-    uint64_t length = 0;
-    if (!file.read(reinterpret_cast<char*>(&length), sizeof length) ||
-        length > std::min(kLargestHeader, size - sizeof length)) {
-      return DataLoss("not a safetensors file, or cut short inside its header");
-    }
-    std::string text(length, 0);
-    file.read(text.data(), length);
-    const uint64_t start = sizeof length + length;
-    const Json header = Json::parse(text);
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      const uint64_t begin = entry.at("data_offsets").at(0);
-      const uint64_t end = entry.at("data_offsets").at(1);
-      if (begin > end || end > size - start) {
-        return DataLoss("cut short: tensor {} lies past its {} bytes", name, size);
-      }
-      tensors_[name] = {path, entry.at("dtype"), entry.at("shape"), start + begin, end - begin};
-    }
-    return absl::OkStatus();
-  } catch (const Json::exception& error) {
-    return DataLoss("malformed header: {}", error.what());
-  }
-
-  absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
-                                         const std::vector<int64_t>& shape) const override {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) return NotFound("the model has no tensor {}", name);
-    auto values = ReadTensor(found->second, shape);
-    RETURN_IF_ERROR(Annotate(values.status(), found->second.file.string() + ": " + name));
-    return values;
-  }
-
- private:
-  std::map<std::string, Tensor> tensors_;
-};
 
 absl::StatusOr<std::set<std::string>> ListFiles(const fs::path& folder) {
   const fs::path index = folder / "model.safetensors.index.json";
@@ -117,6 +77,64 @@ absl::StatusOr<std::set<std::string>> ListFiles(const fs::path& folder) {
 }
 
 }  // namespace
+
+absl::Status Safetensors::AddFile(const fs::path& path) try {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  if (error) return NotFound("{}", error.message());
+  std::ifstream file(path, std::ios::binary);
+  uint64_t length = 0;
+  if (!file.read(reinterpret_cast<char*>(&length), sizeof length) ||
+      length > std::min(kLargestHeader, size - sizeof length)) {
+    return DataLoss("not a safetensors file, or cut short inside its header");
+  }
+  std::string text(length, 0);
+  file.read(text.data(), length);
+  const uint64_t start = sizeof length + length;
+  const Json header = Json::parse(text);
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : entry.items()) {
+        if (value.is_string()) metadata_[key] = value;
+      }
+      continue;
+    }
+    const uint64_t begin = entry.at("data_offsets").at(0);
+    const uint64_t end = entry.at("data_offsets").at(1);
+    if (begin > end || end > size - start) {
+      return DataLoss("cut short: tensor {} lies past its {} bytes", name, size);
+    }
+    tensors_[name] = {path, entry.at("dtype"), entry.at("shape"), start + begin, end - begin};
+  }
+  return absl::OkStatus();
+} catch (const Json::exception& error) {
+  return DataLoss("malformed header: {}", error.what());
+}
+
+template <typename Value>
+absl::StatusOr<std::vector<Value>> Safetensors::ReadNamed(const std::string& name,
+                                                          const std::vector<int64_t>& shape) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return NotFound("the model has no tensor {}", name);
+  auto values = ReadTensor<Value>(found->second, shape);
+  RETURN_IF_ERROR(Annotate(values.status(), found->second.file.string() + ": " + name));
+  return values;
+}
+
+absl::StatusOr<std::vector<Bf16>> Safetensors::Read(const std::string& name,
+                                                    const std::vector<int64_t>& shape) const {
+  return ReadNamed<Bf16>(name, shape);
+}
+
+absl::StatusOr<std::vector<float>> Safetensors::ReadFloats(
+    const std::string& name, const std::vector<int64_t>& shape) const {
+  return ReadNamed<float>(name, shape);
+}
+
+std::string Safetensors::Metadata(const std::string& name) const {
+  const auto found = metadata_.find(name);
+  return found == metadata_.end() ? "" : found->second;
+}
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenSafetensors(const fs::path& folder) {
   auto checkpoint = std::make_unique<Safetensors>();

@@ -29,6 +29,7 @@ struct ReusedChunk {
   int first_layer = 0;
   std::array<std::vector<int32_t>, kSides> samples;  // computed tokens, from the chunk's start
   std::vector<float> weights;                        // [tokens, 2], or empty for all ones
+  bool is_history = false;                           // a session's own rows, and not a note
 
   std::vector<float> attention;  // Result of an attention pass, per token.
   // Results of a scouting pass, per side and token.
@@ -46,6 +47,14 @@ struct Regression {
   FitKernel kernel{};
 };
 
+// What a complete pass measures of a sequence's last computed tokens, for a retention rule.
+struct Watch {
+  enum class Kind { kNothing, kMeanQuery, kAttention };
+
+  Kind kind = Kind::kNothing;
+  int rows = 0;  // the most tokens to take
+};
+
 struct Sequence {
   // The slot map: the pool row of each token, in position order. An entry that is neither computed
   // nor in a reused chunk already holds its KV.
@@ -58,7 +67,18 @@ struct Sequence {
   // How many of the last computed tokens need logits.
   int logit_rows = 1;
 
+  // Where a session has gaps: the true position for each that `computed` and `reused` name.
+  std::span<const int32_t> true_positions;
+  Watch watch;
+
   std::vector<float> logits;  // Result: [logit_rows, vocabulary].
+  // Result: the mean query after RoPE, as [layers, query heads, head_dim]; or the attention paid
+  // to each entry, summed over layers and heads.
+  std::vector<float> watched;
+
+  int32_t TruePosition(int32_t position) const {
+    return true_positions.empty() ? position : true_positions[position];
+  }
 
   // Computes `tokens` at consecutive entries from `first`, with positions equal to entries.
   void Compute(int first, std::span<const TokenId> tokens) {

@@ -43,10 +43,11 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(squares, kSides * tables.reused.rows.size());
   Reserve(ranks, kSides * tables.reused.rows.size());
   LayFit(tables, shard.heads.kv_width());
-  // A decode has no chunks, so that its growing slot map moves nothing.
-  const bool reuses = !tables.reused.uses.empty();
-  Reserve(mass, reuses ? tables.slots.size() : 0);
-  Reserve(mass_scratch, reuses ? rows * shard.heads.query_heads * 2 : 0);
+  // A decode measures nothing, so that its growing slot map moves nothing.
+  const bool measures = !tables.reused.uses.empty() || !tables.watched.empty();
+  Reserve(mass, measures ? tables.slots.size() : 0);
+  Reserve(mass_scratch, measures ? rows * shard.heads.query_heads * 2 : 0);
+  Reserve(mean_queries, tables.watched.size() * model.config().layers * shard.heads.query_width());
 
   tables_start_ = used_;
   staged_.clear();

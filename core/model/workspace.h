@@ -59,6 +59,7 @@ class Workspace {
   float* solve_scratch;
   float* mass;
   float* mass_scratch;
+  float* mean_queries;  // [watched sequences, layers, query width]
 
  private:
   void LayFit(const PassTables& tables, int kv_width);

@@ -47,6 +47,9 @@ struct PrefillOptions {
   double ChosenRatio() const {
     return ratio.value_or(default_ratio.value_or(ChosenMethod().ratio));
   }
+  bool WorthRepairing(const Model& model, int tokens) const {
+    return method != nullptr || ratio || tokens >= model.backend().traits().break_even_tokens;
+  }
 };
 
 // All run on the caller's thread, in this order.
@@ -62,7 +65,7 @@ struct PrefillHooks {
 struct PrefillReport {
   // These five sum to the prompt.
   int exact_tokens = 0;
-  int session_tokens = 0;  // from the cache of prefixes that hold repaired KV
+  int session_tokens = 0;  // from earlier requests' approximate KV, live or dropped
   int repaired_tokens = 0;
   int probe_tokens = 0;
   int fresh_tokens = 0;

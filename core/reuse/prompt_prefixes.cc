@@ -66,7 +66,7 @@ void PromptPrefixes::Keep(const Rows& rows, int exact_tokens) const {
   }
   memory_.exact().Insert(options_.tenant, std::span(tokens_).first(exact_tokens), rows,
                          dependencies);
-  if (exact_tokens < tokens_.size()) {
+  if (exact_tokens < rows.size()) {
     memory_.repaired().Insert(repair_scope_, repair_symbols_, rows, dependencies);
   }
   for (const auto& dependency : dependencies) {

@@ -20,7 +20,7 @@ class PromptPrefixes {
 
   Match Find() const;
 
-  // `rows` holds the whole prompt, and its first `exact_tokens` equal a full prefill's.
+  // The first `exact_tokens` of `rows` equal a full prefill's. Any more are the rest of the prompt.
   void Keep(const Rows& rows, int exact_tokens) const;
 
  private:

@@ -11,10 +11,11 @@ enum class Source { kLeftOut, kHeld, kComputed };
 
 }  // namespace
 
-Question::Question(const Sequence& whole, std::span<const TokenId> prompt, int cached) {
+Question::Question(const Sequence& whole, std::span<const TokenId> prompt,
+                   const std::vector<bool>& held) {
   const int size = prompt.size();
-  std::vector<Source> sources(size, Source::kLeftOut);
-  std::fill_n(sources.begin(), cached, Source::kHeld);
+  std::vector<Source> sources(size);
+  for (int at = 0; at < size; ++at) sources[at] = held[at] ? Source::kHeld : Source::kLeftOut;
   for (const ReusedChunk& reuse : whole.reused) {
     std::fill_n(sources.begin() + reuse.first_entry, reuse.chunk->tokens(), Source::kHeld);
   }
@@ -35,6 +36,7 @@ Question::Question(const Sequence& whole, std::span<const TokenId> prompt, int c
     if (sources[at] != Source::kLeftOut) slots_.push_back(whole.slots[at]);
   }
   sequence_.slots = slots_;
+  sequence_.true_positions = whole.true_positions;
 }
 
 }  // namespace memshift

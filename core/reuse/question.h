@@ -15,8 +15,8 @@ inline constexpr int kQuestionTokens = 64;
 // prompt, which are the attention sink.
 class Question {
  public:
-  // `whole` has the prompt's slot map and chunks. Its first `cached` entries hold their KV.
-  Question(const Sequence& whole, std::span<const TokenId> prompt, int cached);
+  // `whole` has the prompt's slot map and chunks. `held` marks the entries that have their KV.
+  Question(const Sequence& whole, std::span<const TokenId> prompt, const std::vector<bool>& held);
   Question(const Question&) = delete;
 
   Sequence& sequence() { return sequence_; }

@@ -1,0 +1,143 @@
+#include "core/reuse/fill.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "core/reuse/question.h"
+
+namespace memshift {
+namespace {
+
+class Filler {
+ public:
+  Filler(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
+         PrefillReport& report)
+      : batcher_(batcher), pool_(pool), options_(options), fill_(fill), report_(report) {
+    for (const ReusedChunk& reuse : sequence_.reused) reused_ += reuse.chunk->tokens();
+  }
+
+  absl::Status Run() {
+    const absl::Time start = absl::Now();
+    const absl::Duration queued_before = report_.queue_time;
+    Repair repair{.ratio = options_.ChosenRatio(),
+                  .layers = layers_,
+                  .prompt = fill_.tokens,
+                  .chunks = sequence_.reused,
+                  .scout = [this] { return Scout(); },
+                  .attend = [this] { return Attend(); }};
+    if (!sequence_.reused.empty()) RETURN_IF_ERROR(options_.ChosenMethod().plan(repair));
+    sequence_.regressions = std::move(repair.regressions);
+    ComputeFreshTextAnd(repair.probes);
+    RETURN_IF_ERROR(RunPass({.sequences = {&sequence_}, .on_layer = fill_.on_layer}));
+    report_.compute_time += absl::Now() - start - (report_.queue_time - queued_before);
+    return absl::OkStatus();
+  }
+
+ private:
+  // The scout leaves fresh KV for every token up to its last layer, so chunks load from the next.
+  absl::Status Scout() {
+    const ReusedChunk& last = sequence_.reused.back();
+    ComputeRange(0, last.first_entry + last.chunk->tokens());
+    RETURN_IF_ERROR(RunPass({.sequences = {&sequence_}, .kind = PassKind::kScout}));
+    sequence_.computed.clear();
+    for (ReusedChunk& reuse : sequence_.reused) reuse.first_layer = kFirstDriftingLayer + 1;
+    report_.cost += static_cast<double>(kFirstDriftingLayer) / layers_;
+    return absl::OkStatus();
+  }
+
+  absl::Status Attend() {
+    Question question(sequence_, fill_.tokens, fill_.held);
+    Sequence& asked = question.sequence();
+    RETURN_IF_ERROR(RunPass({.sequences = {&asked}, .kind = PassKind::kAttention}));
+    for (size_t i = 0; i < asked.reused.size(); ++i) {
+      sequence_.reused[i].attention = std::move(asked.reused[i].attention);
+    }
+    report_.cost += static_cast<double>(asked.computed.size()) / reused_;
+    return absl::OkStatus();
+  }
+
+  void ComputeFreshTextAnd(const std::vector<int32_t>& probes) {
+    int next = 0;
+    int passed = 0;  // reused tokens
+    auto probe = probes.begin();
+    for (const ReusedChunk& reuse : sequence_.reused) {
+      ComputeRange(next, reuse.first_entry);
+      next = reuse.first_entry + reuse.chunk->tokens();
+      passed += reuse.chunk->tokens();
+      for (; probe != probes.end() && *probe < passed; ++probe) {
+        const int entry = next - (passed - *probe);
+        ComputeRange(entry, entry + 1);
+      }
+    }
+    ComputeRange(next, size_);
+    // A prompt that ends in a memory still needs its last token's logits.
+    if (sequence_.computed.empty() || sequence_.computed.back().entry != size_ - 1) {
+      ComputeRange(size_ - 1, size_);
+    }
+    const int fresh = std::ranges::count(fill_.held, false) - reused_;
+    const int probed = sequence_.computed.size() - fresh;
+    report_.fresh_tokens += fresh;
+    report_.probe_tokens += probed;
+    report_.repaired_tokens += reused_ - probed;
+    if (reused_ > 0) report_.cost += static_cast<double>(probed) / reused_;
+  }
+
+  void ComputeRange(int first, int end) {
+    for (int entry = first; entry < end; ++entry) {
+      if (!fill_.held[entry]) sequence_.Compute(entry, fill_.tokens.subspan(entry, 1));
+    }
+  }
+
+  absl::Status RunPass(PassRequest request) {
+    request.pool = &pool_;
+    request.priority = options_.priority;
+    request.interrupt = fill_.interrupt;
+    ASSIGN_OR_RETURN(const absl::Duration waited, batcher_.Run(request));
+    report_.queue_time += waited;
+    return absl::OkStatus();
+  }
+
+  Batcher& batcher_;
+  KvPool& pool_;
+  const PrefillOptions& options_;
+  Fill& fill_;
+  PrefillReport& report_;
+  Sequence& sequence_ = fill_.sequence;
+  const int size_ = fill_.tokens.size();
+  const int layers_ = batcher_.model().config().layers;
+  int reused_ = 0;  // tokens of the chunks
+};
+
+}  // namespace
+
+std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
+                                       const std::vector<int>& wanted,
+                                       const PrefillOptions& options, const PrefillHooks& hooks,
+                                       PrefillReport& report) {
+  std::vector<ReusedChunk> reused;
+  if (wanted.empty() || options.mode != Mode::kRepair) return reused;
+  int reusable = 0;
+  for (const int index : wanted) reusable += prompt.memories[index].tokens;
+  report.below_break_even = !options.WorthRepairing(model, reusable);
+  if (report.below_break_even) return reused;
+
+  const absl::Time start = absl::Now();
+  const auto chunks = hooks.fetch(wanted);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const PromptMemory& note = prompt.memories[wanted[i]];
+    if (chunks[i] == nullptr) continue;
+    MEMSHIFT_CHECK(chunks[i]->tokens() == note.tokens);
+    reused.push_back({chunks[i], note.first, note.first});
+  }
+  report.chunk_hits += reused.size();
+  report.chunk_misses += wanted.size() - reused.size();
+  report.fetch_time += absl::Now() - start;
+  return reused;
+}
+
+absl::Status FillRows(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
+                      PrefillReport& report) {
+  return Filler(batcher, pool, options, fill, report).Run();
+}
+
+}  // namespace memshift
