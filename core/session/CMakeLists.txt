@@ -1,0 +1,1 @@
+memshift_library(session memshift_reuse absl::cleanup absl::random_random)

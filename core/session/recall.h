@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/session/retention.h"
+
+namespace memshift {
+
+// The default rule. It ranks every word of the history, live or dropped, by what the next answer is
+// likely to take from it, for each row that it costs.
+Ranking RankForRecall(const Transcript& transcript, const Spelling& spell);
+
+}  // namespace memshift

@@ -1,0 +1,71 @@
+// What a session keeps from turn to turn. It is all derived from the transcript, so losing it
+// costs a rebuild and nothing else.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "core/kv/row_allocator.h"
+#include "core/session/transcript.h"
+
+namespace memshift {
+
+struct Page;
+
+struct SessionName {
+  std::string tenant;
+  std::string user;
+  std::string id;
+
+  friend auto operator<=>(const SessionName&, const SessionName&) = default;
+};
+
+// One entry of the slot map.
+struct TokenPlace {
+  static constexpr int32_t kDead = -1;
+
+  bool live() const { return slot != kDead; }
+
+  int32_t slot = kDead;
+  int32_t position = 0;  // the token's index, until gaps are closed or memories change
+  float attention = 0;   // paid to it so far, if the rule watches that
+  // Its KV as it was when first dropped, if the rule recalls.
+  int32_t page_offset = 0;
+  std::shared_ptr<const Page> page;
+};
+
+// IntentKV's query memory, as it was after the first `tokens`.
+struct QueryMemory {
+  int tokens;
+  std::vector<float> rows;  // [layers, query heads, head_dim]
+};
+
+struct Session {
+  std::vector<int32_t> LiveTokens() const {
+    std::vector<int32_t> live;
+    for (int32_t token = 0; token < places.size(); ++token) {
+      if (places[token].live()) live.push_back(token);
+    }
+    return live;
+  }
+
+  Transcript transcript;
+  std::vector<TokenPlace> places;  // of its first tokens: all of them, unless the turn failed
+  Rows rows;                       // of the live tokens
+  int exact_tokens = 0;            // The first tokens that are live, and equal a full prefill's.
+  std::string repaired_by;         // a method and ratio, or empty if no row rests on repaired KV
+  absl::flat_hash_set<std::string> tags;  // of every note that its rows may have attended to
+  std::deque<QueryMemory> intents;        // of the last few turns, so that an edit can go back
+
+  // Of the last turn. A failed one leaves no logits.
+  std::string version;
+  int budget = 0;
+  std::string_view retention;
+  std::vector<float> logits;
+};
+
+}  // namespace memshift

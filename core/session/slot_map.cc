@@ -1,0 +1,156 @@
+#include "core/session/slot_map.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/model/pool_rows.h"
+
+namespace memshift {
+
+SlotMap::SlotMap(const SessionContext& context, const SessionName& name, Session& session,
+                 Rows rows, int held, SessionReport& report)
+    : context_(context),
+      name_(name),
+      session_(session),
+      report_(report),
+      rows_(std::move(rows)),
+      free_(rows_.slots().rbegin(), rows_.slots().rend() - held) {}
+
+SlotMap::~SlotMap() {
+  std::vector<int32_t> slots;
+  for (const TokenPlace& place : places_) {
+    if (place.live()) slots.push_back(place.slot);
+  }
+  session_.rows = rows_.Share(slots);
+}
+
+std::vector<TokenPlace> SlotMap::PlacesOf(std::span<const int32_t> tokens) const {
+  std::vector<TokenPlace> places(tokens.size());
+  for (size_t i = 0; i < tokens.size(); ++i) places[i] = places_[tokens[i]];
+  return places;
+}
+
+absl::Status SlotMap::Assign(std::span<const int32_t> tokens) {
+  if (tokens.size() > free_.size()) {
+    return ResourceExhausted("the KV pool of {} rows is too small for this turn: raise --kv-pool",
+                             context_.memory.pool().rows().capacity());
+  }
+  for (const int32_t token : tokens) {
+    taken_.insert(places_[token].slot = free_.back());
+    free_.pop_back();
+  }
+  return absl::OkStatus();
+}
+
+void SlotMap::Unassign(std::span<const int32_t> tokens) {
+  for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) {
+    const int32_t slot = std::exchange(places_[*token].slot, TokenPlace::kDead);
+    if (taken_.erase(slot) > 0) free_.push_back(slot);
+    session_.exact_tokens = std::min(session_.exact_tokens, *token);
+  }
+}
+
+absl::Status SlotMap::Drop(std::span<const int32_t> tokens, bool demote) {
+  // A token that finds no room for a page is computed again if it is recalled.
+  if (absl::Status status = demote ? Demote(tokens) : absl::OkStatus();
+      !status.ok() && !absl::IsResourceExhausted(status)) {
+    return status;
+  }
+  Unassign(tokens);
+  report_.dropped_tokens += tokens.size();
+  return absl::OkStatus();
+}
+
+absl::Status SlotMap::Demote(std::span<const int32_t> tokens) {
+  std::vector<int32_t> unsaved;
+  std::ranges::copy_if(tokens, std::back_inserter(unsaved),
+                       [&](int32_t token) { return places_[token].page == nullptr; });
+  const size_t pages = (unsaved.size() + kPageTokens - 1) / kPageTokens;
+  for (size_t i = 0; i < pages; ++i) {
+    const std::span own(unsaved.begin() + i * unsaved.size() / pages,
+                        unsaved.begin() + (i + 1) * unsaved.size() / pages);
+    ASSIGN_OR_RETURN(const auto chunk, Save(PlacesOf(own)));
+    ASSIGN_OR_RETURN(const auto page, context_.pages.Put(name_, *chunk));
+    for (size_t offset = 0; offset < own.size(); ++offset) {
+      places_[own[offset]].page = page;
+      places_[own[offset]].page_offset = offset;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const Chunk>> SlotMap::Save(std::span<const TokenPlace> places) {
+  PlacedRows rows;
+  for (const TokenPlace& place : places) rows.Add(place.slot, place.position);
+  report_.kv_reads += places.size();
+  std::shared_ptr<const Chunk> chunk;
+  RETURN_IF_ERROR(context_.OnDevice([&] {
+    ASSIGN_OR_RETURN(chunk, SaveRows(context_.model(), context_.memory.pool(), rows));
+    return absl::OkStatus();
+  }));
+  return chunk;
+}
+
+absl::StatusOr<std::vector<int32_t>> SlotMap::Restore(std::span<const int32_t> tokens) {
+  std::vector<int32_t> lost;
+  std::map<const Page*, std::vector<int32_t>> by_page;
+  for (const int32_t token : tokens) {
+    const Page* page = places_[token].page.get();
+    (page == nullptr ? lost : by_page[page]).push_back(token);
+  }
+  std::vector<const Page*> pages;
+  pages.reserve(by_page.size());
+  for (const auto& [page, own] : by_page) pages.push_back(page);
+  const std::vector<PageParts> parts = context_.pages.Fetch(pages);
+  for (size_t i = 0; i < pages.size(); ++i) {
+    const std::vector<int32_t>& own = by_page[pages[i]];
+    const auto chunk = context_.pages.ToDevice(*pages[i], parts[i]);
+    if (!chunk.ok()) {
+      lost.insert(lost.end(), own.begin(), own.end());
+      for (const int32_t token : own) places_[token].page = nullptr;
+      continue;
+    }
+    const int count = (*chunk)->tokens();
+    PlacedRows rows{std::vector(count, TokenPlace::kDead), std::vector(count, 0)};
+    for (const TokenPlace& place : PlacesOf(own)) {
+      rows.slots[place.page_offset] = place.slot;
+      rows.positions[place.page_offset] = place.position;
+    }
+    RETURN_IF_ERROR(context_.OnDevice(
+        [&] { return LoadRows(context_.model(), context_.memory.pool(), **chunk, rows); }));
+    report_.kv_reads += count;
+  }
+  report_.recalled_tokens += tokens.size();
+  std::ranges::sort(lost);
+  return lost;
+}
+
+absl::Status SlotMap::Move(std::span<const int32_t> tokens, std::span<const int32_t> positions) {
+  if (tokens.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto chunk, Save(PlacesOf(tokens)));
+  Unassign(tokens);
+  RETURN_IF_ERROR(Assign(tokens));
+  PlacedRows rows;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    rows.Add(places_[tokens[i]].slot, places_[tokens[i]].position = positions[i]);
+  }
+  report_.moved_tokens += tokens.size();
+  report_.kv_reads += tokens.size();
+  absl::Status status = context_.OnDevice(
+      [&] { return LoadRows(context_.model(), context_.memory.pool(), *chunk, rows); });
+  if (!status.ok()) Unassign(tokens);
+  return status;
+}
+
+Rows SlotMap::FirstRows(int tokens) const {
+  std::vector<int32_t> slots(tokens);
+  for (int token = 0; token < tokens; ++token) slots[token] = places_[token].slot;
+  return rows_.Share(slots);
+}
+
+void SlotMap::Adopt(Rows rows) {
+  for (int token = 0; token < rows.size(); ++token) places_[token].slot = rows.slots()[token];
+  rows_.Append(std::move(rows));
+}
+
+}  // namespace memshift

@@ -1,0 +1,65 @@
+// Takes the tokens that a session lacks. That is one step, unless the context or the pool cannot
+// hold them all. A step recalls, computes, and then drops down to the budget.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/reuse/fill.h"
+#include "core/session/carry_over.h"
+#include "core/session/turn.h"
+
+namespace memshift {
+
+// As Session::repaired_by.
+std::string RepairerOf(const PrefillOptions& options);
+
+// The most free rows that finishing the session's transcript in one step can take.
+int RowsToFinish(const Session& session, std::span<const StaleToken> stale, int budget, int reserve,
+                 int context);
+
+struct StepInputs {
+  const SessionContext& context;
+  const TurnOptions& options;
+  const PrefillHooks& hooks;
+  Session& session;
+  SlotMap& map;
+  std::span<const StaleToken> stale;
+  int budget;
+  int reserve;  // positions for the answer
+};
+
+class Steps : private StepInputs {
+ public:
+  Steps(const StepInputs& inputs, TurnResult& result);
+
+  absl::Status Run();
+
+ private:
+  int StepEnd() const;
+  absl::Status Step(int end);
+  absl::Status CloseGaps(const std::vector<bool>& rows);
+  absl::Status Compute(int first, std::span<const int32_t> lost);
+  absl::StatusOr<std::vector<ReusedChunk>> FindChunks(int first);
+  absl::Status Prune(std::vector<bool> kept);
+  absl::Status DropAllBut(const std::vector<bool>& kept);
+
+  TurnResult& result_;
+  const Retention& rule_ = *options.retention;
+  const Transcript& transcript_ = session.transcript;
+  std::vector<TokenPlace>& places_ = session.places;
+  const int size_ = transcript_.size();
+  const int limit_ = context.model().config().context;
+  const std::vector<bool> fixed_ = transcript_.Fixed();
+  std::vector<const TokenPlace*> stale_of_;  // for each token, or null
+  Ranking ranked_ahead_;
+
+  // Of the step at hand.
+  std::vector<int32_t> live_;
+  std::vector<float> watched_;
+  std::vector<float> logits_;
+  int latest_ = 0;
+};
+
+}  // namespace memshift

@@ -1,0 +1,212 @@
+// A turn carries over what it can, is admitted, and takes the rest of the transcript in steps.
+#include "core/session/turn.h"
+
+#include <algorithm>
+
+#include "absl/random/random.h"
+#include "absl/time/clock.h"
+#include "core/reuse/prompt_prefixes.h"
+#include "core/session/steps.h"
+
+namespace memshift {
+namespace {
+
+class Turn {
+ public:
+  Turn(const SessionContext& context, SessionTable::Hold& hold, const Transcript& transcript,
+       const TurnOptions& options, const PrefillHooks& hooks)
+      : context_(context), hold_(hold), transcript_(transcript), options_(options), hooks_(hooks) {}
+
+  absl::StatusOr<TurnResult> Run() {
+    RETURN_IF_ERROR(CheckLimits());
+    const absl::Time start = absl::Now();
+    ASSIGN_OR_RETURN(
+        Rows rows, context_.memory.admission().Admit(hooks_.interrupt, [this] { return Claim(); }));
+    report_.queue_time = absl::Now() - start;
+    {
+      SlotMap map(context_, hold_.name(), *session_, std::move(rows), held_, result_.report);
+      if (!retry_) {
+        const absl::Time admitted = absl::Now();
+        const absl::Duration waited = report_.queue_time;
+        RETURN_IF_ERROR(
+            Steps({context_, options_, hooks_, *session_, map, stale_, budget_, reserve_}, result_)
+                .Run());
+        report_.compute_time =
+            absl::Now() - admitted - (report_.queue_time - waited) - report_.fetch_time;
+      }
+      result_.live = session_->LiveTokens();
+      for (const int32_t token : result_.live) {
+        if (token < kept_ && !map.IsNew(session_->places[token].slot)) {
+          result_.unchanged.push_back(token);
+        }
+        result_.positions.push_back(session_->places[token].position);
+      }
+      if (!retry_) ShareExactPrefix(map);
+    }
+    report_.session_tokens = size_ - report_.exact_tokens - report_.repaired_tokens -
+                             report_.probe_tokens - report_.fresh_tokens;
+    result_.prefill.rows = session_->rows.Share(session_->rows.slots());
+    result_.prefill.logits = session_->logits;
+    result_.version = session_->version;
+    return std::move(result_);
+  }
+
+ private:
+  absl::Status CheckLimits() {
+    if (rule_.needs_head && context_.head == nullptr) {
+      return InvalidArgument("{} needs a trained head: give the corrector --retention-head",
+                             rule_.name);
+    }
+    const int fixed = std::ranges::count(transcript_.Fixed(), true);
+    int pinned = 0;
+    bool has_pins = false;
+    for (const MessageSpan& span : transcript_.messages) {
+      if (span.pinned) pinned += span.end - span.first;
+      has_pins |= span.pinned && span.role != Role::kSystem;
+    }
+    if (options_.budget > 0 && has_pins && pinned > options_.budget) {
+      return InvalidArgument("the system and pinned messages have {} tokens, but kv_budget is {}",
+                             pinned, options_.budget);
+    }
+    const int least = options_.budget > 0 ? fixed : size_;
+    if (least > limit_) {
+      return OutOfRange("{} tokens of the prompt must stay whole, but the model's context is {}",
+                        least, limit_);
+    }
+    budget_ = options_.budget == 0 ? size_ : options_.budget;
+    if (size_ > limit_) budget_ = std::min(budget_, limit_ - limit_ / 4);
+    result_.report.over_budget = options_.budget > 0 && fixed > options_.budget;
+    if (const int rows = std::min(size_, std::max(budget_, fixed)); rows > capacity_) {
+      return ResourceExhausted(
+          "the session needs KV for {} tokens, but the pool holds {}: raise --kv-pool", rows,
+          capacity_);
+    }
+    return absl::OkStatus();
+  }
+
+  // Runs while no other request is being admitted.
+  Admission::Claim Claim() {
+    Session& session = *(session_ = &hold_.Claim());
+    if (reuse_.mode == Mode::kFull) session = {};
+    result_.previous_version = session.version;
+    result_.previous_live = session.LiveTokens();
+    retry_ = IsRetry();
+    const int most = retry_ ? size_ : size_ - WatchedTokens();
+    stale_ = CarryOver(transcript_,
+                       {most, reuse_.mode == Mode::kRepair, size_ > budget_, RepairerOf(reuse_)},
+                       session);
+    kept_ = session.places.size();
+    shared_before_ = session.exact_tokens;
+    if (!retry_) {
+      absl::BitGen random;
+      session.version = fmt::format("{:016x}{:016x}", random(), random());
+      session.logits.clear();
+      session.budget = options_.budget;
+      session.retention = rule_.name;
+      TakeCachedPrefix(most);
+    }
+    report_.exact_tokens = session.exact_tokens;
+    return ClaimRows();
+  }
+
+  bool IsRetry() const {
+    const Session& session = *session_;
+    return !session.logits.empty() &&
+           session.transcript.prompt.tokens == transcript_.prompt.tokens &&
+           session.transcript.messages == transcript_.messages &&
+           session.budget == options_.budget && session.retention == rule_.name &&
+           (session.repaired_by.empty() || session.repaired_by == RepairerOf(reuse_));
+  }
+
+  // The last tokens, which must be computed: for their logits, or for the rule to watch.
+  int WatchedTokens() const {
+    if (options_.budget == 0) return 1;
+    const int latest = size_ - transcript_.latest;
+    return rule_.watch.rows == Retention::kLatestMessage ? latest
+                                                         : std::clamp(rule_.watch.rows, 1, latest);
+  }
+
+  // Only where the session has dropped nothing, so that a cache never changes its answers.
+  void TakeCachedPrefix(int most) {
+    Session& session = *session_;
+    if (session.exact_tokens < kept_) return;
+    PromptPrefixes::Match match = prefixes_.Find();
+    const int cached = std::min(match.exact_tokens, most);
+    if (cached <= kept_) return;
+    for (int32_t token = kept_; token < cached; ++token) {
+      session.places.push_back({match.rows.slots()[token], token});
+    }
+    session.exact_tokens = cached;
+    session.rows.Append(std::move(match.rows));
+    std::erase_if(stale_, [&](const StaleToken& stale) { return stale.token < cached; });
+  }
+
+  Admission::Claim ClaimRows() {
+    Session& session = *session_;
+    std::vector<int32_t> slots;
+    for (const int32_t token : session.LiveTokens()) slots.push_back(session.places[token].slot);
+    const size_t settled = slots.size();
+    const auto wanted = [&] {
+      return retry_ ? 0 : RowsToFinish(session, stale_, budget_, reserve_, limit_);
+    };
+    for (const StaleToken& stale : stale_) {
+      if (stale.place.live()) slots.push_back(stale.place.slot);
+    }
+    if (!reuse_.WorthRepairing(context_.model(), stale_.size()) ||
+        slots.size() + std::min(wanted(), limit_) > capacity_) {
+      stale_.clear();
+      slots.resize(settled);
+    }
+    held_ = slots.size();
+    Rows rows = session.rows.Share(slots);
+    session.rows = rows.Share(0, settled);
+    return {std::move(rows), std::min(capacity_, held_ + std::min(wanted(), limit_ + budget_))};
+  }
+
+  // The cache gets what is exact and still live, and gives up what this session has dropped.
+  void ShareExactPrefix(SlotMap& map) {
+    if (reuse_.mode == Mode::kFull) return;
+    const int exact = session_->exact_tokens;
+    const std::vector<PrefixCache::Symbol> symbols(
+        transcript_.prompt.tokens.begin(),
+        transcript_.prompt.tokens.begin() + std::max(exact, shared_before_));
+    PrefixCache& cache = context_.memory.exact();
+    if (exact < shared_before_) cache.Trim(reuse_.tenant, symbols, exact);
+    prefixes_.Keep(map.FirstRows(exact), exact);
+    // Sessions that start at the same time have each computed their common prefix.
+    map.Adopt(cache.Match(reuse_.tenant, std::span(symbols).first(exact)));
+  }
+
+  const SessionContext& context_;
+  SessionTable::Hold& hold_;
+  const Transcript& transcript_;
+  const TurnOptions& options_;
+  const PrefillHooks& hooks_;
+  const PrefillOptions& reuse_ = options_.reuse;
+  const Retention& rule_ = *options_.retention;
+  const PromptPrefixes prefixes_{context_.memory, transcript_.prompt, reuse_};
+  const int size_ = transcript_.size();
+  const int limit_ = context_.model().config().context;
+  const int capacity_ = context_.memory.pool().rows().capacity();
+  const int reserve_ = std::min(options_.answer_tokens, limit_ / 4);
+  int budget_ = 0;
+
+  Session* session_ = nullptr;
+  bool retry_ = false;
+  int kept_ = 0;           // tokens carried over as they were
+  int shared_before_ = 0;  // of those, the ones that an earlier turn gave to the exact cache
+  int held_ = 0;           // rows
+  std::vector<StaleToken> stale_;
+  TurnResult result_;
+  PrefillReport& report_ = result_.prefill.report;
+};
+
+}  // namespace
+
+absl::StatusOr<TurnResult> RunTurn(const SessionContext& context, SessionTable::Hold& hold,
+                                   const Transcript& transcript, const TurnOptions& options,
+                                   const PrefillHooks& hooks) {
+  return Turn(context, hold, transcript, options, hooks).Run();
+}
+
+}  // namespace memshift
