@@ -1,1 +1,2 @@
-memshift_library(base absl::status absl::statusor absl::time fmt::fmt OpenSSL::Crypto Threads::Threads)
+memshift_library(base absl::status absl::statusor absl::synchronization absl::time fmt::fmt
+                 OpenSSL::Crypto Threads::Threads)

@@ -5,7 +5,7 @@
 
 namespace memshift {
 
-inline constexpr size_t kMaxNameBytes = 256;  // A tenant, a user, a space or a note's id.
+inline constexpr size_t kMaxNameBytes = 256;  // A tenant, a user, a space, or any id.
 inline constexpr size_t kMaxTextBytes = 1 << 20;
 inline constexpr size_t kMaxMetadataBytes = 64 << 10;
 inline constexpr size_t kMaxQueryBytes = 16 << 10;
@@ -19,6 +19,7 @@ inline constexpr size_t kMaxChunksPerRead = 4096;
 
 inline constexpr size_t kMaxPromptMemories = kMaxBatchNotes;
 inline constexpr size_t kMaxChatBytes = 16 << 20;  // The body of a chat request.
+inline constexpr int kMaxSessionTokens = 1 << 20;
 inline constexpr size_t kMaxBlockBytes = 1 << 20;
 
 inline constexpr size_t kMaxMessageBytes = kMaxPartBytes + (1 << 20);

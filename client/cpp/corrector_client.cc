@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "client/cpp/channel.h"
 #include "client/cpp/ring_pool.h"
+#include "client/cpp/token_ranges.h"
 #include "memshift/v1/corrector.grpc.pb.h"
 
 namespace memshift {
@@ -31,10 +32,12 @@ class StreamChecker {
         device_refused_ = !opened.ok();
         ASSIGN_OR_RETURN(device_memory_, std::move(opened));
       }
+      sent_ = header_->plan().token_ids_size();
+      if (header_->has_session()) sent_ = FromRanges(header_->session().sent(), sent_).size();
       return reader_.on_header(*header_);
     }
     if (header_ && !trailer_) {
-      const bool whole = layer_ == header_->plan().layout().layers();
+      const bool whole = sent_ == 0 || layer_ == header_->plan().layout().layers();
       if (message.has_block() && !whole) return TakeBlock(message.block());
       if (message.has_trailer() && whole) {
         trailer_ = std::move(*message.mutable_trailer());
@@ -54,9 +57,8 @@ class StreamChecker {
 
  private:
   absl::Status TakeBlock(const v1::KvBlock& block) {
-    const int prompt = header_->plan().token_ids_size();
     if (block.layer() != layer_ || block.first_token() != token_ || block.tokens() <= 0 ||
-        block.tokens() > prompt - token_) {
+        block.tokens() > sent_ - token_) {
       return DataLoss("the KV stream skips or repeats tokens at layer {}", layer_);
     }
     const size_t bytes = 2 * sizeof(uint16_t) * block.tokens() * header_->heads() *
@@ -74,7 +76,7 @@ class StreamChecker {
     if (payload.size() != bytes) return DataLoss("a block of layer {} has the wrong size", layer_);
     RETURN_IF_ERROR(reader_.on_block(block, payload));
     if (ring_ != nullptr) ring_->set_consumed(++blocks_);
-    token_ = (token_ + block.tokens()) % prompt;
+    token_ = (token_ + block.tokens()) % sent_;
     if (token_ == 0) ++layer_;
     return absl::OkStatus();
   }
@@ -85,6 +87,7 @@ class StreamChecker {
   std::optional<v1::PrefillTrailer> trailer_;
   std::shared_ptr<const std::byte> device_memory_;
   bool device_refused_ = false;
+  int sent_ = 0;  // tokens in each layer
   int layer_ = 0;
   int token_ = 0;
   uint64_t blocks_ = 0;

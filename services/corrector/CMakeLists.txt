@@ -1,1 +1,1 @@
-memshift_library(corrector memshift_client memshift_reuse memshift_services_common absl::random_random)
+memshift_library(corrector memshift_client memshift_services_common memshift_session)

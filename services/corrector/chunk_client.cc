@@ -33,7 +33,7 @@ std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
   size_t bytes = 0;
   for (const Note* note : notes) {
     *request.add_chunks() = note->name;
-    bytes += note->tokens.size() * model_.config().kv().token_bytes();
+    bytes += MostBytes(note->tokens.size());
   }
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(std::min(deadline, DeadlineFor(bytes))));
@@ -74,20 +74,58 @@ absl::Status ChunkClient::TakePart(const v1::ReadChunksResponse& message, const 
   return chunk->ImportPart(message.part().data());
 }
 
+std::vector<std::vector<std::string>> ChunkClient::ReadParts(const v1::ReadChunksRequest& request,
+                                                             size_t bytes) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
+  std::vector<std::vector<std::string>> chunks(request.chunks_size());
+  const auto stream = stub_->ReadChunks(&context, request);
+  for (v1::ReadChunksResponse message; stream->Read(&message);) {
+    if (message.chunk_index() < chunks.size() && message.has_part() &&
+        Checksum(message.part().data()) == message.part().checksum()) {
+      chunks[message.chunk_index()].push_back(std::move(*message.mutable_part()->mutable_data()));
+    }
+  }
+  stream->Finish();
+  return chunks;
+}
+
 absl::Status ChunkClient::Write(const v1::ChunkName& name, const std::optional<v1::NoteLink>& link,
                                 const Chunk& chunk) const {
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(DeadlineFor(chunk.bytes())));
-  v1::WriteChunkResponse response;
-  const auto stream = stub_->WriteChunk(&context, &response);
-  v1::WriteChunkRequest message;
-  v1::ChunkHeader& header = *message.mutable_header();
+  v1::ChunkHeader header;
   *header.mutable_name() = name;
   header.set_part_count(chunk.part_count());
   if (link) *header.mutable_note() = *link;
+  return Send(std::move(header), chunk.bytes(), std::bind_front(&Chunk::ExportPart, &chunk));
+}
+
+absl::Status ChunkClient::WriteParts(const v1::ChunkName& name,
+                                     std::span<const std::string> parts) const {
+  v1::ChunkHeader header;
+  *header.mutable_name() = name;
+  header.set_part_count(parts.size());
+  return Send(std::move(header), parts.size() * parts[0].size(),
+              [&](int index) { return parts[index]; });
+}
+
+absl::Status ChunkClient::DropPages(const v1::DropPagesRequest& request) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(DeadlineFor(0)));
+  v1::DropPagesResponse response;
+  return CallStatus(stub_->DropPages(&context, request, &response), target_);
+}
+
+absl::Status ChunkClient::Send(v1::ChunkHeader header, size_t bytes, const PartSource& part) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
+  v1::WriteChunkResponse response;
+  const auto stream = stub_->WriteChunk(&context, &response);
+  const int parts = header.part_count();
+  v1::WriteChunkRequest message;
+  *message.mutable_header() = std::move(header);
   absl::Status status;
-  for (int i = 0; stream->Write(message) && i < chunk.part_count(); ++i) {
-    auto data = chunk.ExportPart(i);
+  for (int i = 0; stream->Write(message) && i < parts; ++i) {
+    auto data = part(i);
     if (!data.ok()) {
       status = data.status();
       break;

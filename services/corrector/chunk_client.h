@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -25,7 +26,18 @@ class ChunkClient {
   absl::Status Write(const v1::ChunkName& name, const std::optional<v1::NoteLink>& link,
                      const Chunk& chunk) const;
 
+  // The same for pages, which stay on the host. One that cannot be read has too few parts.
+  std::vector<std::vector<std::string>> ReadParts(const v1::ReadChunksRequest& request,
+                                                  size_t bytes) const;
+  absl::Status WriteParts(const v1::ChunkName& name, std::span<const std::string> parts) const;
+  absl::Status DropPages(const v1::DropPagesRequest& request) const;
+
+  size_t MostBytes(size_t tokens) const { return tokens * model_.config().kv().token_bytes(); }
+
  private:
+  using PartSource = std::function<absl::StatusOr<std::string>(int index)>;
+
+  absl::Status Send(v1::ChunkHeader header, size_t bytes, const PartSource& part) const;
   absl::Time DeadlineFor(size_t bytes) const;
   absl::Status TakePart(const v1::ReadChunksResponse& message, const Note& note,
                         std::shared_ptr<Chunk>& chunk) const;

@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "core/reuse/encoding_context.h"
 #include "services/corrector/messages.h"
+#include "services/corrector/session_messages.h"
 
 namespace memshift {
 namespace {
@@ -34,8 +35,13 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
       .host_chunk_bytes =
           static_cast<size_t>(runtime.backend->traits().has_own_memory ? options.host_cache : 0)};
   ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model, budgets));
+  std::unique_ptr<RetentionHead> head;
+  if (!options.retention_head.empty()) {
+    ASSIGN_OR_RETURN(head, RetentionHead::Load(options.retention_head, *runtime.model));
+  }
   std::unique_ptr<Corrector> corrector(new Corrector(runtime, options, store, metrics,
-                                                     std::move(memory), std::move(context), codec));
+                                                     std::move(memory), std::move(context), codec,
+                                                     std::move(head)));
   if (corrector->encoder_.capacity() < 1) {
     return InvalidArgument(
         "the encoding context leaves no room for a note in the model's context and --kv-pool");
@@ -47,7 +53,7 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
 Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
                      const std::string& store, CorrectorMetrics& metrics,
                      std::unique_ptr<KvMemory> memory, std::vector<TokenId> encoding_context,
-                     Codec codec)
+                     Codec codec, std::unique_ptr<RetentionHead> head)
     : runtime_(runtime),
       default_ratio_(options.default_recompute),
       metrics_(metrics),
@@ -57,17 +63,20 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
       chunks_(*runtime.model, codec, store, options.store_timeout),
       // Short passes, since a request may have to wait for one.
       supply_(*memory_, encoder_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
+      sessions_(runtime, *memory_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
       watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this), .on_reset = [this] {
                          memory_->WithdrawAll();
+                         sessions_.table().WithdrawAll();
                          audit_.DropWithdrawn();
                        }}) {}
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
-  ASSIGN_OR_RETURN(const BuiltPrompt built,
-                   Builder(caller, request.prompt().user()).Build(request.prompt()));
+  ASSIGN_OR_RETURN(
+      const BuiltPrompt built,
+      Builder(caller, request.prompt().user()).Build(request.prompt(), request.session()));
   return DescribePlan(*runtime_.model, built.prompt);
 }
 
@@ -82,7 +91,8 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
   options.tenant = caller.tenant;
   options.user = request.prompt().user();
   options.notes_read_at = memory_->version();
-  ASSIGN_OR_RETURN(const BuiltPrompt built, Builder(caller, options.user).Build(request.prompt()));
+  ASSIGN_OR_RETURN(const BuiltPrompt built,
+                   Builder(caller, options.user).Build(request.prompt(), request.session()));
 
   v1::PrefillResponse opening;
   v1::PrefillHeader& header = *opening.mutable_header();
@@ -120,13 +130,40 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
       .on_layer = [&](int layer,
                       const Rows& rows) { return sender.SendLayer(layer, rows.slots()); }};
   const absl::Duration plan_time = absl::Now() - start;
-  ASSIGN_OR_RETURN(const PrefillResult result,
-                   memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
+  ASSIGN_OR_RETURN(
+      const PrefillResult result,
+      request.has_session()
+          ? PrefillTurn(request.session(), built, options, hooks, sender, header, report)
+          : memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
   RETURN_IF_ERROR(sender.Finish());
   FillTrailer(result, plan_time, sender.bytes_sent(), *closing.mutable_trailer());
   metrics_.CountReport(report);
-  audit_.Offer(built.prompt, options, result);
+  if (!request.has_session()) audit_.Offer(built.prompt, options, result);
   return write(closing);
+}
+
+absl::StatusOr<PrefillResult> Corrector::PrefillTurn(const v1::SessionOptions& session,
+                                                     const Transcript& transcript,
+                                                     const PrefillOptions& reuse,
+                                                     const PrefillHooks& hooks, BlockSender& sender,
+                                                     v1::PrefillHeader& header,
+                                                     v1::PrefillReport& report) {
+  ASSIGN_OR_RETURN(const TurnOptions options, ParseSessionOptions(session, reuse));
+  const absl::Time start = absl::Now();
+  ASSIGN_OR_RETURN(const auto hold, sessions_.table().Open({reuse.tenant, reuse.user, session.id()},
+                                                           reuse.notes_read_at, hooks.interrupt));
+  const absl::Duration waited = absl::Now() - start;
+  ASSIGN_OR_RETURN(TurnResult turn,
+                   RunTurn(sessions_.context(), *hold, transcript, options, hooks));
+  turn.prefill.report.queue_time += waited;
+  *report.mutable_session() = DescribeReport(turn.report);
+  const std::vector<int32_t> slots =
+      DescribeRows(turn, session.held_version(), *header.mutable_session());
+  RETURN_IF_ERROR(hooks.on_admitted());
+  for (int layer = 0; !slots.empty() && layer < memory_->pool().shape().layers; ++layer) {
+    RETURN_IF_ERROR(sender.SendLayer(layer, slots));
+  }
+  return std::move(turn.prefill);
 }
 
 std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
@@ -174,6 +211,7 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
 
 void Corrector::RefreshMetrics() {
   metrics_.SetGauges(*memory_, encode_queue_.size(), watcher_.HasLease());
+  metrics_.SetSessionGauges(sessions_.table().usage(), sessions_.context().pages.bytes());
 }
 
 PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user) const {
@@ -190,7 +228,9 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
 
 void Corrector::OnEvent(const v1::NoteEvent& event) {
   if (event.kind() != v1::NoteEvent::KIND_CREATED) {
-    memory_->Withdraw(ScopedName(event.tenant(), event.owner(), event.id()));
+    const std::string tag = ScopedName(event.tenant(), event.owner(), event.id());
+    memory_->Withdraw(tag);
+    sessions_.table().Withdraw(tag);
     audit_.DropWithdrawn();
   }
   if (event.encode()) encode_queue_.AddPut(event);

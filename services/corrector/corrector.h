@@ -8,15 +8,10 @@
 #include "services/corrector/encode_queue.h"
 #include "services/corrector/options.h"
 #include "services/corrector/prompt_builder.h"
+#include "services/corrector/sessions.h"
 #include "services/corrector/store_watcher.h"
 
 namespace memshift {
-
-struct Caller {
-  std::string tenant;
-  absl::Time deadline = absl::InfiniteFuture();
-  Interrupt interrupt = Uninterrupted;
-};
 
 // The calls of CorrectorService, without their transport. Threads may share one.
 class Corrector {
@@ -32,13 +27,21 @@ class Corrector {
                        const StreamWriter& write);
   absl::StatusOr<v1::WarmResponse> Warm(const Caller& caller, const v1::WarmRequest& request);
 
+  Sessions& sessions() { return sessions_; }
   void RefreshMetrics();
 
  private:
   Corrector(const Runtime& runtime, const CorrectorOptions& options, const std::string& store,
             CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
-            std::vector<TokenId> encoding_context, Codec codec);
+            std::vector<TokenId> encoding_context, Codec codec,
+            std::unique_ptr<RetentionHead> head);
 
+  // Computes a turn, and then sends its header and blocks.
+  absl::StatusOr<PrefillResult> PrefillTurn(const v1::SessionOptions& session,
+                                            const Transcript& transcript,
+                                            const PrefillOptions& reuse, const PrefillHooks& hooks,
+                                            BlockSender& sender, v1::PrefillHeader& header,
+                                            v1::PrefillReport& report);
   PromptBuilder Builder(const Caller& caller, const std::string& user) const;
   std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
                                                         const std::vector<const Note*>& notes,
@@ -59,6 +62,7 @@ class Corrector {
   RingDirectory rings_;
   DeviceRings device_rings_{runtime_.backend->device(0)};
   // These run threads that use the members above.
+  Sessions sessions_;
   EncodeQueue encode_queue_;
   ShadowAudit audit_;
   StoreWatcher watcher_;

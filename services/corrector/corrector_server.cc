@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "memshift/v1/corrector.grpc.pb.h"
+#include "memshift/v1/session.grpc.pb.h"
 #include "services/common/grpc_status.h"
 #include "services/common/tenant.h"
 #include "services/corrector/corrector.h"
@@ -12,6 +13,8 @@ namespace memshift {
 class CorrectorServer::Service final : public v1::CorrectorService::Service {
  public:
   explicit Service(prometheus::Registry& registry) : metrics_(registry) {}
+
+  std::vector<grpc::Service*> services() { return {this, &sessions_}; }
 
   absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
                      const std::string& store) {
@@ -53,6 +56,37 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   }
 
  private:
+  class SessionService final : public v1::SessionService::Service {
+   public:
+    explicit SessionService(CorrectorServer::Service& host) : host_(host) {}
+
+    grpc::Status ListSessions(grpc::ServerContext* context, const v1::ListSessionsRequest* request,
+                              v1::ListSessionsResponse* response) override {
+      return Forward(*context, &Sessions::List, *request, *response);
+    }
+    grpc::Status GetSession(grpc::ServerContext* context, const v1::GetSessionRequest* request,
+                            v1::GetSessionResponse* response) override {
+      return Forward(*context, &Sessions::Get, *request, *response);
+    }
+    grpc::Status DeleteSession(grpc::ServerContext* context,
+                               const v1::DeleteSessionRequest* request,
+                               v1::DeleteSessionResponse* response) override {
+      return Forward(*context, &Sessions::Delete, *request, *response);
+    }
+
+   private:
+    template <typename Call, typename Request, typename Response>
+    grpc::Status Forward(grpc::ServerContext& context, Call call, const Request& request,
+                         Response& response) {
+      return host_.Handle(context, [&](const Caller& caller) {
+        ASSIGN_OR_RETURN(response, (host_.corrector_->sessions().*call)(caller, request));
+        return absl::OkStatus();
+      });
+    }
+
+    CorrectorServer::Service& host_;
+  };
+
   grpc::Status Handle(grpc::ServerContext& context,
                       const std::function<absl::Status(const Caller&)>& call) const {
     if (!started_) return ToGrpc(Unavailable("the corrector is starting"));
@@ -66,6 +100,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   CorrectorMetrics metrics_;
   std::unique_ptr<Corrector> corrector_;
   std::atomic<bool> started_ = false;
+  SessionService sessions_{*this};
 };
 
 CorrectorServer::CorrectorServer(prometheus::Registry& metrics)
@@ -73,7 +108,7 @@ CorrectorServer::CorrectorServer(prometheus::Registry& metrics)
 
 CorrectorServer::~CorrectorServer() = default;
 
-grpc::Service* CorrectorServer::service() { return service_.get(); }
+std::vector<grpc::Service*> CorrectorServer::services() { return service_->services(); }
 
 absl::Status CorrectorServer::Start(const Runtime& runtime, const CorrectorOptions& options,
                                     const std::string& store) {

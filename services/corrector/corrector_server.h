@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "services/corrector/options.h"
@@ -17,15 +18,15 @@ namespace memshift {
 
 struct Runtime;
 
-// The corrector with its gRPC service, for a process to host. Stop the host before destroying it.
+// The corrector with its gRPC services, for a process to host. Stop the host before destroying it.
 class CorrectorServer {
  public:
   // `metrics` must outlive the server.
   explicit CorrectorServer(prometheus::Registry& metrics);
   ~CorrectorServer();
 
-  // Its calls are UNAVAILABLE until Start has succeeded.
-  grpc::Service* service();
+  // Their calls are UNAVAILABLE until Start has succeeded.
+  std::vector<grpc::Service*> services();
 
   // Apart from the constructor because the store may be on the same host, whose port is known only
   // once it listens. `runtime` must outlive the server.

@@ -24,8 +24,13 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
           Histograms(registry, "corrector_audit_kl", "The first token's KL from full prefill")),
       encode_queue_(
           Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
-      leased_(
-          Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})) {}
+      leased_(Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})),
+      sessions_(Gauges(registry, "corrector_sessions", "Sessions held").Add({})),
+      session_rows_(
+          Gauges(registry, "corrector_session_rows", "Live rows, summed over sessions").Add({})),
+      pool_rows_(Gauges(registry, "corrector_pool_rows", "Rows of the KV pool in use").Add({})),
+      session_tokens_(
+          Counters(registry, "corrector_session_tokens_total", "Sessions' rows, by event")) {}
 
 void CorrectorMetrics::CountPrefill(const absl::Status& status) {
   prefills_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();
@@ -38,6 +43,11 @@ void CorrectorMetrics::CountReport(const v1::PrefillReport& report) {
                                       {"probe", report.probe_tokens()},
                                       {"fresh", report.fresh_tokens()}}) {
     tokens_.Add({{"source", source}}).Increment(count);
+  }
+  if (report.has_session()) {
+    session_tokens_.Add({{"event", "dropped"}}).Increment(report.session().dropped_tokens());
+    session_tokens_.Add({{"event", "recalled"}}).Increment(report.session().recalled_tokens());
+    session_tokens_.Add({{"event", "moved"}}).Increment(report.session().moved_tokens());
   }
   for (const auto& [stage, time] : {std::pair{"plan", report.plan_time()},
                                     {"queue", report.queue_time()},
@@ -71,8 +81,15 @@ void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool lea
   bytes_.Add({{"place", "repair_cache"}}).Set(row * memory.repaired().rows());
   bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().bytes());
   bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().bytes());
+  pool_rows_.Set(rows.capacity() - rows.available());
   encode_queue_.Set(encode_queue);
   leased_.Set(leased ? 1 : 0);
+}
+
+void CorrectorMetrics::SetSessionGauges(const SessionTable::Usage& usage, size_t page_bytes) {
+  sessions_.Set(usage.sessions);
+  session_rows_.Set(usage.live_rows);
+  bytes_.Add({{"place", "recall_cache"}}).Set(page_bytes);
 }
 
 }  // namespace memshift

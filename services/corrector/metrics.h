@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "core/reuse/kv_memory.h"
+#include "core/session/table.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {
@@ -27,6 +27,7 @@ class CorrectorMetrics {
   void CountAudit(const std::string& method, double kl, bool changed);
   void CountDroppedAudit();
   void SetGauges(KvMemory& memory, size_t encode_queue, bool leased);
+  void SetSessionGauges(const SessionTable::Usage& usage, size_t page_bytes);
 
  private:
   prometheus::Family<prometheus::Counter>& prefills_;
@@ -39,6 +40,10 @@ class CorrectorMetrics {
   prometheus::Family<prometheus::Histogram>& audit_kl_;
   prometheus::Gauge& encode_queue_;
   prometheus::Gauge& leased_;
+  prometheus::Gauge& sessions_;
+  prometheus::Gauge& session_rows_;
+  prometheus::Gauge& pool_rows_;
+  prometheus::Family<prometheus::Counter>& session_tokens_;
 };
 
 }  // namespace memshift

@@ -6,6 +6,7 @@
 
 #include "absl/time/time.h"
 #include "core/kv/codec.h"
+#include "services/common/session_ttl.h"
 
 namespace memshift {
 
@@ -20,6 +21,9 @@ struct CorrectorOptions {
   std::string codec = CodecName(kDefaultCodec);
   std::optional<double> default_recompute;  // In place of each method's own.
   double audit_rate = 0;
+  int64_t recall_cache = int64_t{1} << 30;  // Host memory for the rows that sessions have dropped.
+  std::string retention_head;               // A file, or empty.
+  absl::Duration session_ttl = kDefaultSessionTtl;
   // How long a call to the store may take, beyond the time that its bytes need.
   absl::Duration store_timeout = absl::Seconds(2);
 };

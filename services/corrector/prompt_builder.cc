@@ -14,30 +14,29 @@ PromptBuilder::PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder
       tenant_(std::move(tenant)),
       user_(std::move(user)) {}
 
-absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt) {
+absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
+                                                 const v1::SessionOptions& session) {
+  if (session.kv_budget() > 0) {
+    most_tokens_ = kMaxSessionTokens;
+    limit_ = "a session's limit";
+  }
+  size_t bytes = 0;
+  for (const std::string& tool : prompt.chat().tools()) bytes += tool.size();
   for (const v1::ChatMessage& message : prompt.chat().messages()) {
+    for (const v1::ToolCall& call : message.tool_calls())
+      bytes += call.name().size() + call.arguments().size();
     for (const v1::Part& part : message.parts()) sources_.push_back({&part});
   }
   for (const v1::Part& part : prompt.segments().parts()) sources_.push_back({&part});
   RETURN_IF_ERROR(ReadNotes());
-  size_t bytes = 0;
   for (const Source& source : sources_) bytes += source.text().size();
   RETURN_IF_ERROR(CheckLength(bytes));
 
-  std::vector<Segment> segments;
-  if (prompt.has_chat()) {
-    ASSIGN_OR_RETURN(segments, RenderChat(prompt.chat()));
-  } else {
-    for (int i = 0; i < sources_.size(); ++i) {
-      ASSIGN_OR_RETURN(auto tokens, Tokenize(sources_[i]));
-      if (tokens.empty()) continue;
-      segments.push_back({std::move(tokens), sources_[i].part->has_memory() ? i : -1});
-    }
-  }
-
+  ASSIGN_OR_RETURN(const auto segments,
+                   prompt.has_chat() ? RenderChat(prompt.chat()) : JoinParts());
   BuiltPrompt built;
   std::vector<TokenId>& tokens = built.prompt.tokens;
-  for (const auto& [segment, source] : segments) {
+  for (const auto& [segment, source, starts] : segments) {
     if (source >= 0) {
       const Note& note = built.notes.emplace_back(MakeNote(sources_[source], segment));
       built.prompt.memories.push_back(
@@ -46,14 +45,30 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt) {
     tokens.insert(tokens.end(), segment.begin(), segment.end());
   }
   if (tokens.empty()) return InvalidArgument("the prompt is empty");
-  if (tokens.size() > config_.context) {
-    return OutOfRange("the prompt has {} tokens, but the model's context is {}", tokens.size(),
-                      config_.context);
+  if (tokens.size() > most_tokens_) {
+    return OutOfRange("the prompt has {} tokens, but {} is {}", tokens.size(), limit_,
+                      most_tokens_);
   }
   if (const TokenId highest = std::ranges::max(tokens); highest >= config_.vocabulary) {
     return InvalidArgument("the tokenizer gave token {}, which the model lacks", highest);
   }
+  if (!session.id().empty())
+    built.FindMessages(
+        segments, messages_,
+        prompt.has_chat() ? std::span(config_.stop_tokens) : std::span<const TokenId>());
   return built;
+}
+
+absl::StatusOr<std::vector<Segment>> PromptBuilder::JoinParts() {
+  std::vector<Segment> segments;
+  for (int i = 0; i < sources_.size(); ++i) {
+    ASSIGN_OR_RETURN(auto tokens, Tokenize(sources_[i]));
+    if (tokens.empty()) continue;
+    const MessageStart start{0, static_cast<int>(messages_.size())};
+    messages_.push_back({messages_.empty() ? "system" : "user"});
+    segments.push_back({std::move(tokens), sources_[i].part->has_memory() ? i : -1, {start}});
+  }
+  return segments;
 }
 
 absl::StatusOr<std::vector<Note>> PromptBuilder::BuildNotes(
@@ -106,32 +121,38 @@ absl::Status PromptBuilder::ReadNotes() {
 
 // Refuses, before the work of tokenizing it, text that cannot fit however it is split.
 absl::Status PromptBuilder::CheckLength(size_t bytes) const {
-  if (bytes <= config_.context * runtime_.tokenizer->longest_token_bytes()) return absl::OkStatus();
-  return OutOfRange("{} bytes of text are past the model's context of {} tokens", bytes,
-                    config_.context);
+  if (bytes <= most_tokens_ * runtime_.tokenizer->longest_token_bytes()) return absl::OkStatus();
+  return OutOfRange("{} bytes of text are past {} of {} tokens", bytes, limit_, most_tokens_);
 }
 
-absl::StatusOr<std::vector<Segment>> PromptBuilder::RenderChat(const v1::Chat& chat) const {
+absl::StatusOr<std::vector<Segment>> PromptBuilder::RenderChat(const v1::Chat& chat) {
   if (chat.messages().empty()) return InvalidArgument("a chat needs at least one message");
-  if (chat.messages_size() > config_.context) {
-    return OutOfRange("{} messages are past the model's context of {} tokens", chat.messages_size(),
-                      config_.context);
+  if (chat.messages_size() > most_tokens_) {
+    return OutOfRange("{} messages are past {} of {} tokens", chat.messages_size(), limit_,
+                      most_tokens_);
   }
-  std::vector<ChatMessage> messages;
   int source = 0;
   for (const v1::ChatMessage& message : chat.messages()) {
     const std::string& role = message.role();
-    if (role != "system" && role != "user" && role != "assistant") {
-      return InvalidArgument("unknown role \"{:.32}\": use system, user or assistant", role);
+    if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
+      return InvalidArgument("unknown role \"{:.32}\": use system, user, assistant or tool", role);
     }
-    auto& parts = messages.emplace_back(ChatMessage{role}).parts;
+    if (role != "assistant" && !message.tool_calls().empty()) {
+      return InvalidArgument("only the assistant calls tools");
+    }
+    ChatMessage& made = messages_.emplace_back(ChatMessage{
+        .role = role, .tool_call_id = message.tool_call_id(), .pinned = message.pinned()});
+    for (const v1::ToolCall& call : message.tool_calls()) {
+      made.tool_calls.push_back({call.id(), call.name(), call.arguments()});
+    }
     for (const v1::Part& part : message.parts()) {
       if (part.has_tokens()) return InvalidArgument("a chat takes text, not token ids");
-      parts.push_back({sources_[source].text(), part.has_memory() ? source : -1});
+      made.parts.push_back({sources_[source].text(), part.has_memory() ? source : -1});
       ++source;
     }
   }
-  return runtime_.chat_template->Render(messages);
+  return runtime_.chat_template->Render(messages_,
+                                        std::vector(chat.tools().begin(), chat.tools().end()));
 }
 
 absl::StatusOr<std::vector<TokenId>> PromptBuilder::Tokenize(const Source& source) const {

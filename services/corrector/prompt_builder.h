@@ -6,14 +6,14 @@
 #include "client/cpp/memory_client.h"
 #include "core/model/runtime.h"
 #include "core/reuse/encoder.h"
-#include "core/reuse/prefill.h"
+#include "core/session/transcript.h"
 #include "memshift/v1/corrector.pb.h"
 #include "services/corrector/note.h"
 
 namespace memshift {
 
-struct BuiltPrompt {
-  Prompt prompt;
+// Only that of a session has its messages.
+struct BuiltPrompt : Transcript {
   std::vector<Note> notes;  // one for each of the prompt's memories
 };
 
@@ -24,7 +24,7 @@ class PromptBuilder {
   PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
                 std::string tenant, std::string user);
 
-  absl::StatusOr<BuiltPrompt> Build(const v1::Prompt& prompt);
+  absl::StatusOr<BuiltPrompt> Build(const v1::Prompt& prompt, const v1::SessionOptions& session);
   absl::StatusOr<std::vector<Note>> BuildNotes(
       const google::protobuf::RepeatedPtrField<v1::Part>& parts);
 
@@ -39,7 +39,8 @@ class PromptBuilder {
 
   absl::Status ReadNotes();
   absl::Status CheckLength(size_t bytes) const;
-  absl::StatusOr<std::vector<Segment>> RenderChat(const v1::Chat& chat) const;
+  absl::StatusOr<std::vector<Segment>> RenderChat(const v1::Chat& chat);
+  absl::StatusOr<std::vector<Segment>> JoinParts();
   absl::StatusOr<std::vector<TokenId>> Tokenize(const Source& source) const;
   absl::StatusOr<v1::Owner> NoteOwner(const v1::MemoryReference& reference) const;
   Note MakeNote(const Source& source, std::vector<TokenId> tokens) const;
@@ -51,6 +52,9 @@ class PromptBuilder {
   const std::string tenant_;
   const std::string user_;
   std::vector<Source> sources_;
+  std::vector<ChatMessage> messages_;
+  int most_tokens_ = config_.context;
+  std::string limit_ = "the model's context";
 };
 
 }  // namespace memshift

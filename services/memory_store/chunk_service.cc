@@ -18,6 +18,10 @@ absl::Status Send(grpc::ServerWriter<Message>& stream, const Message& message) {
 
 }  // namespace
 
+absl::StatusOr<ChunkStore*> ChunkService::StoreOf(const v1::ChunkName& name) {
+  return name.session().empty() ? &chunks_ : pages_.Use(DefaultTenant(), name);
+}
+
 grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
                                       grpc::ServerReader<v1::WriteChunkRequest>* stream,
                                       v1::WriteChunkResponse* /*response*/) {
@@ -27,13 +31,14 @@ grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
       RETURN_IF_ERROR(interrupt());
       return InvalidArgument("the stream must start with a header");
     }
-    ASSIGN_OR_RETURN(ChunkStore::Draft draft, chunks_.Begin(DefaultTenant(), request.header()));
+    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(request.header().name()));
+    ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(DefaultTenant(), request.header()));
     while (stream->Read(&request)) {
       if (!request.has_part()) return InvalidArgument("only parts may follow the header");
-      RETURN_IF_ERROR(chunks_.Append(draft, request.part(), interrupt));
+      RETURN_IF_ERROR(store->Append(draft, request.part(), interrupt));
     }
     RETURN_IF_ERROR(interrupt());
-    return chunks_.Commit(std::move(draft));
+    return store->Commit(std::move(draft));
   });
 }
 
@@ -41,14 +46,16 @@ grpc::Status ChunkService::ReadChunks(grpc::ServerContext* context,
                                       const v1::ReadChunksRequest* request,
                                       grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
   return metrics_.Run("ReadChunks", *context, [&](const Interrupt&) {
-    ASSIGN_OR_RETURN(auto chunks, chunks_.Find(DefaultTenant(), *request));
+    if (request->chunks().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(request->chunks(0)));
+    ASSIGN_OR_RETURN(auto chunks, store->Find(DefaultTenant(), *request));
     v1::ReadChunksResponse message;  // Reused, with its buffer.
     for (int part = 0, more = true; more; ++part) {
       more = false;
       for (size_t i = 0; i < chunks.size(); ++i) {
         ChunkStore::Handle& chunk = chunks[i];
         if (!chunk && part > 0) continue;
-        const bool read = chunk && chunks_.ReadPart(chunk, part, *message.mutable_part());
+        const bool read = chunk && store->ReadPart(chunk, part, *message.mutable_part());
         if (!read) message.set_fault(chunk ? v1::CHUNK_FAULT_DAMAGED : v1::CHUNK_FAULT_MISSING);
         message.set_chunk_index(i);
         message.set_part_index(part);
@@ -63,6 +70,13 @@ grpc::Status ChunkService::ReadChunks(grpc::ServerContext* context,
     }
     return absl::OkStatus();
   });
+}
+
+grpc::Status ChunkService::DropPages(grpc::ServerContext* context,
+                                     const v1::DropPagesRequest* request,
+                                     v1::DropPagesResponse* /*response*/) {
+  return metrics_.Run("DropPages", *context,
+                      [&](const Interrupt&) { return pages_.Drop(DefaultTenant(), *request); });
 }
 
 grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,

@@ -8,31 +8,37 @@
 #include "memshift/v1/chunk.grpc.pb.h"
 #include "services/memory_store/change_log.h"
 #include "services/memory_store/chunk_store.h"
+#include "services/memory_store/session_pages.h"
 #include "services/memory_store/store_metrics.h"
 
 namespace memshift {
 
-// The gRPC edge of ChunkStore and ChangeLog.
+// The gRPC edge of ChunkStore, SessionPages and ChangeLog.
 class ChunkService final : public v1::ChunkService::Service {
  public:
-  ChunkService(ChunkStore& chunks, ChangeLog& changes, absl::Duration lease, StoreMetrics& metrics)
-      : chunks_(chunks), changes_(changes), lease_(lease), metrics_(metrics) {}
+  ChunkService(ChunkStore& chunks, SessionPages& pages, ChangeLog& changes, absl::Duration lease,
+               StoreMetrics& metrics)
+      : chunks_(chunks), pages_(pages), changes_(changes), lease_(lease), metrics_(metrics) {}
 
   grpc::Status WriteChunk(grpc::ServerContext* context,
                           grpc::ServerReader<v1::WriteChunkRequest>* stream,
                           v1::WriteChunkResponse* response) override;
   grpc::Status ReadChunks(grpc::ServerContext* context, const v1::ReadChunksRequest* request,
                           grpc::ServerWriter<v1::ReadChunksResponse>* stream) override;
+  grpc::Status DropPages(grpc::ServerContext* context, const v1::DropPagesRequest* request,
+                         v1::DropPagesResponse* response) override;
   grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
                      grpc::ServerWriter<v1::WatchResponse>* stream) override;
 
   void EndWatches();
 
  private:
+  absl::StatusOr<ChunkStore*> StoreOf(const v1::ChunkName& name);
   absl::Status Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
                       const Interrupt& interrupt);
 
   ChunkStore& chunks_;
+  SessionPages& pages_;
   ChangeLog& changes_;
   const absl::Duration lease_;
   StoreMetrics& metrics_;

@@ -26,7 +26,7 @@ absl::StatusOr<std::string> NameOf(const std::string& tenant, const v1::ChunkNam
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const ChunkFiles::Options& options,
-                                                             const NoteStore& notes) {
+                                                             const NoteStore* notes) {
   std::vector<ChunkRecord> found;
   ASSIGN_OR_RETURN(auto files, ChunkFiles::Open(options, found));
   std::unique_ptr<ChunkStore> store(new ChunkStore(std::move(files), options.budget, notes));
@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const ChunkFiles::O
   return store;
 }
 
-ChunkStore::ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore& notes)
+ChunkStore::ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore* notes)
     : files_(std::move(files)), budget_(budget), notes_(notes) {}
 
 ChunkStore::~ChunkStore() {
@@ -73,9 +73,11 @@ absl::StatusOr<ChunkStore::Draft> ChunkStore::Begin(const std::string& tenant,
     return InvalidArgument("a chunk has 1 to {} parts, not {}", kMaxChunkParts,
                            header.part_count());
   }
-  if (header.has_note()) {
+  if (notes_ == nullptr) {
+    chunk.links[SessionKey(tenant, header.name())] = 0;
+  } else if (header.has_note()) {
     const v1::NoteLink& link = header.note();
-    ASSIGN_OR_RETURN(const v1::Memory note, notes_.Get(tenant, link.owner(), link.id()));
+    ASSIGN_OR_RETURN(const v1::Memory note, notes_->Get(tenant, link.owner(), link.id()));
     if (!link.etag().empty() && link.etag() != note.etag()) {
       return Aborted("the chunk's note has changed");
     }
@@ -136,8 +138,9 @@ absl::Status ChunkStore::Commit(Draft draft) {  // NOLINT(performance-unnecessar
 }
 
 absl::Status ChunkStore::CheckLinks(const std::map<std::string, uint64_t>& links) const {
+  if (notes_ == nullptr) return absl::OkStatus();
   for (const auto& [note_key, checksum] : links) {
-    ASSIGN_OR_RETURN(const std::optional<uint64_t> now, notes_.TextChecksum(note_key));
+    ASSIGN_OR_RETURN(const std::optional<uint64_t> now, notes_->TextChecksum(note_key));
     if (!now) return NotFound("the chunk's note is gone");
     if (*now != checksum) return Aborted("the chunk's note has changed");
   }
@@ -185,6 +188,13 @@ void ChunkStore::DropLinked(const std::string& note_key) {
     if (link == links_.end() || link->first != note_key) return;
     DropLocked(link->second);
   }
+}
+
+absl::Status ChunkStore::Drop(const std::string& tenant, const v1::ChunkName& name) {
+  ASSIGN_OR_RETURN(const std::string key, NameOf(tenant, name));
+  const std::lock_guard lock(mutex_);
+  DropLocked(key);
+  return absl::OkStatus();
 }
 
 bool ChunkStore::HasRoom() const { return usage().bytes < budget_ - budget_ / 10; }

@@ -42,8 +42,9 @@ class ChunkStore {
   };
 
   // `notes` must outlive the store. Chunks whose note changed just before a crash are dropped.
+  // A store of pages has no notes, and links each chunk to its SessionKey.
   static absl::StatusOr<std::unique_ptr<ChunkStore>> Open(const ChunkFiles::Options& options,
-                                                          const NoteStore& notes);
+                                                          const NoteStore* notes);
   ~ChunkStore();
 
   absl::StatusOr<Draft> Begin(const std::string& tenant, const v1::ChunkHeader& header);
@@ -60,13 +61,15 @@ class ChunkStore {
   // Call after the note under this NoteKey is edited or deleted. Does not wait for the disk.
   void DropLinked(const std::string& note_key);
 
+  absl::Status Drop(const std::string& tenant, const v1::ChunkName& name);
+
   // Whether a few more chunks would evict none.
   bool HasRoom() const;
 
   Usage usage() const;
 
  private:
-  ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore& notes);
+  ChunkStore(std::unique_ptr<ChunkFiles> files, int64_t budget, const NoteStore* notes);
 
   std::shared_ptr<ChunkRecord> Hold(ChunkRecord chunk);
   absl::Status CheckLinks(const std::map<std::string, uint64_t>& links) const;
@@ -75,7 +78,7 @@ class ChunkStore {
 
   const std::unique_ptr<ChunkFiles> files_;
   const int64_t budget_;
-  const NoteStore& notes_;
+  const NoteStore* const notes_;
   std::atomic<uint64_t> last_generation_ = 0;
   std::atomic<int64_t> held_ = 0;  // Records that exist, cached or not.
   bool closing_ = false;

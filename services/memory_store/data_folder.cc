@@ -39,9 +39,11 @@ absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
 
   // The store deletes files under these names, so they must be its own.
   const std::filesystem::path format_path = root / "FORMAT";
-  if ((exists(root / "notes", error) || exists(root / "chunks", error)) &&
+  if ((exists(root / "notes", error) || exists(root / "chunks", error) ||
+       exists(root / "pages", error)) &&
       !exists(format_path, error)) {
-    return unusable("it holds 'notes' or 'chunks' but no FORMAT file, so it is not memshift's");
+    return unusable(
+        "it holds 'notes', 'chunks' or 'pages' but no FORMAT file, so it is not memshift's");
   }
 
   File file(std::fopen(format_path.c_str(), "ae"));

@@ -16,6 +16,7 @@ class DataFolder {
 
   std::string notes() const { return path_ / "notes"; }
   std::string chunks() const { return path_ / "chunks"; }
+  std::string pages() const { return path_ / "pages"; }
 
  private:
   DataFolder(std::filesystem::path path, File format)

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "memshift/v1/memory.pb.h"
+#include "memshift/v1/chunk.pb.h"
 
 namespace memshift {
 
@@ -17,6 +17,11 @@ std::string OwnerPrefix(const std::string& tenant, const v1::Owner& owner);
 
 // With an empty id, the prefix of all the owner's notes.
 std::string NoteKey(const std::string& owner_prefix, std::string_view id);
+
+// What the pages of one session are linked to.
+inline std::string SessionKey(const std::string& tenant, const v1::ChunkName& page) {
+  return OwnerPrefix(tenant, page.owner()) + page.session();
+}
 
 // The keys of one owner's keyword index. There is one for each word of each note, so they start
 // with a short digest in place of the owner's names.

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "services/common/session_ttl.h"
 
 namespace memshift {
 
@@ -12,6 +13,8 @@ struct StoreOptions {
   std::string compression = "lz4";     // Of notes: "lz4" or "none". KV is never compressed.
   // The bytes of the chunks that are kept. docs/memory.md gives the slack of their folder.
   int64_t kv_disk_budget = int64_t{8} << 30;
+  int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' dropped rows.
+  absl::Duration session_ttl = kDefaultSessionTtl;
   absl::Duration watch_lease = absl::Seconds(10);
   size_t watch_log_events = 65536;  // A watcher that falls further behind is reset.
 };

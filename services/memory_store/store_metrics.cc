@@ -26,13 +26,16 @@ prometheus::Counter& Counter(prometheus::Registry& registry, const char* name, c
 
 }  // namespace
 
-StoreMetrics::StoreMetrics(prometheus::Registry& registry, const ChunkStore& chunks)
+StoreMetrics::StoreMetrics(prometheus::Registry& registry, const ChunkStore& chunks,
+                           const ChunkStore& pages)
     : chunks_(chunks),
+      pages_(pages),
       calls_(Family(prometheus::BuildCounter(), registry, "calls_total", "Finished calls")),
       seconds_(Family(prometheus::BuildHistogram(), registry, "call_seconds", "Time in a call")),
       open_calls_(Gauge(registry, "open_calls", "Calls and streams in progress")),
       chunk_count_(Gauge(registry, "chunks", "Stored chunks")),
       chunk_bytes_(Gauge(registry, "chunk_bytes", "Bytes charged to the KV disk budget")),
+      page_bytes_(Gauge(registry, "page_bytes", "Bytes charged to the recall disk budget")),
       pinned_(Gauge(registry, "pinned_chunks", "Dropped or unfinished chunks that streams hold")),
       evicted_(Counter(registry, "evicted_chunks_total", "Chunks evicted by the disk budget")),
       damaged_(
@@ -71,6 +74,7 @@ void StoreMetrics::RecordUsage() {
   const ChunkStore::Usage usage = chunks_.usage();
   chunk_count_.Set(usage.chunks);
   chunk_bytes_.Set(usage.bytes);
+  page_bytes_.Set(pages_.usage().bytes);
   pinned_.Set(usage.pinned);
   evicted_.Increment(usage.evicted - evicted_.Value());
   damaged_.Increment(usage.damaged - damaged_.Value());

@@ -24,6 +24,7 @@ struct StoreServer::Parts {
   ChangeLog changes;
   std::unique_ptr<NoteStore> notes;
   std::unique_ptr<ChunkStore> chunks;
+  std::unique_ptr<SessionPages> pages;
   std::optional<StoreMetrics> metrics;
   std::optional<MemoryService> memory_service;
   std::optional<ChunkService> chunk_service;
@@ -34,7 +35,9 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   if (options.compression != "lz4" && options.compression != "none") {
     return InvalidArgument("no compression '{}': use lz4 or none", options.compression);
   }
-  if (options.kv_disk_budget < 0) return InvalidArgument("the KV disk budget is negative");
+  if (std::min(options.kv_disk_budget, options.recall_disk_budget) < 0) {
+    return InvalidArgument("a disk budget is negative");
+  }
   if (options.watch_lease <= absl::ZeroDuration() || options.watch_log_events == 0) {
     return InvalidArgument("the watch lease and the watch log must be above zero");
   }
@@ -46,10 +49,13 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   ASSIGN_OR_RETURN(parts->notes, NoteStore::Open(notes));
   const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
                                    .budget = options.kv_disk_budget};
-  ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, *parts->notes));
-  parts->metrics.emplace(metrics, *parts->chunks);
+  ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, parts->notes.get()));
+  const ChunkFiles::Options pages{.path = parts->folder.pages(),
+                                  .budget = options.recall_disk_budget};
+  ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
+  parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks());
   parts->memory_service.emplace(*parts->notes, *parts->metrics);
-  parts->chunk_service.emplace(*parts->chunks, parts->changes, options.watch_lease,
+  parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, options.watch_lease,
                                *parts->metrics);
   return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
 }
@@ -61,6 +67,8 @@ StoreServer::~StoreServer() = default;
 std::vector<grpc::Service*> StoreServer::services() {
   return {&*parts_->memory_service, &*parts_->chunk_service};
 }
+
+void StoreServer::RefreshMetrics() { parts_->metrics->RecordUsage(); }
 
 void StoreServer::EndWatches() { parts_->chunk_service->EndWatches(); }
 

@@ -29,6 +29,8 @@ class StoreServer {
   // Ends the open Watch streams and any later one, so that the host can stop at once.
   void EndWatches();
 
+  void RefreshMetrics();
+
  private:
   struct Parts;
   explicit StoreServer(std::unique_ptr<Parts> parts);

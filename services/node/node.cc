@@ -45,7 +45,10 @@ struct Node::Parts {
       ASSIGN_OR_RETURN(store, StoreServer::Open(options.store, metrics));
       services = store->services();
     }
-    if (roles.corrector) services.push_back(corrector.emplace(metrics).service());
+    if (roles.corrector) {
+      for (grpc::Service* service : corrector.emplace(metrics).services())
+        services.push_back(service);
+    }
     if (!services.empty()) {
       GrpcHostOptions host = options.grpc;
       if (roles.corrector) host.stop_grace = absl::Seconds(options.drain_timeout);
@@ -87,6 +90,7 @@ struct Node::Parts {
   }
 
   void RefreshMetrics() {
+    if (store != nullptr) store->RefreshMetrics();
     if (corrector) corrector->RefreshMetrics();
     if (worker) worker->RefreshMetrics();
   }
@@ -104,6 +108,8 @@ struct Node::Parts {
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
   options.corrector.kv_pool = options.worker.kv_pool = options.kv_pool;
+  options.store.session_ttl = options.corrector.session_ttl = options.worker.session_ttl =
+      absl::Seconds(options.session_ttl);
   auto parts = std::make_unique<Parts>(std::move(options));
   RETURN_IF_ERROR(parts->Listen());
   if (parts->corrector || parts->worker) RETURN_IF_ERROR(parts->StartModelRoles());

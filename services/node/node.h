@@ -28,7 +28,8 @@ struct NodeOptions {
   RuntimeOptions runtime;
   CorrectorOptions corrector;
   WorkerOptions worker;
-  int64_t kv_pool = 0;  // Sets that of both.
+  int64_t kv_pool = 0;                                             // Sets that of both.
+  double session_ttl = absl::ToDoubleSeconds(kDefaultSessionTtl);  // Sets that of all three.
   // Of roles that run elsewhere.
   std::string store_address = kDefaultGrpcAddress;
   std::string corrector_address = kDefaultCorrectorAddress;

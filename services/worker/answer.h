@@ -10,6 +10,7 @@
 #include "services/worker/chat_request.h"
 #include "services/worker/decode_pool.h"
 #include "services/worker/device_imports.h"
+#include "services/worker/prompt_rows.h"
 #include "services/worker/stop_filter.h"
 
 namespace memshift {
@@ -52,7 +53,9 @@ class Answer {
   Detokenizer detokenizer_{*runtime_.tokenizer};
   StopFilter stop_filter_{request_.stop};
 
-  std::unique_ptr<DecodePool::Lease> rows_;
+  PromptRows rows_;
+  int prompt_rows_ = 0;
+  int first_position_ = 0;  // of the answer
   int max_tokens_ = 0;
   TokenId last_token_ = 0;
   std::vector<float> logits_;

@@ -31,6 +31,12 @@ Json Usage(const AnswerReport& report) {
           {"prompt_tokens_details", {{"cached_tokens", report.prefill.exact_tokens()}}}};
 }
 
+// Each token but the last was fed back, and attended to all before it and to itself.
+int64_t DecodeReads(const AnswerReport& report) {
+  const int64_t steps = report.completion_tokens - 1;
+  return steps * report.prefill.live_tokens() + steps * (steps + 1) / 2;
+}
+
 Json Report(const AnswerReport& report) {
   const v1::PrefillReport& prefill = report.prefill;
   Json json{{"exact_tokens", prefill.exact_tokens()},
@@ -50,6 +56,14 @@ Json Report(const AnswerReport& report) {
               {"compute", Milliseconds(FromProto(prefill.compute_time()))},
               {"transfer", Milliseconds(report.transfer_time)},
               {"decode", Milliseconds(report.decode_time)}}}};
+  if (prefill.has_session()) {
+    const v1::SessionReport& session = prefill.session();
+    json.update({{"dropped_tokens", session.dropped_tokens()},
+                 {"recalled_tokens", session.recalled_tokens()},
+                 {"moved_tokens", session.moved_tokens()},
+                 {"kv_reads", session.kv_reads() + DecodeReads(report)},
+                 {"over_budget", session.over_budget()}});
+  }
   if (prefill.has_fallback()) {
     json["fallback"] = {{"reason", prefill.fallback().reason()},
                         {"detail", prefill.fallback().detail()}};

@@ -1,7 +1,11 @@
 #include "services/worker/chat_request.h"
 
+#include <algorithm>
+
 #include "absl/random/random.h"
 #include "base/status.h"
+#include "core/text/ordered_json.h"
+#include "proto/limits.h"
 #include "services/worker/json_fields.h"
 
 namespace memshift {
@@ -14,17 +18,18 @@ constexpr size_t kMaxStopBytes = 256;
 
 class ChatReader {
  public:
-  absl::StatusOr<ChatRequest> Read(const json& body) {
-    ReadBody(body);
+  absl::StatusOr<ChatRequest> Read(const json& body, std::string_view text) {
+    ReadBody(body, text);
     RETURN_IF_ERROR(status_);
     return std::move(request_);
   }
 
  private:
-  void ReadBody(const json& body) {
+  void ReadBody(const json& body, std::string_view text) {
     JsonFields fields(body, "", status_);
     request_.prefill.mutable_prompt()->set_user(fields.Text("user").value_or(""));
     ReadMessages(fields);
+    ReadTools(fields, text);
     ReadSampling(fields);
     ReadStops(fields);
     request_.stream = fields.Switch("stream").value_or(false);
@@ -52,12 +57,21 @@ class ChatReader {
     v1::ChatMessage& message = *request_.prefill.mutable_prompt()->mutable_chat()->add_messages();
     const std::string role = fields.Text("role").value_or("");
     message.set_role(role == "developer" ? "system" : role);
-    if (message.role() != "system" && role != "user" && role != "assistant") {
-      fields.Refuse("role", "must be system, developer, user or assistant");
+    if (message.role() != "system" && role != "user" && role != "assistant" && role != "tool") {
+      fields.Refuse("role", "must be system, developer, user, assistant or tool");
     }
     // Clients send these back as they got them.
     for (const char* name : {"name", "refusal", "annotations"}) fields.Any(name);
-    AllowOnly(fields, "tool_calls", json::array());
+    AllowOnly(fields, "function_call", nullptr);
+    message.set_tool_call_id(fields.Text("tool_call_id").value_or(""));
+    message.set_pinned(fields.Switch("pinned").value_or(false));
+    if (const json* calls = fields.Any("tool_calls")) {
+      if (!calls->is_array()) return fields.Refuse("tool_calls", "must be a list");
+      for (size_t i = 0; i < calls->size() && status_.ok(); ++i) {
+        ReadCall((*calls)[i], fmt::format("{}.tool_calls[{}]", place, i),
+                 *message.add_tool_calls());
+      }
+    }
 
     const json* content = fields.Any("content");
     if (content == nullptr) {
@@ -70,6 +84,47 @@ class ChatReader {
       }
     } else {
       fields.Refuse("content", "must be a string or a list of parts");
+    }
+  }
+
+  void ReadCall(const json& object, const std::string& place, v1::ToolCall& call) {
+    JsonFields fields(object, place, status_);
+    fields.Any("index");
+    AllowOnly(fields, "type", "function");
+    call.set_id(fields.Text("id").value_or(""));
+    const json* function = fields.Any("function");
+    if (function == nullptr) return fields.Refuse("function", "is missing");
+    JsonFields called(*function, fields.Place("function"), status_);
+    call.set_name(called.Text("name").value_or(""));
+    if (call.name().empty()) called.Refuse("name", "is missing");
+    const json* arguments = called.Any("arguments");
+    call.set_arguments(arguments == nullptr     ? "{}"
+                       : arguments->is_string() ? arguments->get<std::string>()
+                                                : arguments->dump());
+  }
+
+  // They are read from `text` again, since a prompt shows their fields in the client's order.
+  void ReadTools(JsonFields& fields, std::string_view text) {
+    if (const json* choice = fields.Any("tool_choice");
+        choice != nullptr && *choice != "auto" && *choice != "none") {
+      fields.Refuse("tool_choice", "must be auto or none");
+    }
+    const json* tools = fields.Any("tools");
+    if (tools == nullptr) return;
+    const auto named = [](const json& tool) {
+      return tool.contains(json::json_pointer("/function/name"));
+    };
+    if (!tools->is_array() || !std::ranges::all_of(*tools, named)) {
+      return fields.Refuse("tools", "must be a list of functions, each with a name");
+    }
+    const auto body = ParseInOrder(text, "tools");
+    if (!body) {
+      return fields.Refuse("tools",
+                           fmt::format("nests over {} deep, or has an object of over {} fields",
+                                       kMostOrderedDepth, kMostOrderedFields));
+    }
+    for (const auto& tool : body->at("tools")) {
+      request_.prefill.mutable_prompt()->mutable_chat()->add_tools(tool.dump());
     }
   }
 
@@ -127,6 +182,24 @@ class ChatReader {
     }
     reuse.set_method(fields.Text("method").value_or(""));
     if (const auto ratio = fields.Number("recompute", 0, 1)) reuse.set_recompute(*ratio);
+    ReadSession(fields);
+  }
+
+  void ReadSession(JsonFields& fields) {
+    const auto id = fields.Text("session");
+    const auto budget = fields.Integer("kv_budget", 1, INT32_MAX);
+    const auto retention = fields.Text("retention");
+    if (!id) {
+      if (budget || retention) fields.Refuse(budget ? "kv_budget" : "retention", "needs a session");
+      return;
+    }
+    if (id->empty() || id->size() > kMaxNameBytes) {
+      fields.Refuse("session", fmt::format("must have 1 to {} bytes", kMaxNameBytes));
+    }
+    v1::SessionOptions& session = *request_.prefill.mutable_session();
+    session.set_id(*id);
+    session.set_kv_budget(budget.value_or(0));
+    session.set_retention(retention.value_or(""));
   }
 
   // Fields that do not bear on the answer, and values that ask for nothing.
@@ -140,8 +213,6 @@ class ChatReader {
     AllowOnly(fields, "presence_penalty", 0);
     AllowOnly(fields, "logit_bias", json::object());
     AllowOnly(fields, "logprobs", false);
-    AllowOnly(fields, "tools", json::array());
-    AllowOnly(fields, "tool_choice", "none");
     AllowOnly(fields, "response_format", {{"type", "text"}});
   }
 
@@ -159,7 +230,7 @@ class ChatReader {
 
 absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body) {
   ASSIGN_OR_RETURN(const json document, ParseJson(body));
-  return ChatReader().Read(document);
+  return ChatReader().Read(document, body);
 }
 
 }  // namespace memshift

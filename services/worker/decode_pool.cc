@@ -10,10 +10,15 @@ constexpr int kGrowthRows = 64;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<DecodePool::Lease>> DecodePool::Admit(int prompt, int most,
-                                                                     const Interrupt& interrupt) {
+DecodePool::DecodePool(std::unique_ptr<KvPool> kv, absl::Duration held_ttl)
+    : kv_(std::move(kv)), held_(held_ttl), admission_(kv_->rows()) {
+  admission_.SetLastResort([this] { return held_.EvictOne(); });
+}
+
+absl::StatusOr<std::unique_ptr<DecodePool::Lease>> DecodePool::Admit(
+    int prompt, int most, const Interrupt& interrupt, const std::function<Rows()>& prefix) {
   ASSIGN_OR_RETURN(Rows rows,
-                   admission_.Admit(std::min(most, prompt + kFirstAnswerRows), interrupt));
+                   admission_.Admit(std::min(most, prompt + kFirstAnswerRows), interrupt, prefix));
   return std::unique_ptr<Lease>(new Lease(*this, std::move(rows), most));
 }
 
@@ -29,6 +34,13 @@ DecodePool::Lease::~Lease() {
   --pool_.leases_;
 }
 
+Rows DecodePool::Lease::Arrange(std::span<const int32_t> slots) {
+  Rows arranged = rows_.Share(slots);
+  arranged.Append(rows_.Share(slots.size(), rows_.size() - slots.size()));
+  rows_ = std::move(arranged);
+  return rows_.Share(slots);
+}
+
 absl::Status DecodePool::Lease::Reach(int count, const Interrupt& interrupt) {
   if (count <= rows_.size()) return absl::OkStatus();
   const int missing = std::min(most_, count + kGrowthRows) - rows_.size();
@@ -38,6 +50,8 @@ absl::Status DecodePool::Lease::Reach(int count, const Interrupt& interrupt) {
   absl::Status status;
   std::optional<Rows> more;
   while (status.ok() && !more) {
+    while (allocator.available() < missing && pool_.held_.EvictOne()) {
+    }
     if (pool_.starved_ == pool_.leases_ && allocator.available() < missing) {
       status = ResourceExhausted("the worker's KV pool ran out during the answer: raise --kv-pool");
       break;

@@ -5,6 +5,7 @@
 
 #include "core/kv/admission.h"
 #include "core/kv/pool.h"
+#include "services/worker/held_turns.h"
 
 namespace memshift {
 
@@ -18,6 +19,8 @@ class DecodePool {
     ~Lease();
 
     std::span<const int32_t> slots() const { return rows_.slots(); }
+    // Puts the first rows in the order of `slots`, and returns another hold on them.
+    Rows Arrange(std::span<const int32_t> slots);
     // Makes sure of `count` rows. Waits for other answers to end, unless they all wait too: then
     // this one gives way with RESOURCE_EXHAUSTED.
     absl::Status Reach(int count, const Interrupt& interrupt);
@@ -31,15 +34,21 @@ class DecodePool {
     const int most_;
   };
 
-  explicit DecodePool(std::unique_ptr<KvPool> kv) : kv_(std::move(kv)), admission_(kv_->rows()) {}
+  explicit DecodePool(std::unique_ptr<KvPool> kv,
+                      absl::Duration held_ttl = absl::InfiniteDuration());
 
   KvPool& kv() { return *kv_; }
+  HeldTurns& held() { return held_; }  // They give way to answers.
 
-  // For an answer that will never need more than `most` rows, its prompt's included.
-  absl::StatusOr<std::unique_ptr<Lease>> Admit(int prompt, int most, const Interrupt& interrupt);
+  // For an answer that will never need more than `most` rows, its prompt's included. Its rows
+  // start with those that `prefix` returns.
+  absl::StatusOr<std::unique_ptr<Lease>> Admit(
+      int prompt, int most, const Interrupt& interrupt,
+      const std::function<Rows()>& prefix = [] { return Rows(); });
 
  private:
   const std::unique_ptr<KvPool> kv_;
+  HeldTurns held_;
   Admission admission_;
   std::mutex mutex_;
   int leases_ = 0;

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "services/common/session_ttl.h"
+
 namespace memshift {
 
 struct WorkerOptions {
@@ -10,6 +12,7 @@ struct WorkerOptions {
   // The fastest way to offer: "auto" is CUDA IPC, then come "shared-memory" and "inline".
   std::string transfer = "auto";
   double request_timeout = 600;  // in seconds, from a request's arrival to its last token
+  absl::Duration session_ttl = kDefaultSessionTtl;
 };
 
 }  // namespace memshift

@@ -3,6 +3,12 @@
 #include "absl/time/clock.h"
 
 namespace memshift {
+namespace {
+
+// A worker does not hear when a session is deleted, and sending its rows again is cheap.
+constexpr absl::Duration kLongestHold = absl::Minutes(5);
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Create(const Runtime& runtime,
                                                        const WorkerOptions& options,
@@ -19,7 +25,7 @@ Worker::Worker(const Runtime& runtime, const WorkerOptions& options, const std::
       timeout_(absl::Seconds(options.request_timeout)),
       corrector_address_(corrector),
       corrector_(corrector, {.timeout = timeout_, .shared_memory = options.transfer != "inline"}),
-      pool_(std::move(pool)),
+      pool_(std::move(pool), std::min(options.session_ttl, kLongestHold)),
       imports_(options.transfer == "auto" && runtime.backend->traits().has_own_memory
                    ? std::make_unique<DeviceImports>(runtime.backend->device(0))
                    : nullptr),

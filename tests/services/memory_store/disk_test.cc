@@ -74,7 +74,7 @@ class DiskTest : public ::testing::Test {
 
   std::unique_ptr<ChunkStore> OpenChunks(const std::string& name) {
     return Must(ChunkStore::Open(
-        {.path = folder_.path() / name, .budget = 32 << 20, .env = env_.get()}, *notes_));
+        {.path = folder_.path() / name, .budget = 32 << 20, .env = env_.get()}, notes_.get()));
   }
 
   absl::Status Put(const std::string& id, const std::string& text, const char* tenant = "t") {

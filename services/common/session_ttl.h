@@ -1,0 +1,10 @@
+#pragma once
+
+#include "absl/time/time.h"
+
+namespace memshift {
+
+// How long each role keeps a session's KV after it last heard of the session.
+inline constexpr absl::Duration kDefaultSessionTtl = absl::Hours(1);
+
+}  // namespace memshift

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "base/ticker.h"
+#include "core/model/runtime.h"
+#include "core/session/context.h"
+#include "core/session/table.h"
+#include "memshift/v1/session.pb.h"
+#include "services/corrector/caller.h"
+#include "services/corrector/options.h"
+#include "services/corrector/stored_pages.h"
+
+namespace memshift {
+
+// A corrector's sessions, and the calls of SessionService. Threads may share one.
+class Sessions {
+ public:
+  Sessions(const Runtime& runtime, KvMemory& memory, const ChunkClient& store, Codec codec,
+           std::unique_ptr<RetentionHead> head, const CorrectorOptions& options);
+
+  SessionTable& table() { return table_; }
+  const SessionContext& context() const { return context_; }
+
+  absl::StatusOr<v1::ListSessionsResponse> List(const Caller& caller,
+                                                const v1::ListSessionsRequest& request);
+  absl::StatusOr<v1::GetSessionResponse> Get(const Caller& caller,
+                                             const v1::GetSessionRequest& request);
+  absl::StatusOr<v1::DeleteSessionResponse> Delete(const Caller& caller,
+                                                   const v1::DeleteSessionRequest& request);
+
+ private:
+  const std::unique_ptr<RetentionHead> head_;
+  StoredPages stored_;
+  PageShelf pages_;
+  SessionTable table_;
+  const SessionContext context_;
+  Ticker ticker_{absl::Seconds(1), [this] { table_.DropExpired(); }};
+};
+
+}  // namespace memshift

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/ticker.h"
+#include "services/memory_store/chunk_store.h"
+
+namespace memshift {
+
+// The rows that sessions have dropped. Correctors drop their pages themselves; the expiry here is
+// for those of one that crashed. Threads may share it.
+class SessionPages {
+ public:
+  // Empties the folder: a store's restart ends every session.
+  static absl::StatusOr<std::unique_ptr<SessionPages>> Open(const ChunkFiles::Options& options,
+                                                            absl::Duration ttl);
+
+  // Where the page belongs. Its session's pages are kept for another `ttl`.
+  absl::StatusOr<ChunkStore*> Use(const std::string& tenant, const v1::ChunkName& page);
+  absl::Status Drop(const std::string& tenant, const v1::DropPagesRequest& request);
+
+  const ChunkStore& chunks() const { return *chunks_; }
+
+ private:
+  SessionPages(std::unique_ptr<ChunkStore> chunks, absl::Duration ttl)
+      : chunks_(std::move(chunks)), ttl_(ttl) {}
+
+  void DropExpired();
+
+  const std::unique_ptr<ChunkStore> chunks_;
+  const absl::Duration ttl_;
+  std::mutex mutex_;                            // Guards expiries_.
+  std::map<std::string, absl::Time> expiries_;  // by SessionKey
+  Ticker ticker_{absl::Seconds(1), [this] { DropExpired(); }};
+};
+
+}  // namespace memshift
