@@ -10,7 +10,7 @@ rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,lib,tests}
 cp "$(dirname "${BASH_SOURCE[0]}")"/../bench/gpu_check/*.py "$bundle"
 cp "$build"/bin/{memshift,device_bench} "$bundle/bin"
-cp "$build"/tests/{kernels,core_model,core_reuse}_test "$bundle/tests"
+cp "$build"/tests/{kernels,core_model,core_reuse,core_session}_test "$bundle/tests"
 if [[ -f $build/lib/libmemshift_cuda.so ]]; then
   cp "$build/lib/libmemshift_cuda.so" "$bundle/lib"
 else

@@ -151,6 +151,7 @@ class Check:
         self.step("NCCL", partial(self.tests, "kernels_test", "Backends.*Sum"))
         self.step("forward pass", partial(self.tests, "core_model_test"))
         self.step("reuse", partial(self.tests, "core_reuse_test"))
+        self.step("sessions", partial(self.tests, "core_session_test"))
         self.measure(shapes[0])
         self.step("memcheck", partial(self.sanitize, "memcheck", "kernels_test", "*"))
         self.step("racecheck", partial(self.sanitize, "racecheck", "kernels_test", "RowOps.*Norm*"))

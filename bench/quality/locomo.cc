@@ -4,7 +4,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "base/file.h"
 #include "base/sha256.h"
 #include "bench/quality/journal.h"
 #include "bench/quality/locomo_report.h"
@@ -51,8 +50,7 @@ class LocomoRun {
     RETURN_IF_ERROR(RunCases(stem + ".partial.jsonl"));
     Report report = Describe();
     report["report"] = stem + ".html";
-    RETURN_IF_ERROR(WriteFile(stem + ".svg", PlotLocomo(report)));
-    RETURN_IF_ERROR(WriteFile(stem + ".html", LocomoPage(report)));
+    RETURN_IF_ERROR(LocomoPage(report).Write(report, stem));
     // Only an unfinished run is resumed: the same command then measures anew.
     std::error_code error;
     std::filesystem::rename(stem + ".partial.jsonl", stem + ".jsonl", error);

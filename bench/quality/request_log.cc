@@ -26,8 +26,14 @@ class RequestReader {
       if (!record.Has("messages") && record.Has(wrapper)) return Read(record[wrapper], place);
     }
     request_ = {.place = std::move(place), .user = TextOr(record, "user")};
-    for (const JsonPlace& message : record["messages"].Items()) ReadMessage(message);
-    if (request_.messages.empty()) record["messages"].Refuse("is empty");
+    const JsonPlace messages = record[record.Has("traj") ? "traj" : "messages"];
+    for (const JsonPlace& message : messages.Items()) ReadMessage(message);
+    if (request_.messages.empty()) messages.Refuse("is empty");
+    if (record.Has("task_id")) {
+      const JsonPlace::Json& task = record["task_id"].value();
+      request_.task =
+          task.is_number() ? fmt::format("{}", task.get<double>()) : record["task_id"].Text();
+    }
     if (record.Has("tools")) {
       for (const JsonPlace& tool : record["tools"].Items())
         request_.tools.push_back(tool.value().dump());

@@ -15,6 +15,7 @@ namespace memshift {
 struct LoggedRequest {
   std::string place;  // in the log
   std::string user;
+  std::string task;  // tau-bench's task_id, or empty
   std::vector<ChatMessage> messages;
   std::vector<std::string> tools;
   std::optional<int> max_tokens;
@@ -25,7 +26,7 @@ using NoteLookup = std::function<absl::StatusOr<std::string>(
     const std::string& user, const std::string& space, const std::string& id)>;
 
 // Reads JSON Lines, or one JSON list or object. A record is a request, or holds one as its "body"
-// or "request". It stops after `limit` of them. An error names the place.
+// or "request", or is a tau-bench run. It stops after `limit` of them. An error names the place.
 absl::StatusOr<std::vector<LoggedRequest>> ReadRequestLog(std::FILE* file, size_t limit,
                                                           const NoteLookup& find_note);
 

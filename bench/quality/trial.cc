@@ -13,20 +13,21 @@ namespace {
 constexpr size_t kMostBatchCases = 16;
 constexpr char kTenant[] = "trial";
 
-void Score(const Draft& reference, const Draft& draft, size_t width, Outcome& outcome) {
+}  // namespace
+
+void ScoreAlong(const Draft& reference, std::span<const float> logits, Outcome& outcome) {
+  const size_t width = reference.next.size();
   const size_t count = reference.logits.size() / width;
   double kl = 0;
   double same = 0;
   for (size_t i = 0; i < count; ++i) {
-    const auto logits = std::span(draft.logits).subspan(i * width, width);
-    kl += KlDivergence(std::span(reference.logits).subspan(i * width, width), logits);
-    same += Likeliest(logits) == reference.tokens[i];
+    const auto own = logits.subspan(i * width, width);
+    kl += KlDivergence(std::span(reference.logits).subspan(i * width, width), own);
+    same += Likeliest(own) == reference.tokens[i];
   }
   outcome.kl = kl / count;
   outcome.top1 = same / count;
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Trial>> Trial::Create(const Runtime& runtime,
                                                      std::vector<Variant> variants,
@@ -114,7 +115,7 @@ absl::Status Trial::Compare(const Variant& variant, std::span<const Case> cases,
   const Answerer answerer(*runtime_.batcher, memory_->pool(), options_.interrupt);
   RETURN_IF_ERROR(answerer.Follow(drafts, references));
   for (size_t i = 0; i < cases.size(); ++i) {
-    Score(references[i], drafts[i], runtime_.model->config().vocabulary, results[i].back());
+    ScoreAlong(references[i], drafts[i].logits, results[i].back());
   }
   if (!options_.generate) return absl::OkStatus();
   RETURN_IF_ERROR(answerer.Finish(drafts));

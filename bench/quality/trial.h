@@ -21,6 +21,9 @@ struct Outcome {
   std::string answer;
 };
 
+// Sets `kl` and `top1`, from the logits that lead to each token of the reference's answer.
+void ScoreAlong(const Draft& reference, std::span<const float> logits, Outcome& outcome);
+
 struct TrialSizes {
   int64_t kv_pool = 0;      // as Runtime::PoolRows takes it, for each side
   int64_t chunk_cache = 0;  // 0 is four times the back end's default

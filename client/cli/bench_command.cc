@@ -1,3 +1,4 @@
+#include "bench/long_session.h"
 #include "bench/speed.h"
 #include "client/cli/commands.h"
 #include "client/cli/server_flags.h"
@@ -12,6 +13,7 @@ namespace {
 struct BenchFlags {
   NodeOptions node{.runtime = {.model = kExampleModel}};
   SpeedOptions speed;
+  LongSessionOptions session;
   bool json = false;
 };
 
@@ -20,6 +22,26 @@ absl::Status RunBench(const BenchFlags& flags) {
   ASSIGN_OR_RETURN(const auto result, MeasureSpeed(*scratch.node, flags.speed, CheckStopSignal));
   Print(flags.json ? result.dump() + "\n" : FormatSpeed(result));
   return absl::OkStatus();
+}
+
+void AddSessionBench(Command command) {
+  auto& flags = command.State<BenchFlags>();
+  LongSessionOptions& session = flags.session;
+  command.Add("--tokens", session.tokens, "The length of the transcript")
+      .Range(1, kMaxSessionTokens);
+  command.Add("--kv-budget", session.budget, "The pruned session's live rows").Range(1, INT32_MAX);
+  command.Add("--max-tokens", session.answer_tokens, "The length of an answer").Range(2, 4096);
+  command.Add("--rounds", session.rounds, "How many turns are timed").Range(1, 1000);
+  command.Add("--retention", session.retention, "The retention rule");
+  AddRoleFlags(command, flags.node);
+  command.Add("--json", flags.json, "Print the results as JSON");
+  command.OnRun([&flags] {
+    ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
+    ASSIGN_OR_RETURN(const auto result,
+                     MeasureLongSession(*scratch.node, flags.session, CheckStopSignal));
+    Print(flags.json ? result.dump() + "\n" : FormatLongSession(result));
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace
@@ -39,6 +61,7 @@ void AddBenchCommand(Command program) {
   AddRoleFlags(command, flags.node);
   command.Add("--json", flags.json, "Print the results as JSON");
   command.OnRun([&flags] { return RunBench(flags); });
+  AddSessionBench(command.Subcommand("sessions", "Time a long session's turns, pruned and not"));
 }
 
 }  // namespace memshift

@@ -7,9 +7,11 @@ namespace memshift {
 
 void AddServerCommands(Command program);
 void AddMemoryCommands(Command program);
+void AddSessionCommands(Command program);
 void AddChatCommand(Command program);
 void AddDemoCommand(Command program);
 void AddBenchCommand(Command program);
 void AddEvalCommands(Command program);
+void AddSessionEvals(Command eval);
 
 }  // namespace memshift

@@ -5,7 +5,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/demo_notes.h"
 #include "client/cli/server_flags.h"
-#include "client/cli/terminal.h"
+#include "client/cli/show_report.h"
 #include "proto/limits.h"
 #include "services/common/process.h"
 
@@ -37,10 +37,7 @@ struct TrialFlags {
 
   absl::Status Show(const absl::StatusOr<Report>& report,
                     std::string (*format)(const Report&)) const {
-    RETURN_IF_ERROR(report.status());
-    Print(json ? report->dump(-1, ' ', false, Report::error_handler_t::replace) + "\n"
-               : Harmless(format(*report)));
-    return absl::OkStatus();
+    return ShowReport(report, json, format);
   }
 
   Options options;
@@ -71,7 +68,8 @@ void AddLocomo(Command command) {
   command.OnRun([&flags] {
     RETURN_IF_ERROR(flags.Resolve(flags.options.base));
     flags.options.trial.generate = !flags.no_generate;
-    return flags.Show(EvaluateLocomo(flags.options), FormatLocomo);
+    return flags.Show(EvaluateLocomo(flags.options),
+                      [](const Report& report) { return LocomoPage(report).Text(report); });
   });
 }
 
@@ -114,6 +112,7 @@ void AddEvalCommands(Command program) {
   Command eval = program.Subcommand("eval", "Measure what reuse costs in answer quality");
   AddLocomo(eval.Subcommand("locomo", "Compare the reuse methods on the LoCoMo benchmark"));
   AddReplay(eval.Subcommand("replay", "Compare repair with exact prefix caching on your own log"));
+  AddSessionEvals(eval);
   AddDoctor(program.Subcommand("doctor", "Tell whether repair suits a model, and at what ratio"));
 }
 

@@ -12,9 +12,13 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
                    "How much of the notes' KV stays on the device; 0 is as for --kv-pool");
   command.AddBytes("--host-cache", options.host_cache,
                    "With a GPU, how much more stays in pinned host memory");
+  command.AddBytes("--recall-cache", options.recall_cache,
+                   "Host memory for the rows that sessions drop; the rest go to the store");
+  command.Add("--retention-head", options.retention_head, "The trained head of intentkv-learned");
   command.Add("--encoding-context", options.encoding_context,
               "A file of invented notes, shaped like yours, that notes are encoded behind");
-  command.Add("--codec", options.codec, "How notes' KV is stored").OneOf(CodecNames());
+  command.Add("--codec", options.codec, "How notes' KV and dropped rows are stored")
+      .OneOf(CodecNames());
   command
       .Add("--default-recompute", options.default_recompute,
            "The share of each note to compute, where a request names none")
@@ -68,7 +72,13 @@ void AddRoleFlags(Command command, NodeOptions& options) {
         .OneOf({"lz4", "none"});
     command.AddBytes("--kv-disk-budget", options.store.kv_disk_budget,
                      "How much KV to keep on disk; the least recently used goes first");
+    command.AddBytes("--recall-disk-budget", options.store.recall_disk_budget,
+                     "The same for the rows that sessions drop");
   }
+  command
+      .Add("--session-ttl", options.session_ttl,
+           "Seconds that a session's KV outlasts its last turn")
+      .Range(0, 1e9);
 }
 
 }  // namespace memshift

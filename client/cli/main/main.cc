@@ -4,6 +4,7 @@ int main(int argc, char** argv) {
   return memshift::RunProgram(argc, argv, [](memshift::Command program) {
     memshift::AddServerCommands(program);
     memshift::AddMemoryCommands(program);
+    memshift::AddSessionCommands(program);
     memshift::AddChatCommand(program);
     memshift::AddDemoCommand(program);
     memshift::AddBenchCommand(program);

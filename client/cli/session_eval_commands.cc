@@ -1,0 +1,83 @@
+#include "bench/quality/head_examples.h"
+#include "bench/quality/history.h"
+#include "bench/quality/sessions.h"
+#include "client/cli/commands.h"
+#include "client/cli/demo_notes.h"
+#include "client/cli/server_flags.h"
+#include "client/cli/show_report.h"
+#include "services/common/process.h"
+
+namespace memshift {
+namespace {
+
+struct RigFlags {
+  // Adds the flags that all three commands have.
+  void Add(Command command, std::function<absl::Status()> run) {
+    RunSample& sample = options.rig.sample;
+    AddModelFlags(command, options.rig.runtime);
+    command.Add("--data", sample.data, "tau-bench's runs, or OpenAI transcripts").Required();
+    command.Add("--tasks", sample.tasks, "The task ids of the runs to use; else all");
+    command.Add("--limit", sample.limit, "Take a seeded sample of the runs").Range(1, INT32_MAX);
+    command.Add("--min-history", sample.min_history, "The fewest tokens past a run's system span")
+        .Range(0, INT32_MAX);
+    command.Add("--codec", codec, "How dropped rows and notes are stored").OneOf(CodecNames());
+    options.rig.interrupt = CheckStopSignal;
+    command.OnRun([this, run = std::move(run)] {
+      ASSIGN_OR_RETURN(options.rig.codec, FindCodec(codec));
+      return run();
+    });
+  }
+
+  void AddPruning(Command command) {
+    command
+        .Add("--kv-budget", options.rig.budget,
+             "Live rows, with the system span; 0 is that span and 512")
+        .Range(0, INT32_MAX);
+    command.Add("--retention-head", options.rig.head, "The trained head of intentkv-learned");
+  }
+
+  SessionsOptions options;
+  std::string codec = CodecName(kDefaultCodec);
+  std::string examples;
+  bool json = false;
+};
+
+void AddSessions(Command command) {
+  auto& flags = command.State<RigFlags>();
+  flags.AddPruning(command);
+  command.Add("--methods", flags.options.methods, "Retention rules, such as default,h2o; else all");
+  command.Add("--out", flags.options.out, "The folder of the report");
+  command.Add("--json", flags.json, "Print the results as JSON");
+  flags.Add(command, [&flags] {
+    return ShowReport(EvaluateSessions(flags.options), flags.json,
+                      [](const Report& report) { return SessionsPage(report).Text(report); });
+  });
+}
+
+void AddHistory(Command command) {
+  auto& flags = command.State<RigFlags>();
+  flags.options.rig.sample.min_history = 3000;
+  flags.options.rig.budget = 1;  // Nothing is dropped, so any run will do.
+  command.Add("--json", flags.json, "Print the results as JSON");
+  flags.Add(command, [&flags] {
+    return ShowReport(EvaluateHistory(flags.options.rig, DemoNotes(), DemoQuestions()), flags.json,
+                      FormatHistory);
+  });
+}
+
+void AddHeadExamples(Command command) {
+  auto& flags = command.State<RigFlags>();
+  flags.AddPruning(command);
+  command.Add("FILE", flags.examples, "Where to write them").Required();
+  flags.Add(command, [&flags] { return WriteHeadExamples(flags.options.rig, flags.examples); });
+}
+
+}  // namespace
+
+void AddSessionEvals(Command eval) {
+  AddSessions(eval.Subcommand("sessions", "Compare the retention rules on recorded agent runs"));
+  AddHistory(eval.Subcommand("history", "Change the notes in front of a long history"));
+  AddHeadExamples(eval.Subcommand("head-examples", "Write what a retention head is trained on"));
+}
+
+}  // namespace memshift
