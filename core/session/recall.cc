@@ -50,7 +50,7 @@ constexpr float kNeighbourWorth = 2;
 constexpr float kNeighbourDecay = 0.6;
 constexpr float kRecencyWorth = 0.15;
 constexpr float kRecencyTokens = 200;
-constexpr float kQuestionWorth = 0.2;
+constexpr float kQuestionWorth = 2;
 
 float Chance(const WordCues& cues, float CueWeights::* of) {
   float sum = 0;
@@ -62,6 +62,11 @@ float Gain(const Word& word, const WordCues& cues) {
   return (cues.is_last_use ? Chance(cues, &CueWeights::word) : 0) +
          (cues.is_last_pair ? Chance(cues, &CueWeights::pair) : 0) +
          kValueWorth * Chance(cues, &CueWeights::value) / word.tokens;
+}
+
+// Cubed, so that one shared word counts for little, and two or three for all.
+float Nearness(const WordCues& cues) {
+  return std::pow(std::min(1.0F, cues.of[kAfterAsked] + cues.of[kBeforeAsked]), 3);
 }
 
 // A mean whose weights fall by kNeighbourDecay with each step to either side.
@@ -88,12 +93,14 @@ Ranking RankForRecall(const Transcript& transcript, const Spelling& spell) {
     if (!fixed[words[i].first]) gains[i] = Gain(words[i], cues[i]);
   }
   const std::vector<float> around = Smoothed(gains);
+  // A tool's result shares many rare words with the history, and asks for none of them.
+  const bool is_question = transcript.messages.back().role != Role::kTool;
   Ranking ranking;
   for (size_t i = 0; i < words.size(); ++i) {
     const Word& word = words[i];
     if (fixed[word.first]) continue;
     const float recency = std::exp(std::min(0, word.first - transcript.latest) / kRecencyTokens);
-    const float asked = std::min(1.0F, cues[i].of[kAfterAsked] + cues[i].of[kBeforeAsked]);
+    const float asked = is_question ? Nearness(cues[i]) : 0;
     const float score =
         gains[i] + kNeighbourWorth * around[i] + kRecencyWorth * recency + kQuestionWorth * asked;
     ranking.push_back({word.first, word.tokens, score});

@@ -50,7 +50,8 @@ void Transcript::FindMessages(std::span<const Segment> segments, std::span<const
     for (const auto& [token, index] : segment.starts) {
       int first = offset + token;
       while (first > text && !stops(first - 1)) --first;
-      if (first == text) first = offset + token;
+      // With no stop before it, the template's text may be a system prompt of its own.
+      if (first == text && (index > 0 || systems == 0)) first = offset + token;
       open_empty_ones(first, index);
       open(first, index);
       text = offset + token;

@@ -37,7 +37,7 @@ def test_a_budget_above_the_run_changes_nothing(api, user):
     for messages in prompts(transcript(2, seed=1)):
         prompt = grpc_prompt(user, messages)
         own = api.prefill(prompt, session={"id": "s", "kv_budget": 5000})[2]
-    assert own.report.exact_tokens > 150
+    assert own.report.exact_tokens > own.report.fresh_tokens
     assert kl(api.prefill(prompt, reuse={"mode": "MODE_FULL"})[2].logits, own.logits) <= 0.002
 
 
@@ -53,7 +53,7 @@ def test_a_second_worker_gets_every_row_and_answers_alike(serve, tier, user):
 def test_a_dropped_value_comes_back_from_the_store_past_three_contexts(tier):
     server = tier.start("serve", "--max-context", "400", "--recall-cache", "0")
     fact = [say("My cat is called Biscuit."), {"role": "assistant", "content": "Noted."}]
-    messages = [SYSTEM, *fact, *transcript(12, seed=3)[1:]]
+    messages = [SYSTEM, *fact, *transcript(13, seed=3)[1:]]
     question = [*messages, say("What is my cat called?")]
     options = {"session": "s", "kv_budget": 200}
     for earlier in prompts(messages):

@@ -87,7 +87,7 @@ def test_a_rule_keeps_what_its_formula_does_and_attention_skips_the_rest(api, fo
             scores = torch.cat([pooled, torch.full((32,), math.inf)])[chosen]
         elif rule == "h2o":
             scores = attention[:end, candidates].sum(0)
-            scores[len(scores) - room // 2 :] = math.inf
+            scores[len(scores) - int(0.85 * room) :] = math.inf
         else:
             products = (keys[:, :, candidates] @ intent[..., None])[..., 0]
             scores = (products / 8).softmax(-1).sum((0, 1))

@@ -10,7 +10,7 @@ GOODS = ["bolts", "rope", "paint", "lamps", "tiles", "gloves", "hinges", "glue",
 
 
 def exchange(seed):
-    """A request, a call, its result and an answer: about 110 tokens."""
+    """A request, a call, its result and an answer: about 90 tokens."""
     draw = random.Random(seed)
     good, code, count = draw.choice(GOODS), f"SKU{draw.randrange(1000, 9999)}", draw.randrange(99)
     call = {"name": "stock", "arguments": json.dumps({"code": code})}
