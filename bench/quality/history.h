@@ -1,5 +1,5 @@
 // `memshift eval history`: what it costs to change the notes in front of a long history.
-// docs/sessions.md gives the method.
+// docs/evaluation.md gives the method.
 #pragma once
 
 #include <span>

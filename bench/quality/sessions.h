@@ -1,4 +1,4 @@
-// `memshift eval sessions`. docs/sessions.md gives the method.
+// `memshift eval sessions`. docs/evaluation.md gives the method.
 #pragma once
 
 #include "bench/quality/report_page.h"
