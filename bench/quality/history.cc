@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kNotesInPrompt = 10;
 
-// The default method on the notes, and nothing on the history behind them.
+// The default method on the notes, as if there were no history behind them.
 absl::Status RepairNotesAlone(Repair& repair) {
   std::vector<ReusedChunk> notes(repair.chunks.begin(),
                                  std::ranges::find_if(repair.chunks, &ReusedChunk::is_history));

@@ -20,6 +20,10 @@ constexpr double kRepeatShare = 0.5;
 constexpr double kPassageShare = 0.05;
 constexpr int kPassageTokens = 256;  // A passage is a note, or this much of a longer one.
 
+// A session's history was computed behind nearly the same text, and drifts far less than a note.
+// So it lends the notes up to this share of its probes.
+constexpr double kLentShare = 0.6;
+
 constexpr FitKernel kCoverKernel{.alike = 0.6F,
                                  .alike_nearby = 0.8F,
                                  .note = 0.1F,
@@ -111,9 +115,7 @@ class Coverage {
   std::vector<Set> sets_;
 };
 
-}  // namespace
-
-absl::Status PlanCover(Repair& repair) {
+void Cover(Repair& repair) {
   const std::vector<Candidate> candidates = Candidates(repair);
   for (const Regression& group : SplitIntoGroups(repair)) {
     Coverage coverage{std::span(candidates).subspan(group.first_token, group.tokens)};
@@ -123,6 +125,40 @@ absl::Status PlanCover(Repair& repair) {
   }
   std::ranges::sort(repair.probes);
   Regress(kCoverKernel, repair.layers / 2, repair);
+}
+
+// The ratios of the notes and of the history, which together cost what `repair.ratio` would.
+std::pair<double, double> SplitRatio(const Repair& repair) {
+  double notes = 0;
+  double history = 0;
+  for (const ReusedChunk& reuse : repair.chunks) {
+    (reuse.is_history ? history : notes) += reuse.chunk->tokens();
+  }
+  if (notes == 0 || history == 0) return {repair.ratio, repair.ratio};
+  const double extra = std::min((1 - repair.ratio) * notes, kLentShare * repair.ratio * history);
+  return {repair.ratio + extra / notes, repair.ratio - extra / history};
+}
+
+}  // namespace
+
+absl::Status PlanCover(Repair& repair) {
+  const auto [note_ratio, history_ratio] = SplitRatio(repair);
+  int passed = 0;
+  for (auto next = repair.chunks.begin(); next != repair.chunks.end();) {
+    const bool is_history = next->is_history;
+    const auto end =
+        std::ranges::find(next, repair.chunks.end(), !is_history, &ReusedChunk::is_history);
+    std::vector<ReusedChunk> alike(std::exchange(next, end), end);
+    Repair own{is_history ? history_ratio : note_ratio, repair.layers, repair.prompt, alike};
+    Cover(own);
+    for (const int32_t probe : own.probes) repair.probes.push_back(passed + probe);
+    for (Regression& group : own.regressions) {
+      group.first_token += passed;
+      for (int32_t& sample : group.samples) sample += passed;
+      repair.regressions.push_back(std::move(group));
+    }
+    for (const ReusedChunk& reuse : alike) passed += reuse.chunk->tokens();
+  }
   return absl::OkStatus();
 }
 

@@ -77,6 +77,23 @@ TEST_P(Repairs, LongPromptsKeepTheirCostAndComeCloserThanWithoutRepair) {
   EXPECT_DOUBLE_EQ(reuser.Run(prompt, Repairing("prophetkv")).report.cost, (60 + 64 + 4) / 600.0);
 }
 
+TEST_P(Repairs, AHistoryLendsProbesToTheNotesBeforeIt) {
+  Reuser reuser(*backend_);
+  reuser.Note('A', 100);
+  reuser.Note('B', 500);
+  const std::vector<TokenId> prompt = RandomTokens(610, 1);
+  std::vector<ReusedChunk> chunks{{reuser.chunks["A"]}, {reuser.chunks["B"], 100, 100}};
+  chunks[1].is_history = true;
+  Repair repair{0.1, 4, prompt, chunks};
+  Must(DefaultMethod().plan(repair));
+  EXPECT_EQ(repair.probes.size(), 60);
+  EXPECT_EQ(std::ranges::lower_bound(repair.probes, 100) - repair.probes.begin(), 40);
+  ASSERT_EQ(repair.regressions.size(), 2);
+  EXPECT_EQ(repair.regressions[1].first_token, 100);
+  EXPECT_EQ(repair.regressions[1].samples,
+            std::vector(repair.probes.begin() + 40, repair.probes.end()));
+}
+
 TEST_P(Repairs, FewerBitsDriftFurtherFromThePlainChunk) {
   Reuser reuser(*backend_);
   const std::vector prompt{Text(5), reuser.Note('A', 90), Text(3)};
