@@ -13,6 +13,8 @@
 namespace memshift {
 namespace {
 
+constexpr std::string_view kLoggedRoles[] = {"system", "developer", "user", "assistant", "tool"};
+
 std::string TextOr(const JsonPlace& object, const std::string& name) {
   return object.Has(name) ? object[name].Text() : "";
 }
@@ -49,7 +51,10 @@ class RequestReader {
 
  private:
   void ReadMessage(const JsonPlace& given) {
-    const std::string& role = given["role"].Text();
+    const std::string role = absl::AsciiStrToLower(given["role"].Text());
+    if (std::ranges::count(kLoggedRoles, role) == 0) {
+      given["role"].Refuse("must be system, developer, user, assistant or tool");
+    }
     ChatMessage message{.role = role == "developer" ? "system" : role,
                         .tool_call_id = TextOr(given, "tool_call_id")};
     if (given.Has("content") && given["content"].value().is_array()) {

@@ -21,7 +21,7 @@ constexpr char kLocomo[] = R"([{"sample_id": "c1",
 
 constexpr char kRequest[] =
     R"({"user": "ana", "max_tokens": 9, "top_k": 3, "tools": [{"type": "function"}], "messages": [)"
-    R"({"role": "developer", "content": [{"type": "text", "text": "a", "memory": {}}, {"memory": {"id": "home"}}]},)"
+    R"({"role": "Developer", "content": [{"type": "text", "text": "a", "memory": {}}, {"memory": {"id": "home"}}]},)"
     R"({"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}]})";
 
 auto ParseLog(std::string text, size_t limit = 100) {
@@ -106,6 +106,8 @@ TEST(RequestLog, AnErrorNamesTheLineAndThePlace) {
   const std::string bad = absl::StrReplaceAll(kRequest, {{"home", "gone"}});
   EXPECT_THAT(ParseLog(std::string(kRequest) + "\n\n" + bad),
               FailsWith(InvalidArgument, "line 3: messages[0].content[1].memory cannot be read"));
+  EXPECT_THAT(ParseLog(absl::StrReplaceAll(kRequest, {{"assistant", "bot"}})),
+              FailsWith(InvalidArgument, "messages[1].role must be"));
   EXPECT_THAT(ParseLog(" \n"), FailsWith(InvalidArgument, "no request"));
 }
 
