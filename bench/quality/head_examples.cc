@@ -33,8 +33,9 @@ std::vector<float> LabelTokens(const Tokenizer& tokenizer, const RecordedRun& ru
 absl::StatusOr<Ranking> WriteExample(const Pruning& pruning, std::span<const float> token_labels,
                                      std::ostream& file) {
   ASSIGN_OR_RETURN(const HeadInputs inputs, GatherHeadInputs(pruning));
+  Ranking by_rule = RankEach(pruning.candidates, inputs.rule);
   ASSIGN_OR_RETURN(const Ranking ranking,
-                   pruning.context.head != nullptr ? RankByHead(pruning) : RankByIntent(pruning));
+                   pruning.context.head != nullptr ? RankByHead(pruning) : by_rule);
   std::vector<float> labels;
   std::vector<float> scores;
   for (const RankedSpan& span : ranking) {
@@ -52,7 +53,7 @@ absl::StatusOr<Ranking> WriteExample(const Pruning& pruning, std::span<const flo
            inputs.keys, inputs.intent, inputs.rule, inputs.latest_keys, labels, scores}) {
     file.write(reinterpret_cast<const char*>(values.data()), values.size_bytes());
   }
-  return RankEach(pruning.candidates, inputs.rule);
+  return by_rule;
 }
 
 }  // namespace

@@ -56,19 +56,15 @@ absl::Status Steps::Run() {
 int Steps::StepEnd() const {
   const int done = places_.size();
   const int live = std::ranges::count_if(places_, &TokenPlace::live);
-  const auto needs_row = [&](int token) {
-    return stale_of_[token] == nullptr || stale_of_[token]->live();
-  };
   int left = 0;
-  for (int token = done; token < size_; ++token) left += needs_row(token) ? 1 : 0;
+  for (int token = done; token < size_; ++token) left += NeedsRow(token) ? 1 : 0;
   const bool fits = (size_ <= limit_ || std::max(live, budget) + left + reserve <= limit_) &&
                     RowsToFinish(session, stale, budget, reserve, limit_) <= map.free_rows();
   if (fits || done >= transcript_.latest) return size_;
   // Half of the free rows are left for those that move.
   int room = std::max(1, std::min(limit_ - live, map.free_rows() / 2));
   int end = done;
-  while (end < transcript_.latest && (room > 0 || !needs_row(end)))
-    room -= needs_row(end++) ? 1 : 0;
+  while (end < transcript_.latest && (room > 0 || !NeedsRow(end))) room -= NeedsRow(end++) ? 1 : 0;
   return end;
 }
 
@@ -85,8 +81,7 @@ absl::Status Steps::Step(int end) {
 
   std::vector<bool> wanted(fixed_.begin(), fixed_.begin() + end);
   const auto at_hand = [&](int token) {
-    return token < first ? places_[token].live()
-                         : stale_of_[token] == nullptr || stale_of_[token]->live();
+    return token < first ? places_[token].live() : NeedsRow(token);
   };
   KeepBest(ranked_ahead_, [&](int token) { return last || at_hand(token); }, budget, wanted);
   std::vector<bool> rows(end);
@@ -138,9 +133,8 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
     tokens.push_back(transcript_.prompt.tokens[token]);
     slots.push_back(places_[token].slot);
     positions.push_back(places_[token].position);
-    const bool restored =
-        token >= first && stale_of_[token] != nullptr && !stale_of_[token]->live();
-    fill.held.push_back((token < first || restored) && !std::ranges::binary_search(lost, token));
+    fill.held.push_back((token < first || !NeedsRow(token)) &&
+                        !std::ranges::binary_search(lost, token));
   }
   fill.held.back() = false;
   fill.tokens = tokens;

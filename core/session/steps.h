@@ -37,6 +37,8 @@ class Steps : private StepInputs {
   absl::Status Run();
 
  private:
+  // Of a token that has no place yet: false if it was dropped before the memories changed.
+  bool NeedsRow(int token) const { return stale_of_[token] == nullptr || stale_of_[token]->live(); }
   int StepEnd() const;
   absl::Status Step(int end);
   absl::Status CloseGaps(const std::vector<bool>& rows);

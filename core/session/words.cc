@@ -45,12 +45,12 @@ std::vector<Word> SplitIntoWords(const Transcript& transcript, const Spelling& s
                 .message = message,
                 .has_letter = std::ranges::any_of(text, IsLetter),
                 .has_capital = std::ranges::any_of(text, absl::ascii_isupper),
-                .has_digit = std::ranges::any_of(text, absl::ascii_isdigit),
-                .is_control = text.empty()};
+                .has_digit = std::ranges::any_of(text, absl::ascii_isdigit)};
       absl::AsciiStrToLower(&text);
       if (text.size() > 1 && text[0] == ' ') text.erase(0, 1);
+      // A control token prints nothing.
       word.text =
-          word.is_control ? transcript.prompt.tokens[first] : XXH3_64bits(text.data(), text.size());
+          text.empty() ? transcript.prompt.tokens[first] : XXH3_64bits(text.data(), text.size());
       words.push_back(word);
     }
   }

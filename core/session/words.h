@@ -17,7 +17,6 @@ struct Word {
   bool has_letter = false;
   bool has_capital = false;
   bool has_digit = false;
-  bool is_control = false;
 };
 
 // They cover the transcript.
