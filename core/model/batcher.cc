@@ -12,6 +12,10 @@ constexpr absl::Duration kBackgroundPatience = absl::Seconds(1);
 constexpr absl::Duration kIdleGap = absl::Milliseconds(20);
 // Streams that decoded together come back within this time, and then stay in one batch.
 constexpr absl::Duration kRegroupTime = absl::Microseconds(500);
+// Between layers, a stream has this long to come back for its next token.
+constexpr absl::Duration kStreamGap = absl::Milliseconds(3);
+// Short passes may add this share to the time of a long one, and always get one turn a layer.
+constexpr double kShortShare = 0.5;
 
 }  // namespace
 
@@ -26,13 +30,20 @@ struct Batcher::Job {
   bool done = false;
   absl::Status status;
 
+  size_t Rows() const {
+    size_t rows = 0;
+    for (const Sequence* sequence : request.sequences) rows += sequence->computed.size();
+    return rows;
+  }
+
   bool Yields(absl::Time now) const {
     return request.priority == Priority::kIdle ||
            (request.priority == Priority::kBackground && now - queued < kBackgroundPatience);
   }
 };
 
-Batcher::Batcher(const Model& model) : model_(model), pass_(model), thread_([this] { Loop(); }) {}
+Batcher::Batcher(const Model& model)
+    : model_(model), pass_(model), short_pass_(model), thread_([this] { Loop(); }) {}
 
 Batcher::~Batcher() {
   {
@@ -77,8 +88,23 @@ void Batcher::Loop() {
     if (stopping_) return;
     mutex_.AwaitWithDeadline(absl::Condition(&regrouped), last_foreground_ + kRegroupTime);
     mutex_.AwaitWithDeadline(absl::Condition(&urgent), last_foreground_ + kIdleGap);
-    if (const std::vector<Job*> batch = TakeBatch(); !batch.empty()) RunBatch(batch);
+    if (const std::vector<Job*> batch = TakeBatch(false); !batch.empty()) RunBatch(batch, pass_);
   }
+}
+
+void Batcher::RunShortJobs(absl::Duration allowance) {
+  const absl::Time end = absl::Now() + allowance;
+  for (std::vector<Job*> batch; !(batch = TakeBatch(true)).empty();) {
+    RunBatch(batch, short_pass_);
+    if (absl::Now() >= end) return;
+    const auto regrouped = [this] { return queue_.size() >= expected_jobs_; };
+    mutex_.AwaitWithTimeout(absl::Condition(&regrouped), kStreamGap);
+  }
+}
+
+bool Batcher::IsShort(const Job& job) const {
+  return !job.request.task && job.request.priority == Priority::kRequest &&
+         job.Rows() <= short_rows_;
 }
 
 bool Batcher::ForegroundWaits() const {
@@ -87,20 +113,20 @@ bool Batcher::ForegroundWaits() const {
 }
 
 // The oldest job that need not yield, and those that can share its pass.
-std::vector<Batcher::Job*> Batcher::TakeBatch() {
+std::vector<Batcher::Job*> Batcher::TakeBatch(bool only_short) {
   const absl::Time now = absl::Now();
   const bool busy = ForegroundWaits();
   std::vector<Job*> batch;
+  const size_t most = only_short ? short_rows_ : model_.backend().traits().batch_rows;
   size_t rows = 0;
   for (Job* job : queue_) {
-    if (job->abandoned || (busy && job->Yields(now))) continue;
-    size_t more = 0;
-    for (const Sequence* sequence : job->request.sequences) more += sequence->computed.size();
+    if (job->abandoned || (busy && job->Yields(now)) || (only_short && !IsShort(*job))) continue;
+    const size_t more = job->Rows();
     if (!batch.empty()) {
       const PassRequest& lead = batch[0]->request;
       if (job->request.task || lead.task || job->request.pool != lead.pool ||
           job->request.kind != lead.kind || job->request.priority != lead.priority ||
-          rows + more > model_.backend().traits().batch_rows) {
+          rows + more > most) {
         continue;
       }
     }
@@ -113,28 +139,37 @@ std::vector<Batcher::Job*> Batcher::TakeBatch() {
   return batch;
 }
 
-void Batcher::RunBatch(const std::vector<Job*>& batch) {
+void Batcher::RunBatch(const std::vector<Job*>& batch, ForwardPass& pass) {
   const Job& lead = *batch[0];
   std::vector<Sequence*> sequences;
+  size_t rows = 0;
   for (const Job* job : batch) {
+    rows += job->Rows();
     sequences.insert(sequences.end(), job->request.sequences.begin(), job->request.sequences.end());
   }
   bool yielded = false;
-  const PassOptions options{.kind = lead.request.kind,
-                            .on_layer =
-                                [&](int layer) {
-                                  const absl::MutexLock lock(&mutex_);
-                                  for (Job* job : batch) job->ready_layers = layer + 1;
-                                },
-                            .abandon =
-                                [&] {
-                                  const absl::MutexLock lock(&mutex_);
-                                  yielded = lead.Yields(lead.started) && ForegroundWaits();
-                                  return yielded || std::ranges::all_of(batch, &Job::abandoned);
-                                }};
+  PassOptions options{.kind = lead.request.kind,
+                      .on_layer =
+                          [&](int layer) {
+                            const absl::MutexLock lock(&mutex_);
+                            for (Job* job : batch) job->ready_layers = layer + 1;
+                          },
+                      .abandon =
+                          [&] {
+                            const absl::MutexLock lock(&mutex_);
+                            yielded = lead.Yields(lead.started) && ForegroundWaits();
+                            return yielded || std::ranges::all_of(batch, &Job::abandoned);
+                          }};
+  if (rows > short_rows_ && !lead.Yields(lead.started)) {
+    options.between_layers = [this, resumed = absl::Now()]() mutable {
+      const absl::MutexLock lock(&mutex_);
+      RunShortJobs((absl::Now() - resumed) * kShortShare);
+      resumed = absl::Now();
+    };
+  }
   mutex_.Unlock();
   const absl::Status status =
-      lead.request.task ? lead.request.task() : pass_.Run(*lead.request.pool, sequences, options);
+      lead.request.task ? lead.request.task() : pass.Run(*lead.request.pool, sequences, options);
   mutex_.Lock();
   if (lead.request.priority == Priority::kRequest) {
     last_foreground_ = absl::Now();

@@ -32,6 +32,7 @@ struct PassRequest {
 };
 
 // Owns the thread that drives a model, and joins the requests of other threads into ragged batches.
+// Short passes, such as decode steps, also run between the layers of a long one.
 class Batcher {
  public:
   explicit Batcher(const Model& model);
@@ -48,12 +49,18 @@ class Batcher {
   struct Job;
 
   void Loop();
-  std::vector<Job*> TakeBatch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void RunBatch(const std::vector<Job*>& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<Job*> TakeBatch(bool only_short) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunBatch(const std::vector<Job*>& batch, ForwardPass& pass)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunShortJobs(absl::Duration allowance) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsShort(const Job& job) const;
   bool ForegroundWaits() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Model& model_;
   ForwardPass pass_;
+  ForwardPass short_pass_;
+  // A pass of more rows than this is long.
+  const size_t short_rows_ = model_.backend().traits().batch_rows / 8;
   absl::Mutex mutex_;
   std::list<Job*> queue_ ABSL_GUARDED_BY(mutex_);
   size_t expected_jobs_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -15,10 +15,20 @@ absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
   }
   const auto watched = std::span(tables.watched)
                            .first(options.kind == PassKind::kComplete ? tables.watched.size() : 0);
-  bool finished = false;
-  RETURN_IF_ERROR(
-      backend_.Execute([&] { finished = QueueLayers(pool, watched, options); }, options.on_layer));
-  if (!finished) return Cancelled("the pass was abandoned");
+  int layer = 0;
+  bool more = true;
+  bool abandoned = false;
+  const auto queue = [&] {
+    do {
+      abandoned = options.abandon();
+      more = !abandoned && QueueLayer(layer++, pool, watched, options.kind);
+    } while (more && !options.between_layers);
+  };
+  while (more) {
+    if (layer > 0) options.between_layers();
+    RETURN_IF_ERROR(backend_.Execute(queue, options.on_layer));
+  }
+  if (abandoned) return Cancelled("the pass was abandoned");
   for (int rank = 0; rank < backend_.ranks(); ++rank) {
     RETURN_IF_ERROR(ReadWatch(model_, rank, workspaces_[rank], watched));
   }
@@ -33,46 +43,45 @@ void ForwardPass::OnEachRank(const Step& step) {
   }
 }
 
-bool ForwardPass::QueueLayers(const KvPool& pool, std::span<const WatchedRows> watched,
-                              const PassOptions& options) {
-  OnEachRank([&](const Rank& rank) {
-    rank.device.Run(EmbedOp{As<Bf16>(rank.shard.embeddings), rank.work.tokens, rank.work.hidden,
-                            rank.work.queries.rows, config_.width});
-  });
-  const bool scouting = options.kind == PassKind::kScout;
-  for (int layer = 0; layer < config_.layers; ++layer) {
-    if (options.abandon()) return false;
-    const bool last = layer + 1 == config_.layers;
-    FitRegressions(layer);
+bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
+                             PassKind kind) {
+  if (layer == 0) {
     OnEachRank([&](const Rank& rank) {
-      ProjectKv(rank, layer, pool.Layer(rank.index, layer));
-      if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
-      QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, layer));
+      rank.device.Run(EmbedOp{As<Bf16>(rank.shard.embeddings), rank.work.tokens, rank.work.hidden,
+                              rank.work.queries.rows, config_.width});
     });
-    if (scouting && (layer == kFirstDriftingLayer || last)) {
-      MeasureDivergence(layer);
-      return true;
-    }
-    if (options.kind == PassKind::kAttention) {
-      OnEachRank(
-          [&](const Rank& rank) { MeasureAttention(rank, layer, pool.Layer(rank.index, layer)); });
-      if (last) {
-        SumOverRanks(&Workspace::mass, workspaces_[0].entries);
-        return true;
-      }
-    }
-    backend_.Mark(layer);
-    if (last) {
-      if (workspaces_[0].logit_queries.rows == 0) return true;
-      OnEachRank([&](const Rank& rank) { KeepLogitRows(rank); });
-    }
-    OnEachRank([&](const Rank& rank) { Attend(rank, layer, pool.Layer(rank.index, layer)); });
-    SumOutputs();
-    OnEachRank([&](const Rank& rank) { FeedForward(rank, layer); });
-    SumOutputs();
   }
-  OnEachRank([&](const Rank& rank) { ProjectLogits(rank); });
-  return true;
+  const bool scouting = kind == PassKind::kScout;
+  const bool last = layer + 1 == config_.layers;
+  FitRegressions(layer);
+  OnEachRank([&](const Rank& rank) {
+    ProjectKv(rank, layer, pool.Layer(rank.index, layer));
+    if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
+    QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, layer));
+  });
+  if (scouting && (layer == kFirstDriftingLayer || last)) {
+    MeasureDivergence(layer);
+    return false;
+  }
+  if (kind == PassKind::kAttention) {
+    OnEachRank(
+        [&](const Rank& rank) { MeasureAttention(rank, layer, pool.Layer(rank.index, layer)); });
+    if (last) {
+      SumOverRanks(&Workspace::mass, workspaces_[0].entries);
+      return false;
+    }
+  }
+  backend_.Mark(layer);
+  if (last) {
+    if (workspaces_[0].logit_queries.rows == 0) return false;
+    OnEachRank([&](const Rank& rank) { KeepLogitRows(rank); });
+  }
+  OnEachRank([&](const Rank& rank) { Attend(rank, layer, pool.Layer(rank.index, layer)); });
+  SumOutputs();
+  OnEachRank([&](const Rank& rank) { FeedForward(rank, layer); });
+  SumOutputs();
+  if (last) OnEachRank([&](const Rank& rank) { ProjectLogits(rank); });
+  return !last;
 }
 
 void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv) const {

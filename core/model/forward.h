@@ -17,6 +17,9 @@ struct PassOptions {
   std::function<void(int layer)> on_layer = [](int) {};
   // Asked before each layer. True ends the pass with CANCELLED.
   std::function<bool()> abandon = [] { return false; };
+  // If set, the device finishes each layer before the next is queued, and this is called between
+  // them. It may run another ForwardPass.
+  std::function<void()> between_layers;
 };
 
 // The one forward pass, for any device and any number of ranks. One thread at a time.
@@ -36,8 +39,9 @@ class ForwardPass {
     int index;
   };
 
-  bool QueueLayers(const KvPool& pool, std::span<const WatchedRows> watched,
-                   const PassOptions& options);
+  // Returns whether the pass goes on.
+  bool QueueLayer(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
+                  PassKind kind);
   void ProjectKv(const Rank& rank, int layer, KvLayer kv) const;
   void FitRegressions(int layer);
   void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;
