@@ -30,6 +30,7 @@ void AddServer(Command command, const NodeOptions& defaults) {
   command.Add("--http", options.http.address,
               "HOST:PORT to serve HTTP on; port 0 picks a free one");
   AddRoleFlags(command, options);
+  if (roles.worker) AddEngineFlags(command, options.worker.engine);
   if (roles.corrector || roles.worker) {
     command.Add("--drain-timeout", options.drain_timeout, "Seconds that requests get after SIGTERM")
         .Range(0, 86400);

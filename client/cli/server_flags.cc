@@ -23,6 +23,10 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
       .Add("--default-recompute", options.default_recompute,
            "The share of each note to compute, where a request names none")
       .Range(0, 1);
+  command.Add("--detect", options.detect,
+              "Find the user's stored notes in plain text, where a request does not say");
+  command.AddBytes("--detect-cache", options.detect_cache,
+                   "Memory for the notes that are looked for");
   command
       .Add("--audit-rate", options.audit_rate,
            "The share of repaired requests to compute again in full when idle")
@@ -40,9 +44,9 @@ void AddWorkerFlags(Command command, WorkerOptions& options) {
 
 }  // namespace
 
-void AddModelFlags(Command command, RuntimeOptions& options) {
+void AddModelFlags(Command command, RuntimeOptions& options, bool optional) {
   Flag model = command.Add("--model", options.model, "A Hugging Face model id, or a folder");
-  if (options.model.empty()) model.Required();
+  if (options.model.empty() && !optional) model.Required();
   command.Add("--device", options.backend.device, "Where the model runs")
       .OneOf({"auto", "cpu", "cuda"});
   command.Add("--tensor-parallel", options.backend.ranks, "How many GPUs share the model")
@@ -57,10 +61,19 @@ void AddModelFlags(Command command, RuntimeOptions& options) {
       .Range(0, 1 << 24);
 }
 
+void AddEngineFlags(Command command, EngineOptions& options) {
+  command.Add("--engine", options.kind, "What decodes")
+      .OneOf({EngineOptions::kBuiltIn, "vllm", "llama-server"});
+  command.Add("--engine-url", options.url, "The URL of vLLM or llama-server");
+  command.Add("--engine-api-key", options.api_key, "Its API key, if it has one");
+  command.Add("--slot-save-path", options.slot_folder,
+              "The folder that llama-server was given with the same flag");
+}
+
 void AddRoleFlags(Command command, NodeOptions& options) {
   const Roles& roles = options.roles;
   if (roles.corrector || roles.worker) {
-    AddModelFlags(command, options.runtime);
+    AddModelFlags(command, options.runtime, /*optional=*/!roles.corrector);
     command.AddBytes("--kv-pool", options.kv_pool,
                      "The KV of running requests, for each of corrector and worker; 0 is 1GiB, or "
                      "an eighth of a GPU");

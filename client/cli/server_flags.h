@@ -10,7 +10,9 @@ namespace memshift {
 inline constexpr char kExampleModel[] = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
 // --model, which is required unless `options` names one, and the device that it runs on.
-void AddModelFlags(Command command, RuntimeOptions& options);
+void AddModelFlags(Command command, RuntimeOptions& options, bool optional = false);
+
+void AddEngineFlags(Command command, EngineOptions& options);
 
 // The model's flags and the settings of the roles that `options` has, but no address or folder.
 void AddRoleFlags(Command command, NodeOptions& options);

@@ -16,7 +16,11 @@
 namespace memshift {
 namespace {
 
+using CorrectorStub = v1::CorrectorService::Stub;
+
 constexpr int kDeviceRetrySeconds = 600;
+// The call does no work, and the KV expires without it.
+constexpr absl::Duration kReleaseTimeout = absl::Seconds(2);
 
 // Hands a stream's messages to its reader, having checked that each is the one that is due.
 class StreamChecker {
@@ -95,49 +99,74 @@ class StreamChecker {
 
 }  // namespace
 
-struct CorrectorClient::Connection {
-  void SetDeadline(grpc::ClientContext& context) const {
-    context.set_deadline(absl::ToChronoTime(absl::Now() + options.timeout));
+// Asynchronous, because a blocking call could not ask an interrupt.
+class CorrectorClient::Call {
+ public:
+  Call(absl::Duration timeout, const Interrupt& interrupt) : interrupt_(interrupt) {
+    context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
   }
 
-  // Asynchronous, because a blocking read could not ask the reader's interrupt.
+  // An error cancels the call, and becomes its result.
+  void Refuse(const absl::Status& status) {
+    if (!status.ok() && refusal.ok()) context.TryCancel();
+    refusal.Update(status);
+  }
+
+  // Waits for the operation that was last started.
+  bool Await() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
+           grpc::CompletionQueue::TIMEOUT) {
+      Refuse(interrupt_());
+    }
+    return ok;
+  }
+
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  absl::Status refusal;
+
+ private:
+  const Interrupt& interrupt_;
+};
+
+struct CorrectorClient::Connection {
+  template <typename Response, typename Method, typename Request>
+  absl::StatusOr<Response> Unary(Method method, const Request& request, absl::Duration timeout,
+                                 const Interrupt& interrupt = Uninterrupted) const {
+    Call call(timeout, interrupt);
+    Response response;
+    grpc::Status status;
+    const auto reply = (stub.get()->*method)(&call.context, request, &call.queue);
+    reply->Finish(&response, &status, &call);
+    call.Await();
+    RETURN_IF_ERROR(call.refusal);
+    RETURN_IF_ERROR(CallStatus(status, target));
+    return response;
+  }
+
   absl::Status ReadStream(const v1::PrefillRequest& request, const Interrupt& interrupt,
                           StreamChecker& checker) const {
-    grpc::CompletionQueue queue;
-    grpc::ClientContext context;
-    SetDeadline(context);
-    absl::Status refusal;
-    const auto refuse = [&](const absl::Status& status) {
-      if (!status.ok() && refusal.ok()) context.TryCancel();
-      refusal.Update(status);
-    };
-    const auto await = [&] {
-      void* tag = nullptr;
-      bool ok = false;
-      while (queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
-             grpc::CompletionQueue::TIMEOUT) {
-        refuse(interrupt());
-      }
-      return ok;
-    };
-    const auto stream = stub->AsyncPrefill(&context, request, &queue, &queue);
+    Call call(options.timeout, interrupt);
+    const auto stream = stub->AsyncPrefill(&call.context, request, &call.queue, &call);
     v1::PrefillResponse message;
-    for (bool open = await(); open;) {
-      stream->Read(&message, &queue);
-      open = await();
-      if (open && refusal.ok()) refuse(interrupt());
-      if (open && refusal.ok()) refuse(checker.Take(message));
+    for (bool open = call.Await(); open;) {
+      stream->Read(&message, &call);
+      open = call.Await();
+      if (open && call.refusal.ok()) call.Refuse(interrupt());
+      if (open && call.refusal.ok()) call.Refuse(checker.Take(message));
     }
     grpc::Status status;
-    stream->Finish(&status, &queue);
-    await();
-    return refusal.ok() ? CallStatus(status, target) : refusal;
+    stream->Finish(&status, &call);
+    call.Await();
+    return call.refusal.ok() ? CallStatus(status, target) : call.refusal;
   }
 
   const std::string target;
   const CorrectorClientOptions options;
   const std::shared_ptr<grpc::Channel> channel = MakeChannel(target);
-  const std::unique_ptr<v1::CorrectorService::Stub> stub = v1::CorrectorService::NewStub(channel);
+  const std::unique_ptr<CorrectorStub> stub = v1::CorrectorService::NewStub(channel);
   RingPool rings;
   // After a failure the corrector likely has a GPU that this process cannot reach.
   std::atomic<int64_t> next_device_try = 0;  // in Unix seconds
@@ -148,24 +177,33 @@ CorrectorClient::CorrectorClient(const std::string& target, const CorrectorClien
 
 CorrectorClient::~CorrectorClient() = default;
 
-absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt) const {
-  grpc::ClientContext context;
-  connection_->SetDeadline(context);
+absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt,
+                                                       const v1::SessionOptions& session) const {
   v1::PlanRequest request;
   *request.mutable_prompt() = prompt;
-  v1::PlanResponse response;
-  RETURN_IF_ERROR(
-      CallStatus(connection_->stub->Plan(&context, request, &response), connection_->target));
-  return response;
+  *request.mutable_session() = session;
+  return connection_->Unary<v1::PlanResponse>(&CorrectorStub::AsyncPlan, request,
+                                              connection_->options.timeout);
 }
 
 absl::StatusOr<v1::WarmResponse> CorrectorClient::Warm(const v1::WarmRequest& request) const {
-  grpc::ClientContext context;
-  connection_->SetDeadline(context);
-  v1::WarmResponse response;
-  RETURN_IF_ERROR(
-      CallStatus(connection_->stub->Warm(&context, request, &response), connection_->target));
-  return response;
+  return connection_->Unary<v1::WarmResponse>(&CorrectorStub::AsyncWarm, request,
+                                              connection_->options.timeout);
+}
+
+absl::StatusOr<v1::StageResponse> CorrectorClient::Stage(const v1::StageRequest& request,
+                                                         const Interrupt& interrupt) const {
+  return connection_->Unary<v1::StageResponse>(&CorrectorStub::AsyncStage, request,
+                                               connection_->options.timeout, interrupt);
+}
+
+absl::StatusOr<bool> CorrectorClient::Release(const v1::StagedKv& kv) const {
+  v1::ReleaseRequest request;
+  *request.mutable_kv() = kv;
+  ASSIGN_OR_RETURN(const auto response,
+                   connection_->Unary<v1::ReleaseResponse>(&CorrectorStub::AsyncRelease, request,
+                                                           kReleaseTimeout));
+  return response.loaded();
 }
 
 absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest request,

@@ -36,8 +36,13 @@ class CorrectorClient {
   explicit CorrectorClient(const std::string& target, const CorrectorClientOptions& options = {});
   ~CorrectorClient();
 
-  absl::StatusOr<v1::PlanResponse> Plan(const v1::Prompt& prompt) const;
+  absl::StatusOr<v1::PlanResponse> Plan(const v1::Prompt& prompt,
+                                        const v1::SessionOptions& session = {}) const;
   absl::StatusOr<v1::WarmResponse> Warm(const v1::WarmRequest& request) const;
+  absl::StatusOr<v1::StageResponse> Stage(const v1::StageRequest& request,
+                                          const Interrupt& interrupt = Uninterrupted) const;
+  // Whether every rank of an engine had confirmed its load.
+  absl::StatusOr<bool> Release(const v1::StagedKv& kv) const;
   // Succeeds only if every token of every layer has arrived. After a failure, use none of them.
   absl::StatusOr<v1::PrefillTrailer> Prefill(v1::PrefillRequest request,
                                              const PrefillReader& reader) const;
@@ -46,6 +51,7 @@ class CorrectorClient {
   bool Connected(absl::Duration patience) const;
 
  private:
+  class Call;
   struct Connection;  // Keeps gRPC's headers out of the caller's build.
 
   std::unique_ptr<Connection> connection_;

@@ -45,7 +45,7 @@ absl::StatusOr<std::set<std::string>> ShardNames(const fs::path& index_path) {
 }
 
 // Goes through the files that a model cannot load without.
-absl::Status ProvideRequired(const fs::path& snapshot, Provide provide) {
+absl::Status ProvideRequired(const fs::path& snapshot, ModelFiles files, Provide provide) {
   const auto require = [&](const std::string& name) -> absl::Status {
     ASSIGN_OR_RETURN(const bool found, provide(name));
     return found ? absl::OkStatus() : NotFound("{} is missing", name);
@@ -53,6 +53,7 @@ absl::Status ProvideRequired(const fs::path& snapshot, Provide provide) {
   for (const char* name : {"config.json", "tokenizer.json", "tokenizer_config.json"}) {
     RETURN_IF_ERROR(require(name));
   }
+  if (files == ModelFiles::kNoWeights) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool single, provide(kWeights));
   if (single) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool sharded, provide(kWeightIndex));
@@ -74,7 +75,7 @@ bool OptionalFilesAreSettled(const ModelCache& cache, const std::string& commit)
 }
 
 absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
-                               const std::string& revision) {
+                               const std::string& revision, ModelFiles files) {
   ASSIGN_OR_RETURN(const auto config, remote.Describe(revision, "config.json"));
   if (!config) return NotFound("no such folder, and no such model with a config.json on the hub");
   // Every file comes from this commit, even if the branch moves meanwhile.
@@ -96,12 +97,12 @@ absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
        {"generation_config.json", "chat_template.jinja", "special_tokens_map.json"}) {
     RETURN_IF_ERROR(fetch(name).status());
   }
-  RETURN_IF_ERROR(ProvideRequired(snapshot, fetch));
+  RETURN_IF_ERROR(ProvideRequired(snapshot, files, fetch));
   RETURN_IF_ERROR(cache.SetMainCommit(commit));
   return snapshot;
 }
 
-absl::StatusOr<fs::path> Resolve(const std::string& id) {
+absl::StatusOr<fs::path> Resolve(const std::string& id, ModelFiles files) {
   if (fs::is_directory(id)) return fs::path(id);
   if (fs::exists(id)) return InvalidArgument("this is a file; give the model's folder");
   if (!IsModelId(id)) return NotFound("no such folder, and not a model id of the form owner/name");
@@ -112,12 +113,13 @@ absl::StatusOr<fs::path> Resolve(const std::string& id) {
   absl::Status cached = NotFound("the model is not there");
   if (const std::optional<std::string> commit = cache.MainCommit()) {
     fs::path snapshot = cache.Snapshot(*commit);
-    cached = ProvideRequired(snapshot, [&](const std::string& name) -> absl::StatusOr<bool> {
+    cached = ProvideRequired(snapshot, files, [&](const std::string& name) -> absl::StatusOr<bool> {
       return fs::exists(snapshot / name);
     });
     if (cached.ok()) {
       if (!settings.offline && !OptionalFilesAreSettled(cache, *commit)) {
-        if (const absl::Status status = Fetch(remote, cache, *commit).status(); !status.ok()) {
+        if (const absl::Status status = Fetch(remote, cache, *commit, files).status();
+            !status.ok()) {
           std::fprintf(stderr, "using %s as cached: %s\n", id.c_str(), Message(status).c_str());
         }
       }
@@ -128,16 +130,17 @@ absl::StatusOr<fs::path> Resolve(const std::string& id) {
     return Unavailable("HF_HUB_OFFLINE is set, and in the cache at {}, {}", settings.cache.string(),
                        Message(cached));
   }
-  return Fetch(remote, cache, "main");
+  return Fetch(remote, cache, "main", files);
 }
 
 }  // namespace
 }  // namespace hub
 
-absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& id_or_folder) {
+absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& id_or_folder,
+                                                   ModelFiles files) {
   const std::string place = "model '" + id_or_folder + "'";
   try {
-    absl::StatusOr<std::filesystem::path> folder = hub::Resolve(id_or_folder);
+    absl::StatusOr<std::filesystem::path> folder = hub::Resolve(id_or_folder, files);
     RETURN_IF_ERROR(Annotate(folder.status(), place));
     return folder;
   } catch (const std::filesystem::filesystem_error& error) {

@@ -111,7 +111,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
   const auto family = Get<std::string>(json, "model_type", "");
   RETURN_IF_ERROR(CheckSupported(json, family));
 
-  ModelConfig config;
+  ModelConfig config{.family = family};
   HeadShape& heads = config.heads;
   ASSIGN_OR_RETURN(config.layers, Size(json, "num_hidden_layers"));
   ASSIGN_OR_RETURN(config.width, Size(json, "hidden_size"));

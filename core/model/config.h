@@ -13,6 +13,7 @@ namespace memshift {
 
 // What config.json says of a Llama, Mistral, Qwen2 or Qwen3 model.
 struct ModelConfig {
+  std::string family;  // its model_type
   int layers = 0;
   int width = 0;
   int feed_forward_width = 0;

@@ -40,6 +40,17 @@ double Slowing(const Rope& rope, int head_dim, int pair, double frequency) {
   return 0;
 }
 
+std::vector<float> Frequencies(const Rope& rope, int head_dim) {
+  const int half = head_dim / 2;
+  std::vector<float> frequencies(half);
+  for (int pair = 0; pair < half; ++pair) {
+    const double frequency = std::pow(rope.theta, -static_cast<double>(pair) / half);
+    frequencies[pair] =
+        std::lerp(frequency, frequency / rope.factor, Slowing(rope, head_dim, pair, frequency));
+  }
+  return frequencies;
+}
+
 }  // namespace
 
 double YarnAmplitude(double factor, double mscale, double mscale_all_dim) {
@@ -51,12 +62,7 @@ double YarnAmplitude(double factor, double mscale, double mscale_all_dim) {
 
 std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions) {
   const int half = head_dim / 2;
-  std::vector<float> frequencies(half);
-  for (int pair = 0; pair < half; ++pair) {
-    const double frequency = std::pow(rope.theta, -static_cast<double>(pair) / half);
-    frequencies[pair] =
-        std::lerp(frequency, frequency / rope.factor, Slowing(rope, head_dim, pair, frequency));
-  }
+  const std::vector<float> frequencies = Frequencies(rope, head_dim);
   std::vector<float> table(static_cast<size_t>(positions) * head_dim);
   for (int position = 0; position < positions; ++position) {
     float* row = table.data() + static_cast<size_t>(position) * head_dim;
@@ -67,6 +73,25 @@ std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions) {
     }
   }
   return table;
+}
+
+KeyShift::KeyShift(const Rope& rope, int head_dim, int positions) {
+  for (const double frequency : Frequencies(rope, head_dim)) {
+    cosines_.push_back(std::cos(frequency * positions));
+    sines_.push_back(std::sin(frequency * positions));
+  }
+}
+
+void KeyShift::Apply(std::span<Bf16> keys) const {
+  const size_t half = cosines_.size();
+  for (size_t head = 0; head < keys.size(); head += 2 * half) {
+    for (size_t pair = 0; pair < half; ++pair) {
+      const float first = ToFloat(keys[head + pair]);
+      const float second = ToFloat(keys[head + half + pair]);
+      keys[head + pair] = ToBf16(first * cosines_[pair] - second * sines_[pair]);
+      keys[head + half + pair] = ToBf16(second * cosines_[pair] + first * sines_[pair]);
+    }
+  }
 }
 
 }  // namespace memshift

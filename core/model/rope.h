@@ -2,7 +2,10 @@
 // here: with any other, a stored key could not be moved to a new position.
 #pragma once
 
+#include <span>
 #include <vector>
+
+#include "kernels/bf16.h"
 
 namespace memshift {
 
@@ -26,5 +29,18 @@ double YarnAmplitude(double factor, double mscale, double mscale_all_dim);
 
 // [positions, head_dim]: each row holds the cosines, then the sines.
 std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions);
+
+// Moves keys that are already rotated by some positions, on the host. YaRN's amplitude is in them
+// already, and is not applied again.
+class KeyShift {
+ public:
+  KeyShift(const Rope& rope, int head_dim, int positions);
+
+  void Apply(std::span<Bf16> keys) const;  // [any, head_dim]
+
+ private:
+  std::vector<float> cosines_;
+  std::vector<float> sines_;
+};
 
 }  // namespace memshift

@@ -11,17 +11,14 @@ namespace memshift {
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& options) {
   auto runtime = std::make_unique<Runtime>();
-  runtime->name = options.model;
   ASSIGN_OR_RETURN(runtime->backend, OpenBackend(options.backend));
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
-  ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder, options.max_context));
+  RETURN_IF_ERROR(runtime->Read(folder, options));
   ASSIGN_OR_RETURN(const auto checkpoint,
                    options.random_weights ? RandomCheckpoint(1) : OpenSafetensors(folder));
-  ASSIGN_OR_RETURN(runtime->tokenizer, Tokenizer::Load(folder));
-  ASSIGN_OR_RETURN(runtime->chat_template, ChatTemplate::Load(folder, *runtime->tokenizer));
-  if (const auto end = runtime->tokenizer->eos()) config.stop_tokens.push_back(*end);
   ASSIGN_OR_RETURN(const std::string tokenizer, ReadFile(folder / "tokenizer.json"));
-  ASSIGN_OR_RETURN(runtime->model, Model::Load(*runtime->backend, config, *checkpoint, tokenizer));
+  ASSIGN_OR_RETURN(runtime->model,
+                   Model::Load(*runtime->backend, runtime->config, *checkpoint, tokenizer));
   runtime->batcher = std::make_unique<Batcher>(*runtime->model);
   malloc_trim(0);  // Loading leaves the heap full of freed tensors.
   return runtime;

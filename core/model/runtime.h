@@ -1,17 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "core/model/batcher.h"
-#include "core/model/runtime_options.h"
-#include "core/text/chat_template.h"
-#include "core/text/tokenizer.h"
+#include "core/model/model_text.h"
 
 namespace memshift {
 
 // A model ready to run. The roles of one process share it.
-struct Runtime {
+struct Runtime : ModelText {
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(const RuntimeOptions& options);
 
   // The size of a pool or a cache that was given none, over all ranks.
@@ -20,9 +17,6 @@ struct Runtime {
   // context or 16,384 tokens of it.
   int PoolRows(int64_t bytes) const;
 
-  std::string name;
-  std::unique_ptr<Tokenizer> tokenizer;
-  std::unique_ptr<ChatTemplate> chat_template;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   std::unique_ptr<Batcher> batcher;

@@ -25,7 +25,23 @@ void KeepNucleus(double share, std::vector<double>& weights) {
 
 }  // namespace
 
-TokenId Sampler::Next(std::span<const float> logits) {
+TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed) {
+  std::vector<float> adjusted(logits.begin(), logits.end());
+  for (const auto& [token, offset] : offsets_) adjusted[token] += offset;
+  TokenId token = Draw(adjusted);
+  // Asking about every token is slow, and the first draw is mostly allowed.
+  if (allowed && !allowed(token)) {
+    for (token = 0; token < adjusted.size(); ++token) {
+      if (!allowed(token)) adjusted[token] = -INFINITY;
+    }
+    token = Draw(adjusted);
+  }
+  offsets_[token] -=
+      options_.frequency_penalty + (drawn_.insert(token).second ? options_.presence_penalty : 0);
+  return token;
+}
+
+TokenId Sampler::Draw(std::span<const float> logits) {
   const auto best = std::ranges::max_element(logits);
   if (options_.temperature == 0) return best - logits.begin();
   std::vector<double> weights(logits.size());
@@ -38,6 +54,26 @@ TokenId Sampler::Next(std::span<const float> logits) {
 
 TokenId Likeliest(std::span<const float> logits) {
   return std::ranges::max_element(logits) - logits.begin();
+}
+
+double LogNormalizer(std::span<const float> logits) {
+  const float most = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - most);
+  return most + std::log(total);
+}
+
+std::vector<Logprob> TopLogprobs(std::span<const float> logits, int count) {
+  std::vector<TokenId> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  count = std::min<int>(count, tokens.size());
+  std::ranges::partial_sort(tokens, tokens.begin() + count, [&](TokenId a, TokenId b) {
+    return std::pair(logits[b], a) < std::pair(logits[a], b);
+  });
+  const double normalizer = LogNormalizer(logits);
+  std::vector<Logprob> top(count);
+  for (int i = 0; i < count; ++i) top[i] = {tokens[i], logits[tokens[i]] - normalizer};
+  return top;
 }
 
 double KlDivergence(std::span<const float> p, std::span<const float> q) {

@@ -13,8 +13,7 @@ namespace {
 // Some templates build a control token from the role, as in '<|' + role + '|>'. The standard roles
 // may take part in that; any other is the client's text.
 jinja::Origin OriginOfRole(std::string_view role) {
-  const bool standard = role == "system" || role == "user" || role == "assistant" || role == "tool";
-  return standard ? jinja::kTemplate : jinja::kClient;
+  return IsStandardRole(role) ? jinja::kTemplate : jinja::kClient;
 }
 
 absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message, jinja::Origin origin) {
@@ -61,7 +60,8 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(config.templates["default"]);
   RETURN_IF_ERROR(Annotate(parsed.status(), place));
   chat->template_ = *std::move(parsed);
-  chat->knows_tools_ = config.templates["default"].find("tool") != std::string::npos;
+  chat->knows_tools_ = TemplateKnowsTools(config.templates["default"]);
+  chat->call_format_ = CallFormat::OfTemplate(config.templates["default"]);
 
   for (const auto& [name, spelling] : config.named_tokens) {
     Set(chat->variables_, name, jinja::Text(spelling, jinja::kTemplate));
@@ -72,8 +72,9 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   return chat;
 }
 
-absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
-    std::span<const ChatMessage> messages, std::span<const std::string> tools) const {
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(std::span<const ChatMessage> messages,
+                                                          std::span<const std::string> tools,
+                                                          bool opens_call) const {
   if (!template_) {
     return FailedPrecondition(
         "the model has no chat template; use an instruction-tuned model, or put a "
@@ -99,8 +100,9 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(
     Set(variables, "tools", std::move(definitions));
   }
   Set(variables, "messages", std::move(list));
-  const absl::StatusOr<jinja::Text> prompt = template_->Render(std::move(variables));
+  absl::StatusOr<jinja::Text> prompt = template_->Render(std::move(variables));
   if (!prompt.ok()) return Annotate(prompt.status(), "chat template");
+  if (opens_call) prompt->Append(call_format_.opening, jinja::kTemplate);
   return Tokenize(*prompt, messages);
 }
 

@@ -27,6 +27,10 @@ struct ChatMessage {
   bool pinned = false;       // in a session
 };
 
+inline bool IsStandardRole(std::string_view role) {
+  return role == "system" || role == "user" || role == "assistant" || role == "tool";
+}
+
 // Where a message's own text begins, past what the template puts before it.
 struct MessageStart {
   int token;  // in the segment
@@ -52,12 +56,16 @@ class ChatTemplate {
   // Each memory is a segment of its own, whose tokens are EncodeText of its text. A memory has no
   // segment if it is empty, or if the template drops or cuts it; what a cut leaves is plain text.
   //
-  // Each of `tools` is JSON, as OpenAI takes it.
+  // Each of `tools` is JSON, as OpenAI takes it. With `opens_call`, the prompt goes on to where
+  // the JSON of a call begins.
   //
   // FailedPrecondition if the model has no template; InvalidArgument if the text is not UTF-8 or
   // the template rejects the messages.
   absl::StatusOr<std::vector<Segment>> Render(std::span<const ChatMessage> messages,
-                                              std::span<const std::string> tools = {}) const;
+                                              std::span<const std::string> tools = {},
+                                              bool opens_call = false) const;
+
+  const CallFormat& call_format() const { return call_format_; }
 
  private:
   explicit ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
@@ -68,6 +76,7 @@ class ChatTemplate {
   const Tokenizer* tokenizer_;
   std::optional<jinja::Template> template_;
   bool knows_tools_ = false;
+  CallFormat call_format_;
   jinja::Dict variables_;  // All but the messages.
 };
 

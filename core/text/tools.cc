@@ -53,6 +53,21 @@ void AppendCall(const Value& call, Text& text) {
 
 }  // namespace
 
+bool TemplateKnowsTools(std::string_view source) { return source.find("tool") != source.npos; }
+
+CallFormat CallFormat::OfTemplate(std::string_view source) {
+  const auto spells = [&](std::string_view text) { return source.find(text) != source.npos; };
+  if (!TemplateKnowsTools(source) || spells("<tool_call>")) {
+    return {"<tool_call>", "</tool_call>", "<tool_call>\n"};
+  }
+  // Mistral's marker is a special token, which prints nothing, and its ids have nine characters.
+  if (spells("[TOOL_CALLS]")) {
+    return {.opening = spells("[TOOL_CALLS] [") ? "[TOOL_CALLS] [" : "[TOOL_CALLS][",
+            .id_prefix = ""};
+  }
+  return {.arguments_key = "parameters"};  // Llama 3's
+}
+
 Value JsonOrText(const std::string& text, jinja::Origin origin) {
   const std::optional<Json> json = ParseInOrder(text);
   return json ? ToValue(*json, origin) : Text(text, origin);

@@ -13,6 +13,21 @@ struct ToolCall {
   std::string arguments;  // JSON, or else taken as text
 };
 
+// How a model writes its calls: as JSON objects of a name and arguments, with these around them.
+struct CallFormat {
+  // By what a template's source spells. One that knows no tools gets Qwen2.5's.
+  static CallFormat OfTemplate(std::string_view source);
+
+  // Announces a call anywhere in an answer. Without one, calls are the start of an answer.
+  std::string marker;
+  std::string end_marker;
+  std::string opening;  // all that precedes the first object
+  std::string arguments_key = "arguments";
+  std::string id_prefix = "call_";  // before nine letters and digits
+};
+
+bool TemplateKnowsTools(std::string_view source);
+
 // A client's JSON, or its text if that is not JSON. `text` is valid UTF-8.
 jinja::Value JsonOrText(const std::string& text, jinja::Origin origin);
 

@@ -21,11 +21,15 @@ std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
   return by_nonce_[offer.nonce()] = *std::move(ring);
 }
 
-void BlockSender::Describe(v1::PrefillHeader& header) const {
+absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session) {
+  v1::PrefillHeader& header = *message_.mutable_header();
+  *header.mutable_plan() = plan;
+  if (session != nullptr) *header.mutable_session() = *session;
   header.set_first_head(heads_.first);
   header.set_heads(heads_.count);
   header.set_uses_shared_ring(ring_ != nullptr);
   if (device_ring_ != nullptr) *header.mutable_device_memory() = device_ring_->description;
+  return write_(message_);
 }
 
 absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
@@ -39,9 +43,21 @@ absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
     sent.set_tokens(block.slots.size());
     ASSIGN_OR_RETURN(std::byte* const payload, PlacePayload(pool_.BlockBytes(block)));
     RETURN_IF_ERROR(pool_.Read(block, payload));
+    if (shift_) {
+      shift_->Apply(
+          {reinterpret_cast<Bf16*>(payload), pool_.BlockBytes(block) / kSides / sizeof(Bf16)});
+    }
     RETURN_IF_ERROR(write_(message_));
     ++blocks_sent_;
     bytes_sent_ += pool_.BlockBytes(block);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BlockSender::SendAll(std::span<const int32_t> slots, const Rope& rope, int shift) {
+  if (shift != 0) shift_.emplace(rope, pool_.shape().head_dim, shift);
+  for (int layer = 0; !slots.empty() && layer < pool_.shape().layers; ++layer) {
+    RETURN_IF_ERROR(SendLayer(layer, slots));
   }
   return absl::OkStatus();
 }

@@ -4,11 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "base/interrupt.h"
 #include "client/cpp/shared_ring.h"
 #include "core/kv/pool.h"
+#include "core/model/rope.h"
 #include "services/corrector/device_rings.h"
 
 namespace memshift {
@@ -45,8 +47,11 @@ class BlockSender {
         write_(write),
         interrupt_(interrupt) {}
 
-  void Describe(v1::PrefillHeader& header) const;
+  absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
   absl::Status SendLayer(int layer, std::span<const int32_t> slots);
+  // Every layer, with the keys moved by `shift` positions. A shift takes a route with no device
+  // ring.
+  absl::Status SendAll(std::span<const int32_t> slots, const Rope& rope, int shift);
   // Call before the trailer.
   absl::Status Finish();
   size_t bytes_sent() const { return bytes_sent_; }
@@ -61,6 +66,7 @@ class BlockSender {
   const std::shared_ptr<const DeviceRing> device_ring_;
   const StreamWriter& write_;
   const Interrupt& interrupt_;
+  std::optional<KeyShift> shift_;
   v1::PrefillResponse message_;  // reused, with its payload's memory
   uint64_t blocks_sent_ = 0;
   size_t bytes_sent_ = 0;

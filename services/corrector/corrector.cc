@@ -56,6 +56,7 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
                      Codec codec, std::unique_ptr<RetentionHead> head)
     : runtime_(runtime),
       default_ratio_(options.default_recompute),
+      detect_by_default_(options.detect),
       metrics_(metrics),
       memory_(std::move(memory)),
       encoder_(*runtime.batcher, *memory_, std::move(encoding_context), codec),
@@ -63,10 +64,12 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
       chunks_(*runtime.model, codec, store, options.store_timeout),
       // Short passes, since a request may have to wait for one.
       supply_(*memory_, encoder_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
+      detector_(options.detect_cache),
       sessions_(runtime, *memory_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
       watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this), .on_reset = [this] {
+                         detector_.Clear();
                          memory_->WithdrawAll();
                          sessions_.table().WithdrawAll();
                          audit_.DropWithdrawn();
@@ -74,40 +77,37 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
-  ASSIGN_OR_RETURN(
-      const BuiltPrompt built,
-      Builder(caller, request.prompt().user()).Build(request.prompt(), request.session()));
-  return DescribePlan(*runtime_.model, built.prompt);
+  ASSIGN_OR_RETURN(const BuiltPrompt built, Build(caller, request.prompt(), request.session()));
+  return DescribePlan(runtime_, built.prompt);
 }
 
-absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& request,
-                                const StreamWriter& write) {
+absl::StatusOr<BuiltPrompt> Corrector::Build(const Caller& caller, const v1::Prompt& prompt,
+                                             const v1::SessionOptions& session) {
+  PromptBuilder builder = Builder(caller, prompt.user());
+  if ((prompt.has_detect() ? prompt.detect() : detect_by_default_) && watcher_.HasLease()) {
+    builder.DetectWith(detector_, caller.interrupt);
+  }
+  return builder.Build(prompt, session);
+}
+
+absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
+                                                  const v1::PrefillRequest& request,
+                                                  const PromptListener& listener) {
   const absl::Time start = absl::Now();
   audit_.BeginRequest();
   const absl::Cleanup end_request = [this] { audit_.EndRequest(); };
   ASSIGN_OR_RETURN(PrefillOptions options, ParseReuseOptions(request.reuse()));
-  ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request, memory_->pool().shape()));
   options.default_ratio = default_ratio_;
   options.tenant = caller.tenant;
   options.user = request.prompt().user();
   options.notes_read_at = memory_->version();
-  ASSIGN_OR_RETURN(const BuiltPrompt built,
-                   Builder(caller, options.user).Build(request.prompt(), request.session()));
+  ASSIGN_OR_RETURN(const BuiltPrompt built, Build(caller, request.prompt(), request.session()));
 
-  v1::PrefillResponse opening;
-  v1::PrefillHeader& header = *opening.mutable_header();
-  *header.mutable_plan() = DescribePlan(*runtime_.model, built.prompt);
-  if (!request.plan_hash().empty() && request.plan_hash() != header.plan().plan_hash()) {
+  ComputedPrompt computed{DescribePlan(runtime_, built.prompt)};
+  if (!request.plan_hash().empty() && request.plan_hash() != computed.plan.plan_hash()) {
     return Aborted("the prompt has changed since it was planned");
   }
-  BlockSender::Route route;
-  if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
-  if (route.ring != nullptr && request.takes_cuda_ipc()) route.device_ring = device_rings_.Take();
-  BlockSender sender(memory_->pool(), heads, std::move(route), write, caller.interrupt);
-  sender.Describe(header);
-
-  v1::PrefillResponse closing;
-  v1::PrefillReport& report = *closing.mutable_trailer()->mutable_report();
+  v1::PrefillReport& report = *computed.trailer.mutable_report();
   if (options.mode != Mode::kFull && !watcher_.HasLease()) {
     options.mode = Mode::kFull;
     SetFallback(Unavailable("no cached KV is served while the store is out of reach"), report);
@@ -117,37 +117,34 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
   const absl::Cleanup build_later = [&] {
     for (const Note* note : missed) encode_queue_.AddMissed(*note, options.notes_read_at);
   };
-  const PrefillHooks hooks{
-      .interrupt = caller.interrupt,
-      .on_admitted = [&] { return write(opening); },
-      .fetch =
-          [&](const std::vector<int>& memories) {
-            std::vector<const Note*> notes;
-            notes.reserve(memories.size());
-            for (const int index : memories) notes.push_back(&built.notes[index]);
-            return FetchChunks(caller, notes, options.notes_read_at, missed, report);
-          },
-      .on_layer = [&](int layer,
-                      const Rows& rows) { return sender.SendLayer(layer, rows.slots()); }};
+  PrefillHooks hooks{.interrupt = caller.interrupt,
+                     .fetch =
+                         [&](const std::vector<int>& memories) {
+                           std::vector<const Note*> notes;
+                           notes.reserve(memories.size());
+                           for (const int index : memories) notes.push_back(&built.notes[index]);
+                           return FetchChunks(caller, notes, options.notes_read_at, missed, report);
+                         },
+                     .on_layer = listener.on_layer};
+  if (listener.on_admitted) hooks.on_admitted = [&] { return listener.on_admitted(computed.plan); };
   const absl::Duration plan_time = absl::Now() - start;
-  ASSIGN_OR_RETURN(
-      const PrefillResult result,
-      request.has_session()
-          ? PrefillTurn(request.session(), built, options, hooks, sender, header, report)
-          : memshift::Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
-  RETURN_IF_ERROR(sender.Finish());
-  FillTrailer(result, plan_time, sender.bytes_sent(), *closing.mutable_trailer());
+  if (request.has_session()) {
+    ASSIGN_OR_RETURN(computed.turn, ComputeTurn(request.session(), built, options, hooks));
+    *report.mutable_session() = DescribeReport(computed.turn.report);
+  } else {
+    ASSIGN_OR_RETURN(computed.turn.prefill,
+                     Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
+    audit_.Offer(built.prompt, options, computed.turn.prefill);
+  }
+  FillTrailer(computed.turn.prefill, plan_time, computed.trailer);
   metrics_.CountReport(report);
-  if (!request.has_session()) audit_.Offer(built.prompt, options, result);
-  return write(closing);
+  return computed;
 }
 
-absl::StatusOr<PrefillResult> Corrector::PrefillTurn(const v1::SessionOptions& session,
-                                                     const Transcript& transcript,
-                                                     const PrefillOptions& reuse,
-                                                     const PrefillHooks& hooks, BlockSender& sender,
-                                                     v1::PrefillHeader& header,
-                                                     v1::PrefillReport& report) {
+absl::StatusOr<TurnResult> Corrector::ComputeTurn(const v1::SessionOptions& session,
+                                                  const Transcript& transcript,
+                                                  const PrefillOptions& reuse,
+                                                  const PrefillHooks& hooks) {
   ASSIGN_OR_RETURN(const TurnOptions options, ParseSessionOptions(session, reuse));
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const auto hold, sessions_.table().Open({reuse.tenant, reuse.user, session.id()},
@@ -156,14 +153,7 @@ absl::StatusOr<PrefillResult> Corrector::PrefillTurn(const v1::SessionOptions& s
   ASSIGN_OR_RETURN(TurnResult turn,
                    RunTurn(sessions_.context(), *hold, transcript, options, hooks));
   turn.prefill.report.queue_time += waited;
-  *report.mutable_session() = DescribeReport(turn.report);
-  const std::vector<int32_t> slots =
-      DescribeRows(turn, session.held_version(), *header.mutable_session());
-  RETURN_IF_ERROR(hooks.on_admitted());
-  for (int layer = 0; !slots.empty() && layer < memory_->pool().shape().layers; ++layer) {
-    RETURN_IF_ERROR(sender.SendLayer(layer, slots));
-  }
-  return std::move(turn.prefill);
+  return turn;
 }
 
 std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
@@ -227,6 +217,7 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
 }
 
 void Corrector::OnEvent(const v1::NoteEvent& event) {
+  detector_.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
   if (event.kind() != v1::NoteEvent::KIND_CREATED) {
     const std::string tag = ScopedName(event.tenant(), event.owner(), event.id());
     memory_->Withdraw(tag);

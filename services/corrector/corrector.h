@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "core/session/turn.h"
 #include "services/corrector/audit.h"
-#include "services/corrector/block_sender.h"
 #include "services/corrector/encode_queue.h"
 #include "services/corrector/options.h"
 #include "services/corrector/prompt_builder.h"
@@ -13,7 +13,20 @@
 
 namespace memshift {
 
-// The calls of CorrectorService, without their transport. Threads may share one.
+// A prompt whose KV is in the pool.
+struct ComputedPrompt {
+  v1::PlanResponse plan;
+  TurnResult turn;  // Without a session, only its `prefill` is set.
+  v1::PrefillTrailer trailer;
+};
+
+// Hears of a prompt without a session while it is computed.
+struct PromptListener {
+  std::function<absl::Status(const v1::PlanResponse&)> on_admitted;
+  std::function<absl::Status(int layer, const Rows& rows)> on_layer;
+};
+
+// Turns prompts into KV in its pool. Threads may share one.
 class Corrector {
  public:
   // `store` is HOST:PORT, and need not be up yet.
@@ -23,10 +36,11 @@ class Corrector {
                                                            CorrectorMetrics& metrics);
 
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller, const v1::PlanRequest& request);
-  absl::Status Prefill(const Caller& caller, const v1::PrefillRequest& request,
-                       const StreamWriter& write);
+  absl::StatusOr<ComputedPrompt> Compute(const Caller& caller, const v1::PrefillRequest& request,
+                                         const PromptListener& listener = {});
   absl::StatusOr<v1::WarmResponse> Warm(const Caller& caller, const v1::WarmRequest& request);
 
+  const KvPool& pool() const { return memory_->pool(); }
   Sessions& sessions() { return sessions_; }
   void RefreshMetrics();
 
@@ -36,12 +50,11 @@ class Corrector {
             std::vector<TokenId> encoding_context, Codec codec,
             std::unique_ptr<RetentionHead> head);
 
-  // Computes a turn, and then sends its header and blocks.
-  absl::StatusOr<PrefillResult> PrefillTurn(const v1::SessionOptions& session,
-                                            const Transcript& transcript,
-                                            const PrefillOptions& reuse, const PrefillHooks& hooks,
-                                            BlockSender& sender, v1::PrefillHeader& header,
-                                            v1::PrefillReport& report);
+  absl::StatusOr<TurnResult> ComputeTurn(const v1::SessionOptions& session,
+                                         const Transcript& transcript, const PrefillOptions& reuse,
+                                         const PrefillHooks& hooks);
+  absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
+                                    const v1::SessionOptions& session);
   PromptBuilder Builder(const Caller& caller, const std::string& user) const;
   std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
                                                         const std::vector<const Note*>& notes,
@@ -53,14 +66,14 @@ class Corrector {
 
   const Runtime& runtime_;
   const std::optional<double> default_ratio_;
+  const bool detect_by_default_;
   CorrectorMetrics& metrics_;
   const std::unique_ptr<KvMemory> memory_;
   const ChunkEncoder encoder_;
   const MemoryClient notes_;
   const ChunkClient chunks_;
   ChunkSupply supply_;
-  RingDirectory rings_;
-  DeviceRings device_rings_{runtime_.backend->device(0)};
+  NoteDetector detector_;
   // These run threads that use the members above.
   Sessions sessions_;
   EncodeQueue encode_queue_;

@@ -6,7 +6,7 @@
 #include "memshift/v1/session.grpc.pb.h"
 #include "services/common/grpc_status.h"
 #include "services/common/tenant.h"
-#include "services/corrector/corrector.h"
+#include "services/corrector/hand_over.h"
 
 namespace memshift {
 
@@ -19,6 +19,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
                      const std::string& store) {
     ASSIGN_OR_RETURN(corrector_, Corrector::Create(runtime, options, store, metrics_));
+    hand_over_.emplace(runtime, *corrector_);
     started_ = true;
     return absl::OkStatus();
   }
@@ -29,30 +30,47 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   grpc::Status Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
                     v1::PlanResponse* response) override {
-    return Handle(*context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(*response, corrector_->Plan(caller, *request));
-      return absl::OkStatus();
-    });
+    return Reply(*context, *response,
+                 [&](const Caller& caller) { return corrector_->Plan(caller, *request); });
   }
 
   grpc::Status Prefill(grpc::ServerContext* context, const v1::PrefillRequest* request,
                        grpc::ServerWriter<v1::PrefillResponse>* stream) override {
     return Handle(*context, [&](const Caller& caller) {
       absl::Status status =
-          corrector_->Prefill(caller, *request, [&](const v1::PrefillResponse& message) {
+          hand_over_->Prefill(caller, *request, [&](const v1::PrefillResponse& message) {
             return stream->Write(message) ? absl::OkStatus() : Cancelled("the worker has gone");
           });
-      metrics_.CountPrefill(status);
+      if (!request->has_staged()) metrics_.CountPrefill(status);
       return status;
     });
   }
 
   grpc::Status Warm(grpc::ServerContext* context, const v1::WarmRequest* request,
                     v1::WarmResponse* response) override {
-    return Handle(*context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(*response, corrector_->Warm(caller, *request));
-      return absl::OkStatus();
+    return Reply(*context, *response,
+                 [&](const Caller& caller) { return corrector_->Warm(caller, *request); });
+  }
+
+  grpc::Status Stage(grpc::ServerContext* context, const v1::StageRequest* request,
+                     v1::StageResponse* response) override {
+    return Reply(*context, *response, [&](const Caller& caller) {
+      auto staged = hand_over_->Stage(caller, *request);
+      metrics_.CountPrefill(staged.status());
+      return staged;
     });
+  }
+
+  grpc::Status ConfirmLoad(grpc::ServerContext* context, const v1::ConfirmLoadRequest* request,
+                           v1::ConfirmLoadResponse* response) override {
+    return Reply(*context, *response,
+                 [&](const Caller& caller) { return hand_over_->ConfirmLoad(caller, *request); });
+  }
+
+  grpc::Status Release(grpc::ServerContext* context, const v1::ReleaseRequest* request,
+                       v1::ReleaseResponse* response) override {
+    return Reply(*context, *response,
+                 [&](const Caller& caller) { return hand_over_->Release(caller, *request); });
   }
 
  private:
@@ -78,14 +96,21 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
     template <typename Call, typename Request, typename Response>
     grpc::Status Forward(grpc::ServerContext& context, Call call, const Request& request,
                          Response& response) {
-      return host_.Handle(context, [&](const Caller& caller) {
-        ASSIGN_OR_RETURN(response, (host_.corrector_->sessions().*call)(caller, request));
-        return absl::OkStatus();
+      return host_.Reply(context, response, [&](const Caller& caller) {
+        return (host_.corrector_->sessions().*call)(caller, request);
       });
     }
 
     CorrectorServer::Service& host_;
   };
+
+  template <typename Response, typename Call>
+  grpc::Status Reply(grpc::ServerContext& context, Response& response, const Call& call) const {
+    return Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(response, call(caller));
+      return absl::OkStatus();
+    });
+  }
 
   grpc::Status Handle(grpc::ServerContext& context,
                       const std::function<absl::Status(const Caller&)>& call) const {
@@ -99,6 +124,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   CorrectorMetrics metrics_;
   std::unique_ptr<Corrector> corrector_;
+  std::optional<HandOver> hand_over_;
   std::atomic<bool> started_ = false;
   SessionService sessions_{*this};
 };

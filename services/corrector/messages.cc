@@ -23,9 +23,8 @@ absl::StatusOr<PrefillOptions> ParseReuseOptions(const v1::ReuseOptions& reuse) 
   return options;
 }
 
-absl::StatusOr<HeadRange> ParseSplit(const v1::PrefillRequest& request, const KvShape& shape) {
-  if (!request.has_split()) return HeadRange{0, shape.heads};
-  const v1::HeadSplit& split = request.split();
+absl::StatusOr<HeadRange> ParseSplit(const v1::HeadSplit& split, const KvShape& shape) {
+  if (split.ranks() == 0 && split.rank() == 0) return HeadRange{0, shape.heads};
   RETURN_IF_ERROR(shape.CheckSplit(split.ranks()));
   if (split.rank() < 0 || split.rank() >= split.ranks()) {
     return InvalidArgument("there is no rank {} among {}", split.rank(), split.ranks());
@@ -33,7 +32,8 @@ absl::StatusOr<HeadRange> ParseSplit(const v1::PrefillRequest& request, const Kv
   return shape.HeadsOf(split.rank(), split.ranks());
 }
 
-v1::PlanResponse DescribePlan(const Model& model, const Prompt& prompt) {
+v1::PlanResponse DescribePlan(const Runtime& runtime, const Prompt& prompt) {
+  const Model& model = *runtime.model;
   v1::PlanResponse plan;
   plan.mutable_token_ids()->Add(prompt.tokens.begin(), prompt.tokens.end());
   for (const PromptMemory& memory : prompt.memories) {
@@ -48,6 +48,7 @@ v1::PlanResponse DescribePlan(const Model& model, const Prompt& prompt) {
   plan.mutable_layout()->set_kv_heads(shape.heads);
   plan.mutable_layout()->set_head_dim(shape.head_dim);
   plan.set_model_fingerprint(model.fingerprint());
+  plan.set_model(runtime.name);
   return plan;
 }
 
@@ -57,7 +58,7 @@ void SetFallback(const absl::Status& fault, v1::PrefillReport& report) {
   report.mutable_fallback()->set_detail(Message(fault));
 }
 
-void FillTrailer(const PrefillResult& result, absl::Duration plan_time, size_t kv_bytes,
+void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
                  v1::PrefillTrailer& trailer) {
   trailer.mutable_logits()->Add(result.logits.begin(), result.logits.end());
   const PrefillReport& from = result.report;
@@ -70,7 +71,6 @@ void FillTrailer(const PrefillResult& result, absl::Duration plan_time, size_t k
   report.set_chunk_hits(from.chunk_hits);
   report.set_chunk_misses(from.chunk_misses);
   report.set_live_tokens(result.rows.size());
-  report.set_kv_bytes(kv_bytes);
   if (from.below_break_even) {
     report.mutable_fallback()->set_reason("below_break_even");
     report.mutable_fallback()->set_detail("so few tokens are quicker to compute than to repair");

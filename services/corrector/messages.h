@@ -1,20 +1,21 @@
 // Between CorrectorService's messages and the core's types.
 #pragma once
 
+#include "core/model/runtime.h"
 #include "core/reuse/prefill.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {
 
 absl::StatusOr<PrefillOptions> ParseReuseOptions(const v1::ReuseOptions& reuse);
-absl::StatusOr<HeadRange> ParseSplit(const v1::PrefillRequest& request, const KvShape& shape);
+absl::StatusOr<HeadRange> ParseSplit(const v1::HeadSplit& split, const KvShape& shape);
 
-v1::PlanResponse DescribePlan(const Model& model, const Prompt& prompt);
+v1::PlanResponse DescribePlan(const Runtime& runtime, const Prompt& prompt);
 
 // Reports why stored KV went unused. Any other fault outranks a chunk that is merely missing.
 void SetFallback(const absl::Status& fault, v1::PrefillReport& report);
 
-void FillTrailer(const PrefillResult& result, absl::Duration plan_time, size_t kv_bytes,
+void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
                  v1::PrefillTrailer& trailer);
 
 }  // namespace memshift

@@ -20,6 +20,8 @@ struct CorrectorOptions {
   std::string encoding_context = "default";  // As LoadEncodingContext takes it.
   std::string codec = CodecName(kDefaultCodec);
   std::optional<double> default_recompute;  // In place of each method's own.
+  bool detect = false;                      // for prompts that do not say
+  int64_t detect_cache = 256 << 20;
   double audit_rate = 0;
   int64_t recall_cache = int64_t{1} << 30;  // Host memory for the rows that sessions have dropped.
   std::string retention_head;               // A file, or empty.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/limits.h"
+#include "services/common/chat_messages.h"
 
 namespace memshift {
 
@@ -31,9 +32,11 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   RETURN_IF_ERROR(ReadNotes());
   for (const Source& source : sources_) bytes += source.text().size();
   RETURN_IF_ERROR(CheckLength(bytes));
+  if (detector_ != nullptr && !user_.empty() && prompt.has_chat()) Detect(prompt.chat());
 
-  ASSIGN_OR_RETURN(const auto segments,
-                   prompt.has_chat() ? RenderChat(prompt.chat()) : JoinParts());
+  ASSIGN_OR_RETURN(const auto segments, prompt.has_chat()
+                                            ? Render(detected_ ? *detected_ : prompt.chat())
+                                            : JoinParts());
   BuiltPrompt built;
   std::vector<TokenId>& tokens = built.prompt.tokens;
   for (const auto& [segment, source, starts] : segments) {
@@ -57,6 +60,43 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
         segments, messages_,
         prompt.has_chat() ? std::span(config_.stop_tokens) : std::span<const TokenId>());
   return built;
+}
+
+void PromptBuilder::Detect(const v1::Chat& chat) {
+  std::vector<std::string_view> texts;
+  size_t memories = 0;
+  for (const Source& source : sources_) {
+    memories += source.part->has_memory() ? 1 : 0;
+    texts.push_back(source.part->has_memory() ? std::string_view() : source.text());
+  }
+  auto found = detector_->Find(store_, tenant_, user_, texts, interrupt_);
+  if (!found.ok()) return;
+
+  const std::vector<Source> given = std::exchange(sources_, {});
+  size_t next = 0;
+  for (v1::ChatMessage& message : *detected_.emplace(chat).mutable_messages()) {
+    auto& parts = *message.mutable_parts();
+    const auto add = [&](std::optional<v1::Memory> stored) {
+      v1::Part* const part = parts.Add();
+      sources_.push_back({part, std::move(stored)});
+      return part;
+    };
+    const size_t end = next + parts.size();
+    for (parts.Clear(); next < end; ++next) {
+      size_t at = 0;
+      for (auto& [start, note] : (*found)[next]) {
+        if (++memories > kMaxPromptMemories) break;
+        if (start > at) add({})->set_text(std::string(texts[next].substr(at, start - at)));
+        at = start + note.text().size();
+        add(note)->mutable_memory()->set_id(note.id());
+      }
+      if (at == 0) {
+        *add(given[next].stored) = *given[next].part;
+      } else if (at < texts[next].size()) {
+        add({})->set_text(std::string(texts[next].substr(at)));
+      }
+    }
+  }
 }
 
 absl::StatusOr<std::vector<Segment>> PromptBuilder::JoinParts() {
@@ -125,34 +165,19 @@ absl::Status PromptBuilder::CheckLength(size_t bytes) const {
   return OutOfRange("{} bytes of text are past {} of {} tokens", bytes, limit_, most_tokens_);
 }
 
-absl::StatusOr<std::vector<Segment>> PromptBuilder::RenderChat(const v1::Chat& chat) {
+absl::StatusOr<std::vector<Segment>> PromptBuilder::Render(const v1::Chat& chat) {
   if (chat.messages().empty()) return InvalidArgument("a chat needs at least one message");
   if (chat.messages_size() > most_tokens_) {
     return OutOfRange("{} messages are past {} of {} tokens", chat.messages_size(), limit_,
                       most_tokens_);
   }
-  int source = 0;
-  for (const v1::ChatMessage& message : chat.messages()) {
-    const std::string& role = message.role();
-    if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
-      return InvalidArgument("unknown role \"{:.32}\": use system, user, assistant or tool", role);
-    }
-    if (role != "assistant" && !message.tool_calls().empty()) {
-      return InvalidArgument("only the assistant calls tools");
-    }
-    ChatMessage& made = messages_.emplace_back(ChatMessage{
-        .role = role, .tool_call_id = message.tool_call_id(), .pinned = message.pinned()});
-    for (const v1::ToolCall& call : message.tool_calls()) {
-      made.tool_calls.push_back({call.id(), call.name(), call.arguments()});
-    }
-    for (const v1::Part& part : message.parts()) {
-      if (part.has_tokens()) return InvalidArgument("a chat takes text, not token ids");
-      made.parts.push_back({sources_[source].text(), part.has_memory() ? source : -1});
-      ++source;
+  ASSIGN_OR_RETURN(messages_, ToChatMessages(chat));
+  for (ChatMessage& message : messages_) {
+    for (ChatPart& part : message.parts) {
+      if (part.memory >= 0) part.text = sources_[part.memory].text();
     }
   }
-  return runtime_.chat_template->Render(messages_,
-                                        std::vector(chat.tools().begin(), chat.tools().end()));
+  return RenderChat(*runtime_.chat_template, chat, messages_);
 }
 
 absl::StatusOr<std::vector<TokenId>> PromptBuilder::Tokenize(const Source& source) const {

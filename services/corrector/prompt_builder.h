@@ -9,6 +9,7 @@
 #include "core/session/transcript.h"
 #include "memshift/v1/corrector.pb.h"
 #include "services/corrector/note.h"
+#include "services/corrector/note_detector.h"
 
 namespace memshift {
 
@@ -24,6 +25,13 @@ class PromptBuilder {
   PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
                 std::string tenant, std::string user);
 
+  // Makes memories of the stored notes that Build finds in plain text. If the store cannot be
+  // asked, the text stays plain.
+  void DetectWith(NoteDetector& detector, const Interrupt& interrupt) {
+    detector_ = &detector;
+    interrupt_ = interrupt;
+  }
+
   absl::StatusOr<BuiltPrompt> Build(const v1::Prompt& prompt, const v1::SessionOptions& session);
   absl::StatusOr<std::vector<Note>> BuildNotes(
       const google::protobuf::RepeatedPtrField<v1::Part>& parts);
@@ -37,9 +45,10 @@ class PromptBuilder {
     const std::string& text() const { return stored ? stored->text() : part->text(); }
   };
 
+  void Detect(const v1::Chat& chat);
   absl::Status ReadNotes();
   absl::Status CheckLength(size_t bytes) const;
-  absl::StatusOr<std::vector<Segment>> RenderChat(const v1::Chat& chat);
+  absl::StatusOr<std::vector<Segment>> Render(const v1::Chat& chat);
   absl::StatusOr<std::vector<Segment>> JoinParts();
   absl::StatusOr<std::vector<TokenId>> Tokenize(const Source& source) const;
   absl::StatusOr<v1::Owner> NoteOwner(const v1::MemoryReference& reference) const;
@@ -51,6 +60,9 @@ class PromptBuilder {
   const MemoryClient store_;
   const std::string tenant_;
   const std::string user_;
+  NoteDetector* detector_ = nullptr;
+  Interrupt interrupt_;
+  std::optional<v1::Chat> detected_;  // the chat, cut at the notes that were found in it
   std::vector<Source> sources_;
   std::vector<ChatMessage> messages_;
   int most_tokens_ = config_.context;

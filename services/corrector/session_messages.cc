@@ -51,6 +51,10 @@ std::vector<int32_t> DescribeRows(const TurnResult& turn, const std::string& hel
   return slots;
 }
 
+int DenseShift(const TurnResult& turn) {
+  return static_cast<int>(turn.live.size()) - 1 - turn.positions.back();
+}
+
 v1::SessionReport DescribeReport(const SessionReport& report) {
   v1::SessionReport message;
   message.set_dropped_tokens(report.dropped_tokens);

@@ -9,6 +9,8 @@
 #include "core/model/runtime.h"
 #include "services/corrector/corrector_server.h"
 #include "services/memory_store/store_server.h"
+#include "services/worker/built_in_engine.h"
+#include "services/worker/outside/outside_engine.h"
 #include "services/worker/worker_server.h"
 
 namespace memshift {
@@ -72,14 +74,31 @@ struct Node::Parts {
     }
     RETURN_IF_ERROR(ParseAddress(store_address).status());
     RETURN_IF_ERROR(ParseAddress(corrector_address).status());
+    if (!corrector && options.worker.engine.is_outside()) {
+      RuntimeOptions model = options.runtime;
+      if (model.model.empty()) {
+        ASSIGN_OR_RETURN(model.model, AskModelName(corrector_address));
+      }
+      ASSIGN_OR_RETURN(text, ModelText::Load(model));
+      return StartWorker(*text, corrector_address);
+    }
     ASSIGN_OR_RETURN(runtime, Runtime::Load(options.runtime));
     if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, store_address));
-    if (worker) RETURN_IF_ERROR(worker->Start(*runtime, options.worker, corrector_address));
+    if (worker) RETURN_IF_ERROR(StartWorker(*runtime, corrector_address));
     if (const std::string& remark = runtime->backend->traits().remark; !remark.empty())
       spdlog::info("not using a GPU: {}", remark);
     spdlog::info("{} is on {}: {} MiB of weights, a context of {} tokens", runtime->name,
                  runtime->backend->traits().name, runtime->model->weight_bytes() >> 20,
                  runtime->model->config().context);
+    return absl::OkStatus();
+  }
+
+  absl::Status StartWorker(const ModelText& model, const std::string& corrector_address) {
+    ASSIGN_OR_RETURN(auto engine,
+                     options.worker.engine.is_outside()
+                         ? MakeOutsideEngine(model, options.worker, corrector_address)
+                         : MakeBuiltInEngine(*runtime, options.worker, corrector_address));
+    if (worker) worker->Start(model, std::move(engine), options.worker);
     return absl::OkStatus();
   }
 
@@ -99,6 +118,7 @@ struct Node::Parts {
   prometheus::Registry metrics;
   std::atomic<bool> ready = false;
   std::unique_ptr<Runtime> runtime;
+  std::unique_ptr<ModelText> text;  // in place of the runtime, in front of an outside engine
   std::unique_ptr<StoreServer> store;
   std::optional<CorrectorServer> corrector;
   std::optional<WorkerServer> worker;
@@ -107,6 +127,12 @@ struct Node::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
+  RETURN_IF_ERROR(CheckEngineOptions(options.worker.engine));
+  const Roles& roles = options.roles;
+  if (options.runtime.model.empty() &&
+      (roles.corrector || (roles.worker && !options.worker.engine.is_outside()))) {
+    return InvalidArgument("--model is required");
+  }
   options.corrector.kv_pool = options.worker.kv_pool = options.kv_pool;
   options.store.session_ttl = options.corrector.session_ttl = options.worker.session_ttl =
       absl::Seconds(options.session_ttl);

@@ -3,120 +3,81 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "base/secret.h"
+#include "base/status.h"
 #include "services/common/durations.h"
 
 namespace memshift {
-namespace {
 
-// The room that a session leaves for an answer with no limit of its own.
-constexpr int kUsualAnswerTokens = 1024;
+void AnswerPart::Append(AnswerPart more) {
+  text += more.text;
+  std::ranges::move(more.calls, std::back_inserter(calls));
+  std::ranges::move(more.logprobs, std::back_inserter(logprobs));
+}
 
-}  // namespace
+Answer::Answer(const ModelText& model, ChatRequest request, Interrupt interrupt)
+    : model_(model), request_(std::move(request)), interrupt_(std::move(interrupt)) {
+  if (!request_.callable.empty()) {
+    call_reader_.emplace(model.chat_template->call_format(), request_.callable,
+                         request_.forces_call());
+  }
+}
 
-Answer::Answer(const Runtime& runtime, DecodePool& pool, ChatRequest request, Interrupt interrupt)
-    : runtime_(runtime),
-      pool_(pool),
-      request_(std::move(request)),
-      interrupt_(std::move(interrupt)) {}
-
-absl::Status Answer::Prefill(const CorrectorClient& corrector, DeviceImports* imports) {
+absl::Status Answer::Begin(Engine& engine) {
   const absl::Time start = absl::Now();
-  PrefillReader reader{
-      .on_header = [this](const v1::PrefillHeader& header) { return Admit(header); },
-      .on_block =
-          [this](const v1::KvBlock& block, std::span<const std::byte> payload) {
-            const auto slots =
-                std::span(rows_.sent_slots).subspan(block.first_token(), block.tokens());
-            return pool_.kv().Write({block.layer(), slots, {0, config_.heads.kv_heads}},
-                                    payload.data());
-          },
-      .interrupt = interrupt_};
-  if (imports != nullptr)
-    reader.open_device_memory = std::bind_front(&DeviceImports::Open, imports);
-  v1::PrefillRequest& request = request_.prefill;
-  if (request.has_session()) {
-    request.mutable_session()->set_answer_tokens(request_.max_tokens.value_or(kUsualAnswerTokens));
-    if (const auto held = pool_.held().Find(SessionKeyOf(request))) {
-      request.mutable_session()->set_held_version(held->version);
-    }
-  }
-  auto streamed = corrector.Prefill(request, reader);
-  if (absl::IsAborted(streamed.status()) && request.has_session()) {
-    request.mutable_session()->clear_held_version();
-    streamed = corrector.Prefill(request, reader);
-  }
-  ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer, std::move(streamed));
-  if (request.has_session()) pool_.held().Put(SessionKeyOf(request), std::move(rows_.turn));
-  if (trailer.logits_size() != config_.vocabulary) return DataLoss("the stream lacks its logits");
-  logits_.assign(trailer.logits().begin(), trailer.logits().end());
-
-  v1::PrefillReport& report = report_.prefill = trailer.report();
-  const absl::Duration stages = FromProto(report.plan_time()) + FromProto(report.queue_time()) +
-                                FromProto(report.fetch_time()) + FromProto(report.compute_time());
+  ASSIGN_OR_RETURN(decoding_, engine.Begin(request_, interrupt_, report_.prompt));
+  const v1::PrefillReport& prefill = report_.prompt.prefill;
+  const absl::Duration stages = FromProto(prefill.plan_time()) + FromProto(prefill.queue_time()) +
+                                FromProto(prefill.fetch_time()) + FromProto(prefill.compute_time());
   report_.transfer_time = std::max(absl::Now() - start - stages, absl::ZeroDuration());
   return absl::OkStatus();
 }
 
-absl::Status Answer::Admit(const v1::PrefillHeader& header) {
-  const v1::KvLayout& layout = header.plan().layout();
-  if (header.plan().model_fingerprint() != runtime_.model->fingerprint() ||
-      KvShape{layout.layers(), header.heads(), layout.head_dim()} != config_.kv()) {
-    return FailedPrecondition("the corrector runs another model than this worker's {}",
-                              runtime_.name);
-  }
-  report_.transfer = header.has_device_memory()  ? "cuda_ipc"
-                     : header.uses_shared_ring() ? "shared_memory"
-                                                 : "inline";
-  report_.prompt_tokens = header.plan().token_ids_size();
-  prompt_rows_ = PromptRows::CountOf(header);
-  if (prompt_rows_ == 0 || header.has_session() != request_.prefill.has_session()) {
-    return DataLoss("the stream is not of this request");
-  }
-  first_position_ =
-      header.has_session() ? *header.session().positions().rbegin() + 1 : prompt_rows_;
-  if (first_position_ > config_.context) {
-    return OutOfRange("the prompt has {} tokens, but the worker's context is {}", first_position_,
-                      config_.context);
-  }
-  // The last token of an answer is never fed back, so it needs no row.
-  const int room =
-      std::min(config_.context - first_position_, pool_.kv().rows().capacity() - prompt_rows_);
-  max_tokens_ = std::min(request_.max_tokens.value_or(INT32_MAX), std::max(room, 0) + 1);
-  ASSIGN_OR_RETURN(rows_,
-                   PromptRows::Admit(pool_, request_.prefill, header, max_tokens_ - 1, interrupt_));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> Answer::Next() {
+absl::StatusOr<AnswerPart> Answer::Next() {
   const absl::Time start = absl::Now();
-  if (report_.completion_tokens > 0) RETURN_IF_ERROR(Decode());
-  last_token_ = sampler_.Next(logits_);
-  ++report_.completion_tokens;
-  const bool ended = std::ranges::count(config_.stop_tokens, last_token_) > 0;
-  std::string text = ended ? "" : stop_filter_.Push(detokenizer_.Push(last_token_));
-  if (ended || stop_filter_.stopped() || report_.completion_tokens == max_tokens_) {
-    text += stop_filter_.Push(detokenizer_.Flush());
-    text += stop_filter_.Flush();
-    report_.finish_reason = ended || stop_filter_.stopped() ? "stop" : "length";
-    rows_.lease.reset();
-  }
+  ASSIGN_OR_RETURN(DecodedStep step, decoding_->Next());
+  report_.completion_tokens = step.completion_tokens;
+  AnswerPart part = CutAtStop(step);
+  if (call_reader_) TakeCalls(part, step.finish_reason);
+  report_.finish_reason = step.finish_reason;
   report_.decode_time += absl::Now() - start;
-  return text;
+  if (finished()) decoding_.reset();
+  return part;
 }
 
-absl::Status Answer::Decode() {
-  const int rows = prompt_rows_ + report_.completion_tokens;
-  RETURN_IF_ERROR(rows_.lease->Reach(rows, interrupt_));
-  Sequence sequence{
-      .slots = rows_.lease->slots().first(rows),
-      .computed = {{rows - 1, first_position_ + report_.completion_tokens - 1, last_token_}},
-      .logits = std::move(logits_)};
-  RETURN_IF_ERROR(
-      runtime_.batcher
-          ->Run({.pool = &pool_.kv(), .sequences = {&sequence}, .interrupt = interrupt_})
-          .status());
-  logits_ = std::move(sequence.logits);
-  return absl::OkStatus();
+AnswerPart Answer::CutAtStop(DecodedStep& step) {
+  for (TokenLogprobs& token : step.logprobs) {
+    if (std::ranges::count(model_.config.stop_tokens, token.drawn.token) > 0) continue;
+    held_logprobs_.emplace_back(decoded_bytes_, std::move(token));
+  }
+  decoded_bytes_ += step.text.size();
+  AnswerPart part{stop_filter_.Push(step.text)};
+  const bool ends_uncut = !step.finish_reason.empty() && !stop_filter_.stopped();
+  if (ends_uncut) part.text += stop_filter_.Flush();
+  if (stop_filter_.stopped()) step.finish_reason = "stop";
+  shown_bytes_ += part.text.size();
+  for (; !held_logprobs_.empty() && (ends_uncut || held_logprobs_.front().first < shown_bytes_);
+       held_logprobs_.pop_front()) {
+    part.logprobs.push_back(std::move(held_logprobs_.front().second));
+  }
+  return part;
+}
+
+void Answer::TakeCalls(AnswerPart& part, std::string& finish_reason) {
+  CallReader::Found found = call_reader_->Push(part.text);
+  if (!found.calls.empty() && (!request_.parallel_calls || request_.forces_call())) {
+    found.calls.resize(1);
+    finish_reason = "stop";
+  } else if (!finish_reason.empty()) {
+    found.text += call_reader_->Flush();
+  }
+  for (ToolCall& call : found.calls) {
+    call.id = model_.chat_template->call_format().id_prefix + NewSecret().substr(0, 9);
+  }
+  calls_ += found.calls.size();
+  if (calls_ > 0 && finish_reason == "stop") finish_reason = "tool_calls";
+  part.text = std::move(found.text);
+  part.calls = std::move(found.calls);
 }
 
 }  // namespace memshift

@@ -1,64 +1,66 @@
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "client/cpp/corrector_client.h"
-#include "core/model/runtime.h"
-#include "core/text/detokenizer.h"
-#include "services/worker/chat_request.h"
-#include "services/worker/decode_pool.h"
-#include "services/worker/device_imports.h"
-#include "services/worker/prompt_rows.h"
+#include "core/model/model_text.h"
+#include "core/text/call_reader.h"
+#include "services/worker/engine.h"
 #include "services/worker/stop_filter.h"
 
 namespace memshift {
 
 struct AnswerReport {
-  v1::PrefillReport prefill;
-  int prompt_tokens = 0;
+  PromptReport prompt;
   int completion_tokens = 0;
-  std::string finish_reason;  // "stop" or "length"; empty while the answer goes on
-  // What the prefill took at the worker, beyond the corrector's own stages.
+  std::string finish_reason;  // "stop", "length" or "tool_calls"; empty while the answer goes on
+  // What the first token took at the worker, beyond the corrector's own stages.
   absl::Duration transfer_time;
   absl::Duration decode_time;
-  std::string transfer;  // "cuda_ipc", "shared_memory" or "inline"
 };
 
-// One answer: takes the corrector's stream into the worker's pool, and decodes from it.
+// Some of an answer, as its client sees it.
+struct AnswerPart {
+  bool empty() const { return text.empty() && calls.empty() && logprobs.empty(); }
+  void Append(AnswerPart more);
+
+  std::string text;
+  std::vector<ToolCall> calls;
+  std::vector<TokenLogprobs> logprobs;
+};
+
+// Makes a chat's answer of what any engine decodes: ends it at a stop string, and finds its calls.
 class Answer {
  public:
-  Answer(const Runtime& runtime, DecodePool& pool, ChatRequest request, Interrupt interrupt);
+  Answer(const ModelText& model, ChatRequest request, Interrupt interrupt);
 
-  // Call once, before Next. `imports` is null for a worker that takes no device memory.
-  absl::Status Prefill(const CorrectorClient& corrector, DeviceImports* imports);
-  // The text that the next token adds, which may be none. Call until finished.
-  absl::StatusOr<std::string> Next();
+  absl::Status Begin(Engine& engine);  // Call once, before Next.
+  // What the next tokens add, which may be nothing. Call until finished.
+  absl::StatusOr<AnswerPart> Next();
 
   bool finished() const { return !report_.finish_reason.empty(); }
   const ChatRequest& request() const { return request_; }
   const AnswerReport& report() const { return report_; }
 
  private:
-  absl::Status Admit(const v1::PrefillHeader& header);
-  absl::Status Decode();
+  AnswerPart CutAtStop(DecodedStep& step);
+  void TakeCalls(AnswerPart& part, std::string& finish_reason);
 
-  const Runtime& runtime_;
-  const ModelConfig& config_ = runtime_.model->config();
-  DecodePool& pool_;
-  ChatRequest request_;
+  const ModelText& model_;
+  const ChatRequest request_;
   const Interrupt interrupt_;
-  Sampler sampler_{request_.sampling};
-  Detokenizer detokenizer_{*runtime_.tokenizer};
+  std::unique_ptr<Decoding> decoding_;
   StopFilter stop_filter_{request_.stop};
+  std::optional<CallReader> call_reader_;
 
-  PromptRows rows_;
-  int prompt_rows_ = 0;
-  int first_position_ = 0;  // of the answer
-  int max_tokens_ = 0;
-  TokenId last_token_ = 0;
-  std::vector<float> logits_;
+  size_t decoded_bytes_ = 0;
+  size_t shown_bytes_ = 0;
+  // Of tokens that may yet prove part of a stop string, each with the byte at which it starts.
+  std::deque<std::pair<size_t, TokenLogprobs>> held_logprobs_;
+  int calls_ = 0;
   AnswerReport report_;
 };
 

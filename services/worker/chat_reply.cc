@@ -1,7 +1,7 @@
 #include "services/worker/chat_reply.h"
 
-#include "absl/random/random.h"
 #include "absl/time/clock.h"
+#include "base/secret.h"
 #include "services/common/durations.h"
 #include "services/worker/json_fields.h"
 
@@ -10,35 +10,38 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// A message may quote a name that was cut inside a character.
+constexpr double kLeastLogprob = -9999;  // as OpenAI's
+
+// A token, or a name that a message quotes, may end inside a character.
 std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string Event(const Json& json) { return "data: " + Dump(json) + "\n\n"; }
 
-std::string NewId() {
-  absl::BitGen random;
-  return fmt::format("chatcmpl-{:016x}{:016x}", random(), random());
-}
-
 double Milliseconds(absl::Duration time) { return absl::ToInt64Microseconds(time) / 1000.0; }
 
+Json CallJson(const ToolCall& call) {
+  return {{"id", call.id},
+          {"type", "function"},
+          {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+}
+
 Json Usage(const AnswerReport& report) {
-  return {{"prompt_tokens", report.prompt_tokens},
+  return {{"prompt_tokens", report.prompt.tokens},
           {"completion_tokens", report.completion_tokens},
-          {"total_tokens", report.prompt_tokens + report.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", report.prefill.exact_tokens()}}}};
+          {"total_tokens", report.prompt.tokens + report.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", report.prompt.prefill.exact_tokens()}}}};
 }
 
 // Each token but the last was fed back, and attended to all before it and to itself.
 int64_t DecodeReads(const AnswerReport& report) {
   const int64_t steps = report.completion_tokens - 1;
-  return steps * report.prefill.live_tokens() + steps * (steps + 1) / 2;
+  return steps * report.prompt.prefill.live_tokens() + steps * (steps + 1) / 2;
 }
 
 Json Report(const AnswerReport& report) {
-  const v1::PrefillReport& prefill = report.prefill;
+  const v1::PrefillReport& prefill = report.prompt.prefill;
   Json json{{"exact_tokens", prefill.exact_tokens()},
             {"session_tokens", prefill.session_tokens()},
             {"repaired_tokens", prefill.repaired_tokens()},
@@ -48,7 +51,7 @@ Json Report(const AnswerReport& report) {
             {"chunk_misses", prefill.chunk_misses()},
             {"live_tokens", prefill.live_tokens()},
             {"kv_bytes", prefill.kv_bytes()},
-            {"transfer", report.transfer},
+            {"transfer", report.prompt.transfer},
             {"stage_ms",
              {{"plan", Milliseconds(FromProto(prefill.plan_time()))},
               {"queue", Milliseconds(FromProto(prefill.queue_time()))},
@@ -56,6 +59,7 @@ Json Report(const AnswerReport& report) {
               {"compute", Milliseconds(FromProto(prefill.compute_time()))},
               {"transfer", Milliseconds(report.transfer_time)},
               {"decode", Milliseconds(report.decode_time)}}}};
+  if (report.prompt.loaded_tokens) json["loaded_tokens"] = *report.prompt.loaded_tokens;
   if (prefill.has_session()) {
     const v1::SessionReport& session = prefill.session();
     json.update({{"dropped_tokens", session.dropped_tokens()},
@@ -109,17 +113,18 @@ Json Error(const absl::Status& status) {
 
 }  // namespace
 
-ChatReply::ChatReply(std::string model, bool include_usage)
-    : model_(std::move(model)),
-      include_usage_(include_usage),
-      id_(NewId()),
+ChatReply::ChatReply(const ModelText& model, const ChatRequest& request)
+    : model_(model),
+      logprobs_(request.top_logprobs.has_value()),
+      include_usage_(request.include_usage),
+      id_("chatcmpl-" + NewSecret()),
       created_(absl::ToUnixSeconds(absl::Now())) {}
 
 Json ChatReply::Envelope(const char* object) const {
   return {{"id", id_},
           {"object", object},
           {"created", created_},
-          {"model", model_},
+          {"model", model_.name},
           {"choices", Json::array()}};
 }
 
@@ -133,22 +138,46 @@ Json ChatReply::Chunk(Json delta) const {
   return chunk;
 }
 
-std::string ChatReply::Whole(const std::string& text, const AnswerReport& report) const {
+Json ChatReply::Logprobs(const AnswerPart& part) const {
+  if (!logprobs_) return nullptr;
+  const auto describe = [&](const Logprob& logprob) {
+    const std::string_view bytes = model_.tokenizer->TokenBytes(logprob.token);
+    return Json{{"token", bytes},
+                {"logprob", std::max(logprob.value, kLeastLogprob)},
+                {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+  };
+  Json content = Json::array();
+  for (const TokenLogprobs& token : part.logprobs) {
+    Json& top = content.emplace_back(describe(token.drawn))["top_logprobs"] = Json::array();
+    for (const Logprob& other : token.top) top.push_back(describe(other));
+  }
+  return {{"content", std::move(content)}, {"refusal", nullptr}};
+}
+
+std::string ChatReply::Whole(const AnswerPart& answer, const AnswerReport& report) const {
+  Json message{{"role", "assistant"}, {"content", answer.text}, {"refusal", nullptr}};
+  if (answer.text.empty() && !answer.calls.empty()) message["content"] = nullptr;
+  for (const ToolCall& call : answer.calls) message["tool_calls"].push_back(CallJson(call));
   Json reply = Envelope("chat.completion");
   reply["choices"].push_back({{"index", 0},
-                              {"message", {{"role", "assistant"}, {"content", text}}},
-                              {"logprobs", nullptr},
+                              {"message", std::move(message)},
+                              {"logprobs", Logprobs(answer)},
                               {"finish_reason", report.finish_reason}});
   reply["usage"] = Usage(report);
   reply["memshift"] = Report(report);
   return Dump(reply);
 }
 
-std::string ChatReply::TextEvent(const std::string& text, bool first) const {
-  Json delta;
+std::string ChatReply::PartEvent(const AnswerPart& part, bool first) {
+  Json delta = Json::object();
   if (first) delta["role"] = "assistant";
-  delta["content"] = text;
-  return Event(Chunk(std::move(delta)));
+  if (!part.text.empty()) delta["content"] = part.text;
+  for (const ToolCall& call : part.calls) {
+    delta["tool_calls"].emplace_back(CallJson(call))["index"] = calls_++;
+  }
+  Json chunk = Chunk(std::move(delta));
+  if (!part.logprobs.empty()) chunk["choices"][0]["logprobs"] = Logprobs(part);
+  return Event(chunk);
 }
 
 std::string ChatReply::LastEvents(const AnswerReport& report) const {

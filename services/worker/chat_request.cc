@@ -1,12 +1,11 @@
 #include "services/worker/chat_request.h"
 
-#include <algorithm>
-
 #include "absl/random/random.h"
+#include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "core/text/ordered_json.h"
 #include "proto/limits.h"
-#include "services/worker/json_fields.h"
+#include "services/worker/format_fields.h"
+#include "services/worker/message_fields.h"
 
 namespace memshift {
 namespace {
@@ -15,9 +14,13 @@ using nlohmann::json;
 
 constexpr size_t kMaxStops = 16;
 constexpr size_t kMaxStopBytes = 256;
+// The room that a session leaves for an answer with no limit of its own.
+constexpr int kUsualAnswerTokens = 1024;
 
 class ChatReader {
  public:
+  explicit ChatReader(const ChatAbilities& abilities) : abilities_(abilities) {}
+
   absl::StatusOr<ChatRequest> Read(const json& body, std::string_view text) {
     ReadBody(body, text);
     RETURN_IF_ERROR(status_);
@@ -28,9 +31,11 @@ class ChatReader {
   void ReadBody(const json& body, std::string_view text) {
     JsonFields fields(body, "", status_);
     request_.prefill.mutable_prompt()->set_user(fields.Text("user").value_or(""));
-    ReadMessages(fields);
-    ReadTools(fields, text);
+    ReadMessageFields(fields, status_, *request_.prefill.mutable_prompt()->mutable_chat());
+    ReadFormatFields(fields, text, abilities_, request_);
     ReadSampling(fields);
+    ReadBias(fields);
+    ReadLogprobs(fields);
     ReadStops(fields);
     request_.stream = fields.Switch("stream").value_or(false);
     if (const json* object = fields.Any("stream_options")) {
@@ -42,108 +47,6 @@ class ChatReader {
     AllowWithoutEffect(fields);
   }
 
-  void ReadMessages(JsonFields& fields) {
-    const json* messages = fields.Any("messages");
-    if (messages == nullptr || !messages->is_array() || messages->empty()) {
-      return fields.Refuse("messages", "must be a list of at least one message");
-    }
-    for (size_t i = 0; i < messages->size() && status_.ok(); ++i) {
-      ReadMessage((*messages)[i], fmt::format("messages[{}]", i));
-    }
-  }
-
-  void ReadMessage(const json& object, const std::string& place) {
-    JsonFields fields(object, place, status_);
-    v1::ChatMessage& message = *request_.prefill.mutable_prompt()->mutable_chat()->add_messages();
-    const std::string role = fields.Text("role").value_or("");
-    message.set_role(role == "developer" ? "system" : role);
-    if (message.role() != "system" && role != "user" && role != "assistant" && role != "tool") {
-      fields.Refuse("role", "must be system, developer, user, assistant or tool");
-    }
-    // Clients send these back as they got them.
-    for (const char* name : {"name", "refusal", "annotations"}) fields.Any(name);
-    AllowOnly(fields, "function_call", nullptr);
-    message.set_tool_call_id(fields.Text("tool_call_id").value_or(""));
-    message.set_pinned(fields.Switch("pinned").value_or(false));
-    if (const json* calls = fields.Any("tool_calls")) {
-      if (!calls->is_array()) return fields.Refuse("tool_calls", "must be a list");
-      for (size_t i = 0; i < calls->size() && status_.ok(); ++i) {
-        ReadCall((*calls)[i], fmt::format("{}.tool_calls[{}]", place, i),
-                 *message.add_tool_calls());
-      }
-    }
-
-    const json* content = fields.Any("content");
-    if (content == nullptr) {
-      if (role != "assistant") fields.Refuse("content", "is missing");
-    } else if (content->is_string()) {
-      message.add_parts()->set_text(content->get_ref<const std::string&>());
-    } else if (content->is_array()) {
-      for (size_t i = 0; i < content->size() && status_.ok(); ++i) {
-        ReadPart((*content)[i], fmt::format("{}.content[{}]", place, i), *message.add_parts());
-      }
-    } else {
-      fields.Refuse("content", "must be a string or a list of parts");
-    }
-  }
-
-  void ReadCall(const json& object, const std::string& place, v1::ToolCall& call) {
-    JsonFields fields(object, place, status_);
-    fields.Any("index");
-    AllowOnly(fields, "type", "function");
-    call.set_id(fields.Text("id").value_or(""));
-    const json* function = fields.Any("function");
-    if (function == nullptr) return fields.Refuse("function", "is missing");
-    JsonFields called(*function, fields.Place("function"), status_);
-    call.set_name(called.Text("name").value_or(""));
-    if (call.name().empty()) called.Refuse("name", "is missing");
-    const json* arguments = called.Any("arguments");
-    call.set_arguments(arguments == nullptr     ? "{}"
-                       : arguments->is_string() ? arguments->get<std::string>()
-                                                : arguments->dump());
-  }
-
-  // They are read from `text` again, since a prompt shows their fields in the client's order.
-  void ReadTools(JsonFields& fields, std::string_view text) {
-    if (const json* choice = fields.Any("tool_choice");
-        choice != nullptr && *choice != "auto" && *choice != "none") {
-      fields.Refuse("tool_choice", "must be auto or none");
-    }
-    const json* tools = fields.Any("tools");
-    if (tools == nullptr) return;
-    const auto named = [](const json& tool) {
-      return tool.contains(json::json_pointer("/function/name"));
-    };
-    if (!tools->is_array() || !std::ranges::all_of(*tools, named)) {
-      return fields.Refuse("tools", "must be a list of functions, each with a name");
-    }
-    const auto body = ParseInOrder(text, "tools");
-    if (!body) {
-      return fields.Refuse("tools",
-                           fmt::format("nests over {} deep, or has an object of over {} fields",
-                                       kMostOrderedDepth, kMostOrderedFields));
-    }
-    for (const auto& tool : body->at("tools")) {
-      request_.prefill.mutable_prompt()->mutable_chat()->add_tools(tool.dump());
-    }
-  }
-
-  void ReadPart(const json& object, const std::string& place, v1::Part& part) {
-    JsonFields fields(object, place, status_);
-    if (fields.Text("type").value_or("text") != "text") fields.Refuse("type", "must be \"text\"");
-    fields.Any("cache_control");
-    if (const json* memory = fields.Any("memory")) {
-      JsonFields reference(*memory, fields.Place("memory"), status_);
-      part.mutable_memory()->set_id(reference.Text("id").value_or(""));
-      part.mutable_memory()->set_space(reference.Text("space").value_or(""));
-    }
-    if (auto text = fields.Text("text")) {
-      part.set_text(*std::move(text));
-    } else if (part.memory().id().empty()) {
-      fields.Refuse("text", "is missing, and no memory id stands in for it");
-    }
-  }
-
   void ReadSampling(JsonFields& fields) {
     SamplingOptions& sampling = request_.sampling;
     sampling.temperature = fields.Number("temperature", 0, 2).value_or(sampling.temperature);
@@ -152,6 +55,34 @@ class ChatReader {
     sampling.seed = seed ? *seed : absl::BitGen()();
     for (const char* name : {"max_tokens", "max_completion_tokens"}) {
       if (const auto limit = fields.Integer(name, 1, INT32_MAX)) request_.max_tokens = *limit;
+    }
+    sampling.frequency_penalty = fields.Number("frequency_penalty", -2, 2).value_or(0);
+    sampling.presence_penalty = fields.Number("presence_penalty", -2, 2).value_or(0);
+    if (!abilities_.outside_engine) return;
+    request_.top_k = std::max<int>(fields.Integer("top_k", -1, INT32_MAX).value_or(0), 0);
+    request_.min_p = fields.Number("min_p", 0, 1).value_or(0);
+    request_.repetition_penalty = fields.Number("repetition_penalty", 0.01, 2).value_or(1);
+  }
+
+  void ReadBias(JsonFields& fields) {
+    const json* biases = fields.Any("logit_bias");
+    if (biases == nullptr) return;
+    for (const auto& [name, bias] : biases->items()) {
+      TokenId token = 0;
+      if (!biases->is_object() || !absl::SimpleAtoi(name, &token) || token < 0 ||
+          token >= abilities_.vocabulary || !bias.is_number() || bias < -100 || bias > 100) {
+        return fields.Refuse("logit_bias", "must map the model's token ids to -100 to 100");
+      }
+      request_.sampling.logit_bias[token] = bias;
+    }
+  }
+
+  void ReadLogprobs(JsonFields& fields) {
+    const int top = fields.Integer("top_logprobs", 0, kMostTopLogprobs).value_or(0);
+    if (fields.Switch("logprobs").value_or(false)) {
+      request_.top_logprobs = top;
+    } else if (top > 0) {
+      fields.Refuse("top_logprobs", "needs logprobs to be true");
     }
   }
 
@@ -182,6 +113,8 @@ class ChatReader {
     }
     reuse.set_method(fields.Text("method").value_or(""));
     if (const auto ratio = fields.Number("recompute", 0, 1)) reuse.set_recompute(*ratio);
+    if (const auto detect = fields.Switch("detect"))
+      request_.prefill.mutable_prompt()->set_detect(*detect);
     ReadSession(fields);
   }
 
@@ -198,6 +131,7 @@ class ChatReader {
     }
     v1::SessionOptions& session = *request_.prefill.mutable_session();
     session.set_id(*id);
+    session.set_answer_tokens(request_.max_tokens.value_or(kUsualAnswerTokens));
     session.set_kv_budget(budget.value_or(0));
     session.set_retention(retention.value_or(""));
   }
@@ -205,32 +139,24 @@ class ChatReader {
   // Fields that do not bear on the answer, and values that ask for nothing.
   static void AllowWithoutEffect(JsonFields& fields) {
     for (const char* name : {"model", "metadata", "store", "service_tier", "safety_identifier",
-                             "prompt_cache_key", "parallel_tool_calls"}) {
+                             "prompt_cache_key", "prompt_cache_retention"}) {
       fields.Any(name);
     }
-    AllowOnly(fields, "n", 1);
-    AllowOnly(fields, "frequency_penalty", 0);
-    AllowOnly(fields, "presence_penalty", 0);
-    AllowOnly(fields, "logit_bias", json::object());
-    AllowOnly(fields, "logprobs", false);
-    AllowOnly(fields, "response_format", {{"type", "text"}});
+    fields.AllowOnly("n", 1);
+    fields.AllowOnly("modalities", json::array({"text"}));
   }
 
-  static void AllowOnly(JsonFields& fields, const char* name, const json& neutral) {
-    if (const json* value = fields.Any(name); value != nullptr && *value != neutral) {
-      fields.Refuse(name, "is not supported, other than as " + neutral.dump());
-    }
-  }
-
+  const ChatAbilities abilities_;
   ChatRequest request_;
   absl::Status status_;
 };
 
 }  // namespace
 
-absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body) {
+absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body,
+                                             const ChatAbilities& abilities) {
   ASSIGN_OR_RETURN(const json document, ParseJson(body));
-  return ChatReader().Read(document, body);
+  return ChatReader(abilities).Read(document, body);
 }
 
 }  // namespace memshift

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,16 +12,38 @@
 
 namespace memshift {
 
+inline constexpr int kMostTopLogprobs = 20;
+
 struct ChatRequest {
+  bool forces_call() const { return prefill.prompt().chat().opens_call(); }
+
   v1::PrefillRequest prefill;
   SamplingOptions sampling;
   std::optional<int> max_tokens;
   std::vector<std::string> stop;  // none is empty
   bool stream = false;
   bool include_usage = false;
+  std::optional<int> top_logprobs;  // set if logprobs are asked for
+
+  std::vector<std::string> callable;  // the tools that the answer may call
+  bool parallel_calls = true;
+  // Set if the answer must be JSON. Only an outside engine is asked for more than any object.
+  std::optional<nlohmann::ordered_json> schema;
+
+  // Only for an outside engine. The defaults ask for nothing.
+  int top_k = 0;
+  double min_p = 0;
+  double repetition_penalty = 1;
+};
+
+// What the worker that reads a request can do.
+struct ChatAbilities {
+  int vocabulary = INT32_MAX;
+  bool outside_engine = false;
 };
 
 // Reads the body of POST /v1/chat/completions. A field that cannot be honoured is refused by name.
-absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body);
+absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body,
+                                             const ChatAbilities& abilities = {});
 
 }  // namespace memshift

@@ -110,6 +110,12 @@ std::optional<int64_t> JsonFields::Integer(std::string_view name, int64_t least,
   return std::nullopt;
 }
 
+void JsonFields::AllowOnly(std::string_view name, const json& neutral) {
+  if (const json* value = Any(name); value != nullptr && *value != neutral) {
+    Refuse(name, "is not supported, other than as " + neutral.dump());
+  }
+}
+
 std::string JsonFields::Place(std::string_view name) const {
   return fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", name);
 }

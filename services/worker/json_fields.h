@@ -29,6 +29,8 @@ class JsonFields {
   std::optional<bool> Switch(std::string_view name);
   std::optional<double> Number(std::string_view name, double least, double most);
   std::optional<int64_t> Integer(std::string_view name, int64_t least, int64_t most);
+  // For a field of which only the value that asks for nothing can be honoured.
+  void AllowOnly(std::string_view name, const nlohmann::json& neutral);
 
   std::string Place(std::string_view name) const;
   void Refuse(std::string_view name, std::string_view reason);

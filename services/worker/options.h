@@ -7,7 +7,19 @@
 
 namespace memshift {
 
+struct EngineOptions {
+  static constexpr char kBuiltIn[] = "built-in";
+
+  bool is_outside() const { return kind != kBuiltIn; }
+
+  std::string kind = kBuiltIn;  // or "vllm" or "llama-server"
+  std::string url;
+  std::string api_key;
+  std::string slot_folder;  // llama-server's --slot-save-path, as this process sees it
+};
+
 struct WorkerOptions {
+  EngineOptions engine;
   int64_t kv_pool = 0;  // As Runtime::PoolRows takes it.
   // The fastest way to offer: "auto" is CUDA IPC, then come "shared-memory" and "inline".
   std::string transfer = "auto";

@@ -1,36 +1,19 @@
 #include "services/worker/worker.h"
 
 #include "absl/time/clock.h"
+#include "base/status.h"
 
 namespace memshift {
-namespace {
 
-// A worker does not hear when a session is deleted, and sending its rows again is cheap.
-constexpr absl::Duration kLongestHold = absl::Minutes(5);
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Worker>> Worker::Create(const Runtime& runtime,
-                                                       const WorkerOptions& options,
-                                                       const std::string& corrector,
-                                                       prometheus::Registry& metrics) {
-  ASSIGN_OR_RETURN(auto pool, KvPool::Create(*runtime.backend, runtime.model->config().kv(),
-                                             runtime.PoolRows(options.kv_pool)));
-  return std::unique_ptr<Worker>(new Worker(runtime, options, corrector, metrics, std::move(pool)));
-}
-
-Worker::Worker(const Runtime& runtime, const WorkerOptions& options, const std::string& corrector,
-               prometheus::Registry& metrics, std::unique_ptr<KvPool> pool)
-    : runtime_(runtime),
+Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options,
+               prometheus::Registry& metrics)
+    : model_(model),
+      engine_(std::move(engine)),
+      abilities_{model.config.vocabulary, options.engine.is_outside()},
       timeout_(absl::Seconds(options.request_timeout)),
-      corrector_address_(corrector),
-      corrector_(corrector, {.timeout = timeout_, .shared_memory = options.transfer != "inline"}),
-      pool_(std::move(pool), std::min(options.session_ttl, kLongestHold)),
-      imports_(options.transfer == "auto" && runtime.backend->traits().has_own_memory
-                   ? std::make_unique<DeviceImports>(runtime.backend->device(0))
-                   : nullptr),
       completion_tokens_(
           Counters(metrics, "worker_completion_tokens_total", "Tokens drawn").Add({})),
+      transfers_(Counters(metrics, "worker_transfers_total", "Prompts, by how their KV came")),
       prefill_seconds_(Histograms(metrics, "worker_prefill_seconds", "Time to the first token")),
       running_gauge_(Gauges(metrics, "worker_running_requests", "Requests in progress").Add({})),
       kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})) {}
@@ -48,9 +31,10 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
     if (absl::Now() - start < timeout_) return interrupt();
     return DeadlineExceeded("the request took over {}", absl::FormatDuration(timeout_));
   };
-  std::shared_ptr<Answer> answer(new Answer(runtime_, pool_, std::move(request), check),
+  std::shared_ptr<Answer> answer(new Answer(model_, std::move(request), check),
                                  std::bind_front(&Worker::End, this));
-  RETURN_IF_ERROR(answer->Prefill(corrector_, imports_.get()));
+  RETURN_IF_ERROR(answer->Begin(*engine_));
+  transfers_.Add({{"transfer", answer->report().prompt.transfer}}).Increment();
   ObserveSeconds(prefill_seconds_, {}, absl::Now() - start);
   return answer;
 }
@@ -64,13 +48,11 @@ void Worker::End(Answer* answer) {
 
 absl::Status Worker::Readiness() const {
   if (const absl::MutexLock lock(&mutex_); draining_) return Unavailable("the worker is stopping");
-  if (corrector_.Connected(absl::Milliseconds(250))) return absl::OkStatus();
-  return Unavailable("cannot reach the corrector at {}", corrector_address_);
+  return engine_->Readiness();
 }
 
 void Worker::RefreshMetrics() {
-  const RowAllocator& rows = pool_.kv().rows();
-  kv_bytes_.Set(pool_.kv().shape().token_bytes() * (rows.capacity() - rows.available()));
+  kv_bytes_.Set(engine_->KvBytes());
   const absl::MutexLock lock(&mutex_);
   running_gauge_.Set(running_);
 }

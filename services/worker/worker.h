@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "services/common/metrics.h"
 #include "services/worker/answer.h"
 #include "services/worker/options.h"
@@ -13,12 +14,11 @@ namespace memshift {
 // Starts answers, and keeps count of them. Threads may share one.
 class Worker {
  public:
-  static absl::StatusOr<std::unique_ptr<Worker>> Create(const Runtime& runtime,
-                                                        const WorkerOptions& options,
-                                                        const std::string& corrector,
-                                                        prometheus::Registry& metrics);
+  Worker(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options,
+         prometheus::Registry& metrics);
 
-  const Runtime& runtime() const { return runtime_; }
+  const ModelText& model() const { return model_; }
+  const ChatAbilities& abilities() const { return abilities_; }
 
   // Returns once the prompt is prefilled. The answer counts as running until it is destroyed.
   absl::StatusOr<std::shared_ptr<Answer>> Begin(ChatRequest request, const Interrupt& interrupt);
@@ -28,19 +28,15 @@ class Worker {
   void Drain(absl::Duration grace);
 
  private:
-  Worker(const Runtime& runtime, const WorkerOptions& options, const std::string& corrector,
-         prometheus::Registry& metrics, std::unique_ptr<KvPool> pool);
-
   void End(Answer* answer);
 
-  const Runtime& runtime_;
+  const ModelText& model_;
+  const std::unique_ptr<Engine> engine_;
+  const ChatAbilities abilities_;
   const absl::Duration timeout_;
-  const std::string corrector_address_;
-  const CorrectorClient corrector_;
-  DecodePool pool_;
-  std::unique_ptr<DeviceImports> imports_;
 
   prometheus::Counter& completion_tokens_;
+  prometheus::Family<prometheus::Counter>& transfers_;
   prometheus::Family<prometheus::Histogram>& prefill_seconds_;
   prometheus::Gauge& running_gauge_;
   prometheus::Gauge& kv_bytes_;

@@ -56,11 +56,9 @@ class WorkerServer::Routes {
     });
   }
 
-  absl::Status Start(const Runtime& runtime, const WorkerOptions& options,
-                     const std::string& corrector) {
-    ASSIGN_OR_RETURN(worker_, Worker::Create(runtime, options, corrector, metrics_));
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options) {
+    worker_ = std::make_unique<Worker>(model, std::move(engine), options, metrics_);
     started_ = true;
-    return absl::OkStatus();
   }
 
   absl::StatusOr<Worker*> worker() const {
@@ -75,8 +73,8 @@ class WorkerServer::Routes {
     if (!body.ok()) response.set_header("Connection", "close");  // Some of it may be unread.
     RETURN_IF_ERROR(body.status());
     ASSIGN_OR_RETURN(Worker* const worker, this->worker());
-    ASSIGN_OR_RETURN(ChatRequest chat, ParseChatRequest(*body));
-    const ChatReply reply(worker->runtime().name, chat.include_usage);
+    ASSIGN_OR_RETURN(ChatRequest chat, ParseChatRequest(*body, worker->abilities()));
+    const ChatReply reply(worker->model(), chat);
     const auto interrupt = [watch = std::make_shared<HangUpWatch>(request)] {
       return watch->HungUp() ? Cancelled("the client has gone") : absl::OkStatus();
     };
@@ -92,40 +90,40 @@ class WorkerServer::Routes {
                                             });
       return absl::OkStatus();
     }
-    std::string text;
+    AnswerPart whole;
     while (!answer->finished()) {
-      ASSIGN_OR_RETURN(const std::string more, answer->Next());
-      text += more;
+      ASSIGN_OR_RETURN(AnswerPart more, answer->Next());
+      whole.Append(std::move(more));
     }
-    response.set_content(reply.Whole(text, answer->report()), kJson);
+    response.set_content(reply.Whole(whole, answer->report()), kJson);
     Count(absl::OkStatus());
     return absl::OkStatus();
   }
 
-  static absl::Status Stream(Answer& answer, const ChatReply& reply, httplib::DataSink& sink) {
+  static absl::Status Stream(Answer& answer, ChatReply reply, httplib::DataSink& sink) {
     for (bool first = true; !answer.finished(); first = false) {
-      const absl::StatusOr<std::string> text = answer.Next();
+      const absl::StatusOr<AnswerPart> part = answer.Next();
       std::string events;
-      if (!text.ok()) {
-        events = ErrorEvent(text.status());
-      } else if (first || !text->empty()) {
-        events = reply.TextEvent(*text, first);
+      if (!part.ok()) {
+        events = ErrorEvent(part.status());
+      } else if (first || !part->empty()) {
+        events = reply.PartEvent(*part, first);
       }
       if (answer.finished()) events += reply.LastEvents(answer.report());
       // An empty write would end the stream.
       if (!events.empty() && !sink.write(events.data(), events.size())) {
         return Cancelled("the client has gone");
       }
-      RETURN_IF_ERROR(text.status());
+      RETURN_IF_ERROR(part.status());
     }
     return absl::OkStatus();
   }
 
   absl::Status Models(const std::string& id, httplib::Response& response) const {
     ASSIGN_OR_RETURN(const Worker* const worker, this->worker());
-    const Runtime& runtime = worker->runtime();
-    if (!id.empty() && id != runtime.name) return NotFound("there is no model {:.128}", id);
-    const std::string model = ModelBody(runtime.name, created_, runtime.model->config().context);
+    const ModelText& text = worker->model();
+    if (!id.empty() && id != text.name) return NotFound("there is no model {:.128}", id);
+    const std::string model = ModelBody(text.name, created_, text.config.context);
     response.set_content(id.empty() ? R"({"object":"list","data":[)" + model + "]}" : model, kJson);
     return absl::OkStatus();
   }
@@ -152,9 +150,9 @@ WorkerServer::WorkerServer(httplib::Server& routes, prometheus::Registry& metric
 
 WorkerServer::~WorkerServer() = default;
 
-absl::Status WorkerServer::Start(const Runtime& runtime, const WorkerOptions& options,
-                                 const std::string& corrector) {
-  return routes_->Start(runtime, options, corrector);
+void WorkerServer::Start(const ModelText& model, std::unique_ptr<Engine> engine,
+                         const WorkerOptions& options) {
+  routes_->Start(model, std::move(engine), options);
 }
 
 absl::Status WorkerServer::Readiness() const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -16,18 +15,18 @@ class Registry;
 
 namespace memshift {
 
-struct Runtime;
+class Engine;
+struct ModelText;
 
 // The worker with its HTTP routes, for a process to host. Stop the host before destroying it.
 class WorkerServer {
  public:
-  // Adds the routes, which answer 503 until Start has succeeded. `metrics` must outlive the server.
+  // Adds the routes, which answer 503 until Start. `metrics` must outlive the server.
   WorkerServer(httplib::Server& routes, prometheus::Registry& metrics);
   ~WorkerServer();
 
-  // `corrector` is HOST:PORT, and need not be up yet. `runtime` must outlive the server.
-  absl::Status Start(const Runtime& runtime, const WorkerOptions& options,
-                     const std::string& corrector);
+  // `model` must outlive the server.
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options);
 
   // OK if a request could be answered now.
   absl::Status Readiness() const;

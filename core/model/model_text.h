@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "core/model/config.h"
+#include "core/model/runtime_options.h"
+#include "core/text/chat_template.h"
+#include "core/text/tokenizer.h"
+
+namespace memshift {
+
+// A model without its weights: enough to write prompts and to read answers.
+struct ModelText {
+  // Downloads no weights.
+  static absl::StatusOr<std::unique_ptr<ModelText>> Load(const RuntimeOptions& options);
+
+  absl::Status Read(const std::filesystem::path& folder, const RuntimeOptions& options);
+
+  std::string name;
+  ModelConfig config;
+  std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<ChatTemplate> chat_template;
+};
+
+}  // namespace memshift

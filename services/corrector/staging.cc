@@ -1,0 +1,62 @@
+#include "services/corrector/staging.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/time/clock.h"
+#include "base/secret.h"
+#include "base/sha256.h"
+#include "base/status.h"
+
+namespace memshift {
+
+v1::StagedKv Staging::Put(const std::string& tenant, DenseRows rows) {
+  v1::StagedKv name;
+  name.set_ticket(NewSecret());
+  name.set_cache_salt(absl::BytesToHexString(
+      FieldHasher().Add(name.ticket()).AddArray(std::span<const TokenId>(rows.tokens)).Finish()));
+  const absl::MutexLock lock(&mutex_);
+  by_ticket_[name.ticket()] = {tenant, name.cache_salt(), absl::Now() + kLifetime,
+                               std::make_shared<const DenseRows>(std::move(rows))};
+  return name;
+}
+
+absl::StatusOr<Staging::Entry*> Staging::Lookup(const std::string& tenant,
+                                                const v1::StagedKv& name) {
+  const auto found = by_ticket_.find(name.ticket());
+  if (found == by_ticket_.end() || found->second.tenant != tenant ||
+      found->second.salt != name.cache_salt()) {
+    return NotFound("no KV is staged under this ticket and salt");
+  }
+  return &found->second;
+}
+
+absl::StatusOr<std::shared_ptr<const DenseRows>> Staging::Find(const std::string& tenant,
+                                                               const v1::StagedKv& name) {
+  const absl::MutexLock lock(&mutex_);
+  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(tenant, name));
+  return entry->rows;
+}
+
+absl::Status Staging::Confirm(const std::string& tenant, const v1::StagedKv& name, int rank,
+                              int ranks) {
+  const absl::MutexLock lock(&mutex_);
+  ASSIGN_OR_RETURN(Entry* const entry, Lookup(tenant, name));
+  if (std::exchange(entry->ranks, ranks) != ranks) entry->confirmed.clear();
+  entry->confirmed.insert(rank);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Staging::Release(const std::string& tenant, const v1::StagedKv& name) {
+  const absl::MutexLock lock(&mutex_);
+  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(tenant, name));
+  const bool loaded = entry->confirmed.size() == entry->ranks;
+  by_ticket_.erase(name.ticket());
+  return loaded;
+}
+
+void Staging::DropExpired() {
+  const absl::Time now = absl::Now();
+  const absl::MutexLock lock(&mutex_);
+  std::erase_if(by_ticket_, [&](const auto& entry) { return entry.second.expiry < now; });
+}
+
+}  // namespace memshift

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "base/ticker.h"
+#include "core/kv/row_allocator.h"
+#include "core/text/token.h"
+#include "memshift/v1/corrector.pb.h"
+
+namespace memshift {
+
+// A prompt's live rows, for an engine whose token i stands at position i.
+struct DenseRows {
+  std::vector<TokenId> tokens;
+  Rows rows;
+  int shift = 0;  // the positions that their keys must move by
+};
+
+// KV that waits in the pool for an engine to fetch it. Threads may share one.
+class Staging {
+ public:
+  static constexpr absl::Duration kLifetime = absl::Minutes(1);
+
+  v1::StagedKv Put(const std::string& tenant, DenseRows rows);
+  absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const std::string& tenant,
+                                                        const v1::StagedKv& name);
+  // `rank` is below `ranks`.
+  absl::Status Confirm(const std::string& tenant, const v1::StagedKv& name, int rank, int ranks);
+  // Whether all ranks had confirmed.
+  absl::StatusOr<bool> Release(const std::string& tenant, const v1::StagedKv& name);
+
+ private:
+  struct Entry {
+    std::string tenant;
+    std::string salt;
+    absl::Time expiry;
+    std::shared_ptr<const DenseRows> rows;
+    int ranks = 1;
+    std::set<int> confirmed;
+  };
+
+  absl::StatusOr<Entry*> Lookup(const std::string& tenant, const v1::StagedKv& name)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DropExpired();
+
+  absl::Mutex mutex_;
+  std::map<std::string, Entry> by_ticket_ ABSL_GUARDED_BY(mutex_);
+  Ticker ticker_{absl::Seconds(1), [this] { DropExpired(); }};
+};
+
+}  // namespace memshift

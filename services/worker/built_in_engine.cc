@@ -1,0 +1,60 @@
+#include "services/worker/built_in_engine.h"
+
+#include "services/worker/built_in_decoding.h"
+
+namespace memshift {
+namespace {
+
+// A worker does not hear when a session is deleted, and sending its rows again is cheap.
+constexpr absl::Duration kLongestHold = absl::Minutes(5);
+
+class BuiltInEngine final : public Engine {
+ public:
+  BuiltInEngine(const Runtime& runtime, const WorkerOptions& options, const std::string& corrector,
+                std::unique_ptr<KvPool> pool)
+      : runtime_(runtime),
+        corrector_address_(corrector),
+        corrector_(corrector, {.timeout = absl::Seconds(options.request_timeout),
+                               .shared_memory = options.transfer != "inline"}),
+        pool_(std::move(pool), std::min(options.session_ttl, kLongestHold)),
+        imports_(options.transfer == "auto" && runtime.backend->traits().has_own_memory
+                     ? std::make_unique<DeviceImports>(runtime.backend->device(0))
+                     : nullptr) {}
+
+  absl::StatusOr<std::unique_ptr<Decoding>> Begin(const ChatRequest& request,
+                                                  const Interrupt& interrupt,
+                                                  PromptReport& report) override {
+    auto decoding = std::make_unique<BuiltInDecoding>(runtime_, pool_, request, interrupt);
+    ASSIGN_OR_RETURN(report, decoding->Prefill(corrector_, imports_.get()));
+    return decoding;
+  }
+
+  absl::Status Readiness() override {
+    if (corrector_.Connected(absl::Milliseconds(250))) return absl::OkStatus();
+    return Unavailable("cannot reach the corrector at {}", corrector_address_);
+  }
+
+  int64_t KvBytes() override {
+    const RowAllocator& rows = pool_.kv().rows();
+    return pool_.kv().shape().token_bytes() * (rows.capacity() - rows.available());
+  }
+
+ private:
+  const Runtime& runtime_;
+  const std::string corrector_address_;
+  const CorrectorClient corrector_;
+  DecodePool pool_;
+  const std::unique_ptr<DeviceImports> imports_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> MakeBuiltInEngine(const Runtime& runtime,
+                                                          const WorkerOptions& options,
+                                                          const std::string& corrector) {
+  ASSIGN_OR_RETURN(auto pool, KvPool::Create(*runtime.backend, runtime.config.kv(),
+                                             runtime.PoolRows(options.kv_pool)));
+  return std::make_unique<BuiltInEngine>(runtime, options, corrector, std::move(pool));
+}
+
+}  // namespace memshift

@@ -1,0 +1,39 @@
+#include "services/worker/outside/engine_check.h"
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "services/worker/outside/model_check.h"
+
+namespace memshift {
+namespace {
+
+// A refused pair is tried again after this, since the corrector may be the one that was put right.
+constexpr absl::Duration kRefusalLife = absl::Seconds(10);
+
+}  // namespace
+
+absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
+                                                const Interrupt& interrupt) {
+  const absl::StatusOr<EngineIdentity> engine = connector_.Identify(interrupt);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  while (!lock.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod))) {
+    RETURN_IF_ERROR(interrupt());
+  }
+  // It may come back with other weights under the same name.
+  if (!engine.ok() && interrupt().ok()) checked_.reset();
+  RETURN_IF_ERROR(engine.status());
+  const bool known = verdict_.ok() ? fingerprint.empty() || fingerprint == fingerprint_
+                                   : absl::Now() - judged_ < kRefusalLife;
+  if (checked_ != *engine || !known) {
+    checked_.reset();
+    const auto same = CheckSameModel(model_, corrector_, connector_, *engine, interrupt);
+    verdict_ = same.ok() ? connector_.Prepare(interrupt) : same.status();
+    if (verdict_.ok() || absl::IsFailedPrecondition(verdict_)) checked_ = *engine;
+    fingerprint_ = same.value_or("");
+    judged_ = absl::Now();
+  }
+  RETURN_IF_ERROR(verdict_);
+  return engine;
+}
+
+}  // namespace memshift

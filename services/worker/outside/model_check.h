@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "core/model/model_text.h"
+#include "services/worker/outside/connector.h"
+
+namespace memshift {
+
+// An engine does not tell its weights, so this compares what it and the corrector predict for a few
+// prompts. Returns the corrector's fingerprint, or FAILED_PRECONDITION if the corrector, the engine
+// and `model` are not one model.
+absl::StatusOr<std::string> CheckSameModel(const ModelText& model, const CorrectorClient& corrector,
+                                           Connector& connector, const EngineIdentity& engine,
+                                           const Interrupt& interrupt);
+
+}  // namespace memshift

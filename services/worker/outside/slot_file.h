@@ -1,0 +1,52 @@
+// The file in which llama-server saves and restores a slot's KV. docs/engines.md gives its layout.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/model/config.h"
+#include "kernels/bf16.h"
+
+namespace memshift {
+
+// What a server's flags decide about its slot files.
+struct SlotFormat {
+  // From a file that the server has saved. FAILED_PRECONDITION names what cannot be written.
+  static absl::StatusOr<SlotFormat> Learn(std::string_view file, const KvShape& shape);
+
+  uint32_t streams = 1;
+  bool transposed_values = false;
+  int32_t types[2] = {};  // of the keys and the values, as ggml numbers them
+};
+
+// Writes one slot file from a KV stream.
+class SlotWriter {
+ public:
+  SlotWriter(const std::filesystem::path& path, const SlotFormat& format, const ModelConfig& config,
+             std::span<const TokenId> tokens);
+
+  // Takes a stream's blocks in their order, and leaves out rows past the file's tokens.
+  void Add(int layer, int first_token, std::span<const Bf16> keys_then_values);
+  absl::Status Finish();
+
+ private:
+  void WriteSide(int layer, int side);
+  size_t SideBytes(int side) const;
+
+  const std::filesystem::path path_;
+  const SlotFormat format_;
+  const KvShape shape_;
+  const size_t width_ = static_cast<size_t>(shape_.heads) * shape_.head_dim;
+  const bool interleaved_keys_;
+  const size_t cells_;
+  std::ofstream file_;
+  size_t first_layer_at_ = 0;
+  std::vector<Bf16> rows_[2];  // of the current layer
+};
+
+}  // namespace memshift

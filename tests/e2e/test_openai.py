@@ -1,0 +1,47 @@
+"""The built-in worker, through the official client."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from support.openai_contract import OpenAiContract
+
+
+class TestBuiltInWorker(OpenAiContract):
+    @pytest.fixture
+    def worker(self, serve):
+        return serve
+
+    @pytest.mark.parametrize(
+        "fields",
+        [
+            {
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"name": "a", "schema": {}},
+                }
+            },
+            {"top_k": 3},
+        ],
+    )
+    def test_what_only_an_outside_engine_does_is_refused(self, ask, fields):
+        with pytest.raises(openai.BadRequestError) as caught:
+            ask("Hello", extra_body=fields)
+        assert [caught.value.param] == list(fields)
+
+    def test_a_stream_goes_on_between_the_layers_of_a_long_prefill(self, ask, api):
+        """Counts tokens against the prefill's own blocks, so no clock decides."""
+        stream = ask("Count.", stream=True, logit_bias={"260": 100}, max_completion_tokens=4000)
+        tokens = [next(stream)]
+
+        def prefill():
+            call, request = api.method("CorrectorService", "Prefill")
+            prompt = {"segments": {"parts": [{"text": "word " * 1200}]}}
+            messages = call(request(prompt=prompt, reuse={"mode": "MODE_FULL"}))
+            return {m.block.layer: len(tokens) for m in messages if m.HasField("block")}
+
+        with stream, ThreadPoolExecutor(1) as pool:
+            seen = pool.submit(prefill)
+            while not seen.done():
+                tokens.append(next(stream))
+        assert seen.result()[25] - seen.result()[5] >= 10
