@@ -1,0 +1,1 @@
+"""Starts memshift and other engines on loopback, for benchmarks and tests."""

@@ -1,0 +1,53 @@
+"""Writes a model with SmolLM2's tokenizer as GGUF. conda-forge's llama.cpp lacks the converter."""
+
+import json
+from pathlib import Path
+
+import gguf
+import torch
+import transformers
+from safetensors.torch import load_file
+
+
+def write_gguf(folder: Path, output: Path) -> Path:
+    config = transformers.AutoConfig.from_pretrained(folder)
+    writer = gguf.GGUFWriter(output, config.model_type)
+    head_dim = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_key_length(head_dim)
+    writer.add_value_length(head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    _add_tokenizer(writer, folder)
+
+    architecture = next(k for k, v in gguf.MODEL_ARCH_NAMES.items() if v == config.model_type)
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
+    for name, weight in load_file(folder / "model.safetensors").items():
+        if config.model_type == "llama" and ("q_proj" in name or "k_proj" in name):
+            # llama.cpp turns neighbouring dimensions of this architecture, not halves.
+            weight = weight.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        values = weight.to(torch.float16 if weight.dim() == 2 else torch.float32).numpy()
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return output
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    ids = tokenizer["model"]["vocab"]
+    control = {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if t in control else kinds.NORMAL for t in tokens])
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)

@@ -1,0 +1,21 @@
+"""Compiles the API into the package, as descriptors: generated code would pin protobuf's version."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from grpc_tools import protoc
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class CompileApi(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root)
+        output = root / "src/memshift/api.binpb"
+        if (root / "PKG-INFO").exists():  # A source package comes with them.
+            return
+        protos = root.parents[1] / "proto"
+        arguments = [f"-I{protos}", f"-I{files('grpc_tools') / '_proto'}", "--include_imports"]
+        sources = map(str, sorted(protos.glob("memshift/v1/*.proto")))
+        if protoc.main(["protoc", *arguments, f"--descriptor_set_out={output}", *sources]):
+            raise RuntimeError(f"cannot compile {protos}")

@@ -1,0 +1,30 @@
+"""The client of memshift: notes, chat, and KV streams."""
+
+from memshift._async_client import AsyncClient
+from memshift._client import Client
+from memshift._errors import InvalidRequestError, MemshiftError, NotFoundError, UnavailableError
+from memshift._kv import AsyncKvStream, KvLayer, KvLayout, KvStream, Plan, StagedKv
+from memshift._notes import Hit, Memory, NewMemory, PutResult
+from memshift._prompts import Prompt, memory_part, text_part
+
+__all__ = [
+    "AsyncClient",
+    "AsyncKvStream",
+    "Client",
+    "Hit",
+    "InvalidRequestError",
+    "KvLayer",
+    "KvLayout",
+    "KvStream",
+    "Memory",
+    "MemshiftError",
+    "NewMemory",
+    "NotFoundError",
+    "Plan",
+    "Prompt",
+    "PutResult",
+    "StagedKv",
+    "UnavailableError",
+    "memory_part",
+    "text_part",
+]

@@ -1,0 +1,56 @@
+"""The gRPC API, from its descriptors. Both clients run the same descriptions of calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, Generic, TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from memshift._errors import MemshiftError, NotFoundError
+
+Result = TypeVar("Result")
+
+CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", 33 << 20),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+]
+
+_pool = descriptor_pool.DescriptorPool()
+for _file in descriptor_pb2.FileDescriptorSet.FromString(
+    (files("memshift") / "api.binpb").read_bytes()
+).file:
+    _pool.Add(_file)
+
+
+@dataclass
+class Call(Generic[Result]):
+    method: str  # as in "MemoryService/GetMemory"
+    fields: dict[str, Any]
+    read: Callable[[Any], Result]
+    # For a call that removes something: the result if a retry finds that it has gone.
+    if_gone: Callable[[], Result] | None = None
+
+    @property
+    def is_for_store(self) -> bool:
+        return self.method.startswith("MemoryService/")
+
+    def start(self, channel: Any, timeout: float) -> Any:
+        """Works on a channel of `grpc` or of `grpc.aio`."""
+        method = _pool.FindMethodByName("memshift.v1." + self.method.replace("/", "."))
+        request = message_factory.GetMessageClass(method.input_type)
+        response = message_factory.GetMessageClass(method.output_type)
+        shape = channel.unary_stream if method.server_streaming else channel.unary_unary
+        send = shape(f"/memshift.v1.{self.method}", request.SerializeToString, response.FromString)
+        return send(request(**self.fields), timeout=timeout)
+
+    def recover(self, error: MemshiftError, retried: bool) -> Result:
+        if retried and self.if_gone and isinstance(error, NotFoundError):
+            return self.if_gone()
+        raise error from None
+
+
+def nothing(response: object = None) -> None:
+    pass

@@ -1,0 +1,101 @@
+"""Hands a prompt's KV to a model of Hugging Face transformers."""
+
+import logging
+import weakref
+from typing import Any
+
+import torch
+from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+
+from memshift import Client, InvalidRequestError, MemshiftError, NotFoundError, Prompt
+from memshift._prompts import parts_of, role_of
+from memshift._tensors import to_tensor
+
+MOST_MODEL_KL = 0.05
+PROBE = Prompt([{"role": "user", "content": "Tell me a story."}], mode="full")
+
+_logger = logging.getLogger("memshift")
+# The fingerprint of the corrector that each model was last found to match.
+_matched: "weakref.WeakKeyDictionary[PreTrainedModel, bytes]" = weakref.WeakKeyDictionary()
+
+
+class ModelMismatchError(Exception):
+    """The corrector runs another model."""
+
+
+def prefill(
+    client: Client,
+    model: PreTrainedModel,
+    prompt: Prompt,
+    *,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+) -> dict[str, Any]:
+    """The inputs of one call of `model.generate`, with a cache of all tokens but the last.
+
+    After a fault they are the whole prompt and no cache, so that the model prefills it. With
+    `tokenizer`, that holds for a plain chat even if the corrector is out of reach.
+    """
+    planned = None
+    try:
+        with client.prefill(prompt) as stream:
+            planned = stream.plan
+            cache = DynamicCache(config=model.config)
+            for layer in stream:
+                keys, values = (
+                    to_tensor(rows[:-1]).to(model.device, model.dtype).transpose(0, 1)[None]
+                    for rows in (layer.keys, layer.values)
+                )
+                if layer.index < model.config.num_hidden_layers:
+                    cache.update(keys, values, layer.index)
+        if _matched.get(model) != planned.model_fingerprint:
+            _matched[model] = _check_model(client, model)
+        return _inputs(model, stream.token_ids) | {"past_key_values": cache}
+    except (InvalidRequestError, NotFoundError):
+        raise
+    except MemshiftError as error:
+        tokens = planned.token_ids if planned else _tokenize(client, prompt, tokenizer)
+        if len(tokens) >= model.config.max_position_embeddings:
+            raise
+        _logger.warning("the model prefills by itself: %s", error)
+        return _inputs(model, tokens)
+
+
+def _inputs(model: PreTrainedModel, tokens: list[int]) -> dict[str, Any]:
+    ids = torch.tensor([tokens], device=model.device)
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+def _check_model(client: Client, model: PreTrainedModel) -> bytes:
+    with client.prefill(PROBE) as stream:
+        layers = len(list(stream))
+    kl = float("inf")
+    if (layers, len(stream.logits)) == (model.config.num_hidden_layers, model.config.vocab_size):
+        with torch.inference_mode():
+            ours = model(**_inputs(model, stream.token_ids)).logits[0, -1].float().log_softmax(0)
+        theirs = torch.from_numpy(stream.logits).to(ours.device).log_softmax(0)
+        kl = float((ours.exp() * (ours - theirs)).sum())
+    if not kl <= MOST_MODEL_KL:
+        raise ModelMismatchError(
+            f"the corrector runs {stream.plan.model}, whose predictions differ by a KL of {kl:.3f}"
+        )
+    return stream.plan.model_fingerprint
+
+
+def _tokenize(
+    client: Client, prompt: Prompt, tokenizer: PreTrainedTokenizerBase | None
+) -> list[int]:
+    """Leaves to the corrector what the tokenizer would get wrong: stored notes, tools, and text
+    that spells a control token."""
+    if tokenizer is None or prompt.tools:
+        return client.plan(prompt).token_ids
+    controls = tokenizer.get_added_vocab()
+    plain = []
+    for message in prompt.messages:
+        parts = parts_of(message)
+        text = "".join(part.get("text") or "" for part in parts)
+        stored = any(part.get("memory") and not part.get("text") for part in parts)
+        of_tools = message.get("tool_calls") or message["role"] == "tool"
+        if stored or of_tools or any(control in text for control in controls):
+            return client.plan(prompt).token_ids
+        plain.append({"role": role_of(message), "content": text})
+    return list(tokenizer.apply_chat_template(plain, add_generation_prompt=True)["input_ids"])
