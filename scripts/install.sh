@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What ./run installs. All but Debian's packages goes into .tools/.
 
-export PATH="$PWD/.tools/python/bin:$PWD/.tools/buf/bin:$PATH:$PWD/.tools/llama/bin"
+export PATH="$PWD/.tools/python/bin:$PWD/.tools/programs:$PATH"
 
 # install_packages PURPOSE, as scripts/packages.txt names it
 install_packages() {
@@ -40,6 +40,12 @@ install_client() {
   uv pip install --quiet --native-tls --python "$1" --reinstall-package memshift -e client/python
 }
 
+install_test_tools() {
+  install_packages test
+  install_python test
+  install_client .tools/python
+}
+
 has_cuda() {
   local major
   major=$(nvcc --version 2>/dev/null | sed -n 's/.*release \([0-9]*\).*/\1/p')
@@ -76,6 +82,9 @@ install_program() {
     return 1
   fi
   micromamba create --yes --quiet --prefix "$PWD/.tools/$2" --channel conda-forge "$3" >&2
+  # A link, since CMake would take libraries from beside any bin/ on the path.
+  mkdir -p .tools/programs
+  ln -sf "../$2/bin/$1" .tools/programs/
 }
 
 install_buf() { install_program buf buf buf; }

@@ -13,23 +13,11 @@ from huggingface_hub import hf_hub_download
 from reference.text_probe import BUILD
 from support.clients import kl
 from support.processes import MODEL
+from support.tiny_models import FAMILIES, ROPES, rope_parameters, tiny_model
 from tokenizers import Tokenizer
 
 SAME = 0.002
 WRONG = 0.05
-ORIGINAL = {"original_max_position_embeddings": 64}
-ROPES = {
-    "default": {},
-    "linear": {"factor": 4.0},
-    "llama3": {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, **ORIGINAL},
-    "yarn": {"factor": 16.0, **ORIGINAL},
-}
-FAMILIES = {
-    "llama": {"attention_bias": True, "mlp_bias": True},
-    "mistral": {"head_dim": 48, "sliding_window": None},
-    "qwen2": {"tie_word_embeddings": True},
-    "qwen3": {"head_dim": 64},
-}
 # The second is the path of a CPU without bf16.
 ISAS = [{}, {"ONEDNN_MAX_CPU_ISA": "AVX2"}]
 
@@ -65,34 +53,6 @@ def test_a_real_model_matches_over_800_tokens():
     print(f"{name}: KL {divergences}")
     assert len(ids) == 800
     assert max(divergences) <= SAME
-
-
-def rope_parameters(kind):
-    return {"rope_type": kind, "rope_theta": 10000.0, **ROPES[kind]}
-
-
-def tiny_model(family, rope, layers=3):
-    """Scaled so that attention is sharp and matters, as it does not at the default start."""
-    torch.manual_seed(1)
-    config = transformers.AutoConfig.for_model(
-        family,
-        vocab_size=512,
-        hidden_size=128,
-        intermediate_size=200,
-        num_hidden_layers=layers,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        max_position_embeddings=1024,
-        rope_parameters=rope_parameters(rope),
-        **FAMILIES[family],
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for name, weight in model.named_parameters():
-        if weight.dim() == 2:
-            torch.nn.init.normal_(weight, std=1.3 / weight.shape[1] ** 0.5)
-        else:
-            torch.nn.init.normal_(weight, mean=1.0 if "norm" in name else 0.0, std=0.2)
-    return model.to(torch.bfloat16)
 
 
 @pytest.mark.parametrize("rope", ROPES)

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 from reference.plain_repair import Llama, Repair
-from reference.test_logits import tiny_model
 from reference.text_probe import BUILD
 from support.clients import kl
+from support.tiny_models import tiny_model
 
 METHODS = "naive epic cacheblend prophetkv agentkvshift shift fit mix cover".split()  # noqa: SIM905
 SAME = 0.001

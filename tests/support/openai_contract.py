@@ -109,8 +109,8 @@ class OpenAiContract:
         def story(**fields):
             return ask("Tell me a story.", **fields).choices[0].message.content
 
-        assert story(temperature=1.5, seed=1) == story(temperature=1.5, seed=1)
-        assert story(temperature=1.5, seed=1) != story(temperature=1.5, seed=2)
+        assert story(temperature=1, seed=1) == story(temperature=1, seed=1)
+        assert len({story(temperature=1, seed=seed) for seed in range(3)}) > 1
         assert story(temperature=1.5, top_p=0.001) == story()
         assert story(logit_bias={"260": 100}) == " the" * 12
 

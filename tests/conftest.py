@@ -1,8 +1,11 @@
 from contextlib import ExitStack
 
 import pytest
-from support.clients import Reflected
-from support.processes import MODEL, Server
+
+pytest.register_assert_rewrite("support")
+
+from support.clients import Reflected  # noqa: E402
+from support.processes import MODEL, Server  # noqa: E402
 
 
 class Tier:
@@ -14,7 +17,7 @@ class Tier:
 
     def start(self, role, *flags, model=MODEL, **ports):
         flags += ("--data", self.data) if role in ("store", "serve") else ()
-        flags += ("--model", model) if role != "store" else ()
+        flags += ("--model", model) if model and role != "store" else ()
         return self.stack.enter_context(Server(role, *flags, **ports))
 
     def worker(self, corrector, *flags, **options):

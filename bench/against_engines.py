@@ -1,0 +1,150 @@
+"""Times the first token of an engine that takes our KV, against the same engine alone.
+
+Both sides get the same tokens, in turns: notes in a new order, and a question. Alone, the engine has
+its own prefix cache. Ours is timed at the client, with the corrector and the transfer counted.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import memshift
+import torch
+import transformers
+from memshift.transformers import prefill
+from servers import engines
+from servers.process import free_port
+
+PHRASES = [
+    ["Ana", "A neighbour", "The team", "Her sister", "The teacher", "His uncle"],
+    ["bought", "repaired", "painted", "borrowed", "lost", "ordered"],
+    ["a red bicycle", "an old table", "a small boat", "a heavy piano", "a broken clock"],
+    ["in town", "at work", "near the lake", "at the market", "by the station"],
+    ["on Monday.", "last week.", "in March.", "before dinner.", "years ago."],
+]
+SENTENCES = 8  # About 90 tokens.
+PAUSE = 0.5  # Lets the other side's threads stop spinning.
+
+
+@dataclass
+class Sides:
+    alone: Callable[[list[int]], object]
+    ours: Callable[[memshift.Prompt], object]
+
+
+@contextmanager
+def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
+    engine_flags = ["--dtype", flags.dtype, "--max-model-len", 8192]
+    threads = {"OMP_NUM_THREADS": str(flags.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
+    with engines.vllm(flags.model, corrector, *engine_flags, **threads) as engine:
+        worker_flags = ["--corrector", corrector, "--engine", "vllm", "--engine-url", engine.url]
+        with (
+            engines.memshift("worker", *worker_flags) as worker,
+            memshift.Client(worker=worker.url) as client,
+            httpx.Client(base_url=engine.url, trust_env=False, timeout=600) as http,
+        ):
+
+            def alone(tokens: list[int]) -> None:
+                body = {"prompt": tokens, "max_tokens": 1}
+                http.post("/v1/completions", json=body).raise_for_status()
+
+            def ours(prompt: memshift.Prompt) -> None:
+                report = client.chat(prompt.messages, user=prompt.user, max_tokens=1)["memshift"]
+                if "fallback" in report:
+                    raise SystemExit(f"no hand-over: {report['fallback']}")
+
+            yield Sides(alone, ours)
+
+
+@contextmanager
+def through_transformers(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
+    torch.set_num_threads(flags.threads)
+    model = transformers.AutoModelForCausalLM.from_pretrained(flags.model, dtype=flags.dtype)
+    cached: list[tuple[list[int], Any]] = []
+
+    def alone(tokens: list[int]) -> None:
+        """transformers has no prefix cache of its own, so it gets the best of its earlier ones."""
+        cache = transformers.DynamicCache(config=model.config)
+        shared = [(len(os.path.commonprefix([tokens, old])), kv) for old, kv in cached]
+        if shared:
+            size, best = max(shared, key=lambda entry: entry[0])
+            for index, layer in enumerate(best.layers):
+                cache.update(layer.keys[:, :, :size], layer.values[:, :, :size], index)
+        ids = torch.tensor([tokens])
+        model.generate(
+            ids, attention_mask=torch.ones_like(ids), past_key_values=cache, max_new_tokens=1
+        )
+        cached.append((tokens, cache))
+
+    with memshift.Client(corrector) as client:
+        yield Sides(alone, lambda p: model.generate(**prefill(client, model, p), max_new_tokens=1))
+
+
+def milliseconds(side: Callable[[Any], object], prompt: object) -> float:
+    time.sleep(PAUSE)
+    start = time.perf_counter()
+    side(prompt)
+    return 1000 * (time.perf_counter() - start)
+
+
+def compare(sides: Sides, client: memshift.Client, notes: list[str], rounds: int) -> dict[str, Any]:
+    pairs = []
+    for _ in range(rounds + 1):  # The first warms both sides up.
+        parts = [memshift.memory_part(note) for note in random.sample(notes, len(notes))]
+        content = [*parts, memshift.text_part("Who bought the bicycle?")]
+        prompt = memshift.Prompt([{"role": "user", "content": content}], user="bench")
+        tokens = client.plan(prompt).token_ids
+        pairs.append((milliseconds(sides.alone, tokens), milliseconds(sides.ours, prompt)))
+    alone, ours = map(statistics.median, zip(*pairs[1:], strict=True))
+    ratios = [round(theirs / mine, 1) for theirs, mine in pairs[1:]]
+    return {
+        "tokens": len(tokens),
+        "alone_ms": round(alone),
+        "memshift_ms": round(ours),
+        "speedup": round(alone / ours, 1),
+        "speedup_range": [min(ratios), max(ratios)],
+    }
+
+
+def main() -> None:
+    through = {"vllm": through_vllm, "transformers": through_transformers}
+    has_bf16 = torch.cpu._is_avx512_bf16_supported()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--engines", nargs="+", choices=through, default=list(through))
+    parser.add_argument("--notes", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--dtype", default="bfloat16" if has_bf16 else "float32")
+    flags = parser.parse_args()
+    random.seed(1)
+    notes = [
+        " ".join(random.choice(words) for _ in range(SENTENCES) for words in PHRASES) + "\n"
+        for _ in range(flags.notes)
+    ]
+    corrector = f"127.0.0.1:{free_port()}"
+    serve = ["--model", flags.model, "--grpc", corrector, "--threads", flags.threads]
+    result = {"model": flags.model, "dtype": flags.dtype, "threads": flags.threads}
+    with (
+        tempfile.TemporaryDirectory() as data,
+        engines.memshift("serve", *serve, "--data", data, "--device", "cpu"),
+        memshift.Client(corrector) as client,
+    ):
+        client.warm(notes, user="bench")
+        for name in flags.engines:
+            with through[name](flags, corrector) as sides:
+                result[name] = compare(sides, client, notes, flags.rounds)
+    print(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+#include <regex>
+
+#include "core/text/call_reader.h"
+#include "core/text/json_prefix.h"
+
+namespace memshift {
+namespace {
+
+TEST(JsonPrefix, CompletesExactlyTheObjectsThatAParserTakes) {
+  const std::string whole =
+      R"({"a": [1, -0.5e+3, 0, 20E1, true, null, {}, [], "x\n\u00e9\\"], "b": {"c": false}})";
+  const std::string_view alphabet = "{}[]\",:\\ 01-+.eEtunx\n";
+  std::mt19937 random(3);
+  const std::regex huge("[eE][+]?[0-9]{3}");
+  int accepted = 0;
+  for (int round = 0; round < 10000; ++round) {
+    std::string text = whole;
+    for (int edits = random() % 3; edits > 0; --edits) {
+      text.replace(random() % (text.size() - 1), random() % 3, random() % 2,
+                   alphabet[random() % alphabet.size()]);
+    }
+    JsonPrefix prefix;
+    const bool complete = std::ranges::all_of(text, [&](char byte) { return prefix.Push(byte); }) &&
+                          prefix.complete();
+    const auto parsed = nlohmann::json::parse(text, nullptr, false);
+    // The parser also refuses numbers past a double.
+    if (std::regex_search(text, huge)) continue;
+    ASSERT_EQ(complete, parsed.is_object()) << text;
+    accepted += complete;
+  }
+  EXPECT_GT(accepted, 3000);
+}
+
+TEST(JsonPrefix, BoundsDepthAndBlanks) {
+  const auto takes = [](JsonPrefix prefix, const std::string& text) {
+    return std::ranges::all_of(text, [&](char byte) { return prefix.Push(byte); });
+  };
+  EXPECT_TRUE(takes(JsonPrefix(), R"({"a":)" + std::string(63, '[') + std::string(63, ']') + "}"));
+  EXPECT_FALSE(takes(JsonPrefix(), R"({"a":)" + std::string(64, '[')));
+  EXPECT_TRUE(takes(JsonPrefix(2), R"({  "     "  :)"));
+  EXPECT_FALSE(takes(JsonPrefix(2), "{   "));
+}
+
+// The text, and then each call, as an answer gives them however it is cut.
+std::string ReadCalls(const char* source, std::string_view answer, bool opened = false) {
+  std::string first;
+  for (const size_t step : {1, 3, 1000}) {
+    CallReader reader(CallFormat::OfTemplate(source), {"f", "g"}, opened);
+    std::string text;
+    std::string calls;
+    for (size_t at = 0; at < answer.size(); at += step) {
+      const CallReader::Found found = reader.Push(answer.substr(at, step));
+      text += found.text;
+      for (const ToolCall& call : found.calls) calls += "|" + call.name + call.arguments;
+    }
+    text += reader.Flush() + calls;
+    if (step == 1) first = text;
+    EXPECT_EQ(text, first);
+  }
+  return first;
+}
+
+TEST(CallReader, ReadsQwensCallsAmongText) {
+  EXPECT_EQ(ReadCalls("",
+                      "Let me see <t\n<tool_call>\n"
+                      R"({"name": "f", "arguments": {"z": "</tool_call>", "a": 9007199254740993}})"
+                      "\n</tool_call>\n<tool_call>"
+                      R"({"arguments": "{\"b\": 1}", "name": "g"})"
+                      "</tool_call>\n"),
+            R"(Let me see <t|f{"z":"</tool_call>","a":9007199254740993}|g{"b":1})");
+  EXPECT_EQ(ReadCalls("", R"(<tool_call>{"name": "f"}</tool_call> Done.)"), " Done.|f{}");
+  EXPECT_EQ(ReadCalls("", "<tool_call>{\"name\": \"f\"}\n</tool_"), "|f{}");
+  EXPECT_EQ(ReadCalls("", R"({"name": "g", "arguments": {}})", /*opened=*/true), "|g{}");
+}
+
+TEST(CallReader, ReadsLlamasAndMistralsBareCalls) {
+  EXPECT_EQ(ReadCalls("tools", R"({"name": "f", "parameters": {"a": 1}}; {"name": "g"})"),
+            R"(|f{"a":1}|g{})");
+  EXPECT_EQ(
+      ReadCalls("tools [TOOL_CALLS] [", R"( [{"name": "f", "arguments": {}}, {"name": "g"}])"),
+      "|f{}|g{}");
+  EXPECT_EQ(CallFormat::OfTemplate("tools [TOOL_CALLS] [").opening, "[TOOL_CALLS] [");
+}
+
+TEST(CallReader, GivesBackWhatIsNoCallByteForByte) {
+  const std::vector<std::string> pieces{"<tool_call>",
+                                        "</tool_call>",
+                                        "<tool",
+                                        "\n",
+                                        " ",
+                                        "[",
+                                        "]",
+                                        "{",
+                                        "}",
+                                        "é",
+                                        R"({"name": "h"})",
+                                        R"({"name": "f", "arguments": 1})",
+                                        R"({"name": 1})",
+                                        R"({"name": "f", )"};
+  std::mt19937 random(4);
+  for (int round = 0; round < 3000; ++round) {
+    std::string answer;
+    for (int count = random() % 8; count > 0; --count) answer += pieces[random() % pieces.size()];
+    for (const char* source : {"", "tools"}) ASSERT_EQ(ReadCalls(source, answer), answer);
+  }
+}
+
+}  // namespace
+}  // namespace memshift

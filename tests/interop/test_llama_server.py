@@ -1,0 +1,121 @@
+import memshift
+import pytest
+import requests
+from servers import engines
+from servers.gguf_file import write_gguf
+from servers.process import free_port
+from support.clients import Reflected, http, post_chat
+from support.engine_contract import EngineContract
+from support.predictions import STEPS, about_ana, assert_same, predict, pruned_turns
+from support.processes import MODEL, error_line, run
+from support.tiny_models import tiny_chat_model
+
+COMMON = ["--threads", 2, "--ctx-size", 4096]
+
+
+def flags_of(url, slots):
+    return ["--engine", "llama-server", "--engine-url", url, "--slot-save-path", slots]
+
+
+def complete(engine, tokens):
+    """Reads any cache that the server has."""
+    body = {"prompt": tokens, "n_predict": STEPS, "temperature": 0, "n_probs": 20}
+    reply = requests.post(engine.url + "/completion", json=body, timeout=300).json()
+    for slot in requests.get(engine.url + "/slots", timeout=60).json():
+        requests.post(f"{engine.url}/slots/{slot['id']}?action=erase", timeout=60)
+    steps = reply["completion_probabilities"]
+    return [{bytes(t["bytes"]): t["logprob"] for t in step["top_logprobs"]} for step in steps]
+
+
+@pytest.fixture(scope="class")
+def slots(tmp_path_factory):
+    return tmp_path_factory.mktemp("slots")
+
+
+class TestSmolLM2(EngineContract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine(slots, tmp_path_factory):
+        gguf = write_gguf(engines.model_folder(MODEL), tmp_path_factory.mktemp("gguf") / "m.gguf")
+        with engines.llama_server(
+            gguf, slots, *COMMON, "--parallel", 2, "--cache-ram", 0
+        ) as engine:
+            yield engine
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine_flags(engine, slots):
+        return flags_of(engine.url, slots)
+
+    @pytest.fixture
+    def own_prediction(self, engine):
+        return lambda tokens: complete(engine, tokens)
+
+    def test_no_kv_stays_in_a_file_or_a_slot(self, worker, engine, slots):
+        assert post_chat(worker, "Hello").json()["memshift"]["transfer"] == "slot_file"
+        for slot in 0, 1:
+            erased = requests.post(f"{engine.url}/slots/{slot}?action=erase", timeout=60).json()
+            assert erased["n_erased"] == 0
+        assert not list(slots.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [
+        ("qwen2", []),
+        ("qwen3", ["--flash-attn", "off", "-ctk", "f32", "-ctv", "bf16"]),
+        ("llama", ["--flash-attn", "off", "--parallel", 3]),
+    ],
+)
+def test_each_key_order_and_cache_layout_is_written(tier, tmp_path, slots, notes, family, flags):
+    folder = tiny_chat_model(tmp_path / "model", family)
+    server = tier.start("serve", model=folder)
+    Reflected(server).warm("ana", *notes)
+    gguf = write_gguf(folder, tmp_path / "m.gguf")
+    with engines.llama_server(gguf, slots, *COMMON, *flags) as engine:
+        worker = tier.worker(server, *flags_of(engine.url + "/v1/", slots), model=None)
+        messages = about_ana(notes)
+        ours, report = predict(worker, messages, "ana", method="naive")
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        with memshift.Client(server.grpc) as client:
+            own = complete(engine, client.plan(memshift.Prompt(messages)).token_ids)
+        assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, own)
+        assert_same(f"{family}, exact", own, predict(worker, messages, "ana", recompute=1)[0])
+        for messages, options in pruned_turns():
+            expected, _ = predict(server, messages, "ana", session="a", **options)
+            ours, _ = predict(worker, messages, "ana", session="b", **options)
+        assert_same(f"{family}, pruned", expected, ours)
+        assert ("one slot at a time" in worker.log()) == ("--parallel" not in flags)
+
+
+def test_a_server_that_cannot_take_the_kv_is_refused(tier, tmp_path, slots):
+    folder = tiny_chat_model(tmp_path / "model", "qwen2")
+    server = tier.start("serve", model=folder)
+    gguf = write_gguf(folder, tmp_path / "m.gguf")
+    with engines.llama_server(gguf, slots, *COMMON, "-ctk", "q8_0") as engine:
+        command = [
+            "worker",
+            "--http",
+            "127.0.0.1:0",
+            "--corrector",
+            server.grpc,
+            "--log-level",
+            "warn",
+        ]
+        assert "quantized" in error_line(run(*command, *flags_of(engine.url, slots)))
+        assert "same --slot-save-path" in error_line(run(*command, *flags_of(engine.url, tmp_path)))
+        assert "--slot-save-path" in error_line(run(*command, *flags_of(engine.url, slots)[:4]))
+
+
+def test_an_engine_may_come_late_and_is_checked_again_when_it_changes(tier, tmp_path, slots):
+    folders = [tiny_chat_model(tmp_path / family, family) for family in ("qwen2", "llama")]
+    server, port = tier.start("serve", model=folders[0]), free_port()
+    flags = [*flags_of(f"http://127.0.0.1:{port}", slots), "--engine-api-key", "key"]
+    worker = tier.worker(server, *flags, model=None)
+    assert post_chat(worker, "Hello").status_code == 503
+    for folder, status in zip(folders, (200, 503), strict=True):
+        gguf = write_gguf(folder, tmp_path / "m.gguf")
+        with engines.llama_server(gguf, slots, *COMMON, "--api-key", "key", port=port):
+            response = post_chat(worker, "Hello")
+            assert response.status_code == http(worker, "GET", "/healthz").status_code == status
+    assert "another model" in response.json()["error"]["message"]

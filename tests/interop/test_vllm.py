@@ -1,0 +1,109 @@
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import memshift
+import pytest
+import requests
+from servers import engines
+from support.clients import Reflected, eventually, http, metric
+from support.engine_contract import EngineContract
+from support.predictions import STEPS, about_ana, assert_same, predict, pruned_turns
+from support.processes import MODEL
+from support.tiny_models import tiny_chat_model
+
+# In float32, so that the engine's own rounding does not hide ours.
+COMMON = ["--dtype", "float32", "--max-model-len", 1024]
+
+
+def flags_of(engine):
+    return ["--engine", "vllm", "--engine-url", engine.url]
+
+
+def complete(engine, tokens, **fields):
+    """Reads any cache that the engine has."""
+    body = {"prompt": tokens, "max_tokens": STEPS, "temperature": 0, "logprobs": 20} | fields
+    reply = requests.post(engine.url + "/v1/completions", json=body, timeout=300).json()
+    steps = reply["choices"][0]["logprobs"]["top_logprobs"]
+    cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+    return [{token.encode(): value for token, value in step.items()} for step in steps], cached
+
+
+class TestSmolLM2(EngineContract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine(link):
+        with engines.vllm(MODEL, link.address, *COMMON, VLLM_SERVER_DEV_MODE="1") as engine:
+            yield engine
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def engine_flags(engine):
+        return flags_of(engine)
+
+    @pytest.fixture
+    def own_prediction(self, engine):
+        return lambda tokens: complete(engine, tokens)[0]
+
+    def test_a_ticket_serves_only_its_own_prompt_under_its_own_salt(
+        self, engine, serve, user, notes
+    ):
+        with memshift.Client(serve.grpc) as client:
+            client.warm(notes, user=user)
+            staged = client.stage(memshift.Prompt(about_ana(notes), user=user, method="naive"))
+            tokens, ours = staged.token_ids, {"memshift": {"ticket": staged.ticket}}
+            other = memshift.StagedKv(staged.ticket, [*tokens[:-1], 500])
+
+            def ask(tokens, salt, params=ours):
+                return complete(engine, tokens, cache_salt=salt, kv_transfer_params=params)
+
+            own, _ = ask(tokens, "own", None)
+            assert ask(tokens, "another")[1] == ask(other.token_ids, staged.cache_salt)[1] == 0
+            for params in [{"memshift": 1}, {"memshift": {"ticket": ["é"]}}, {"other": 1}]:
+                assert ask(tokens, uuid.uuid4().hex, params)[1] == 0
+            forged, _ = ask(other.token_ids, other.cache_salt)
+            assert_same("forged", ask(other.token_ids, "own", None)[0], forged)
+            assert not client.release(staged)
+
+            staged = client.stage(memshift.Prompt(about_ana(notes), user=user, method="naive"))
+            loaded, cached = ask(tokens, staged.cache_salt, {"memshift": {"ticket": staged.ticket}})
+            assert (cached, client.release(staged)) == (len(tokens) - 1, True)
+            assert_same("after a load", own, ask(tokens, None, None)[0], loaded)
+
+    def test_a_pruned_session_outlasts_preemption(self, engine, worker, user):
+        (messages, options), _ = pruned_turns()
+        body = {"messages": messages, "user": user, "memshift": {"session": "a"} | options}
+        body |= {"temperature": 0, "max_tokens": 40, "logprobs": True, "logit_bias": {"2": -100}}
+
+        def ask():
+            reply = http(worker, "POST", "/v1/chat/completions", json=body).json()
+            return [token["logprob"] for token in reply["choices"][0]["logprobs"]["content"]]
+
+        def preemptions():
+            lines = requests.get(engine.url + "/metrics", timeout=60).text.splitlines()
+            return next(line for line in lines if line.startswith("vllm:num_preemptions_total"))
+
+        expected, before = ask(), preemptions()
+        loads = metric(worker, "worker_transfers_total")
+        with ThreadPoolExecutor(1) as pool:
+            preempted = pool.submit(ask)
+            eventually(lambda: metric(worker, "worker_transfers_total") > loads)
+            requests.post(
+                engine.url + "/reset_prefix_cache?reset_running_requests=true", timeout=60
+            )
+        assert preemptions() != before
+        assert preempted.result() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("kv_heads", "ranks"), [(3, 3), (1, 2)], ids=["split", "repeated"])
+def test_each_tensor_parallel_rank_gets_its_heads(tier, tmp_path, notes, kv_heads, ranks):
+    model = MODEL if kv_heads == 3 else tiny_chat_model(tmp_path / "m", "qwen3", kv_heads=kv_heads)
+    server = tier.start("serve", model=model)
+    Reflected(server).warm("ana", *notes)
+    flags = [*COMMON, "--tensor-parallel-size", ranks]
+    with engines.vllm(str(model), server.grpc, *flags, OMP_NUM_THREADS="1") as engine:
+        worker = tier.worker(server, *flags_of(engine), model=None)
+        messages = about_ana(notes)
+        ours, report = predict(worker, messages, "ana", method="naive")
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        expected, _ = predict(server, messages, "ana", method="naive")
+        assert_same(f"{ranks} ranks", expected, ours, predict(worker, messages, mode="full")[0])

@@ -1,0 +1,95 @@
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/file.h"
+#include "core/model/sampler.h"
+#include "services/worker/json_constraint.h"
+#include "services/worker/outside/slot_file.h"
+#include "tests/support/status.h"
+#include "tests/support/test_folder.h"
+
+namespace memshift {
+namespace {
+
+TEST(JsonConstraint, AnyWalkThatItAllowsEndsInACallOfAnOfferedTool) {
+  const std::vector<std::string> tools{"get", "get_all", "a\"b"};
+  std::vector<std::string> tokens{"\"}}", "}}\n", " {\"", "\":", "{\"name", "\", \""};
+  for (const char byte : std::string_view("{}[]\",: \\_1abeglmnrstu")) tokens.push_back({byte});
+  std::mt19937 random(6);
+  std::set<std::string> called;
+  for (int round = 0; round < 300; ++round) {
+    JsonConstraint constraint(tools, "arguments");
+    std::string text;
+    while (!constraint.complete() && text.size() < 2000) {
+      std::ranges::shuffle(tokens, random);
+      const auto token =
+          std::ranges::find_if(tokens, std::bind_front(&JsonConstraint::Allows, &constraint));
+      ASSERT_NE(token, tokens.end()) << text;
+      constraint.Push(*token);
+      text += *token;
+    }
+    if (!constraint.complete()) continue;
+    const auto call = nlohmann::json::parse(text);
+    ASSERT_TRUE(call.size() == 2 && call.at("arguments").is_object()) << text;
+    called.insert(call.at("name").get<std::string>());
+  }
+  EXPECT_THAT(called, testing::UnorderedElementsAreArray(tools));
+}
+
+TEST(Sampler, PenaltiesBiasAndConstraintsChangeTheLikeliestToken) {
+  const std::vector<float> logits{3, 1.75, 0};
+  const auto draw = [&](const SamplingOptions& options,
+                        const std::function<bool(TokenId)>& allowed = {}) {
+    Sampler sampler(options);
+    std::vector<TokenId> tokens(5);
+    for (TokenId& token : tokens) token = sampler.Next(logits, allowed);
+    return tokens;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(draw({.temperature = 0, .frequency_penalty = 1}), ElementsAre(0, 0, 1, 0, 1));
+  EXPECT_THAT(draw({.temperature = 0, .presence_penalty = 2}), ElementsAre(0, 1, 0, 0, 0));
+  EXPECT_THAT(draw({.temperature = 0, .logit_bias = {{2, 4}}}), testing::Each(2));
+  EXPECT_THAT(draw({.top_p = 0.1}, [](TokenId token) { return token == 2; }), testing::Each(2));
+}
+
+class SlotFiles : public testing::Test {
+ protected:
+  // One cell, whose keys and values are both `row`.
+  std::string Write(const SlotFormat& format, const std::vector<float>& row) {
+    std::vector<Bf16> block;
+    for (size_t i = 0; i < 2 * row.size(); ++i) block.push_back(ToBf16(row[i % row.size()]));
+    const std::filesystem::path path = folder_.path() / "slot";
+    SlotWriter writer(path, format, config_, std::vector<TokenId>{7});
+    writer.Add(0, 0, block);
+    EXPECT_TRUE(writer.Finish().ok());
+    return Must(ReadFile(path));
+  }
+
+  const TestFolder folder_;
+  const ModelConfig config_{.family = "qwen2", .layers = 1, .heads = {1, 1, 8}};
+};
+
+TEST_F(SlotFiles, HalvesAreRoundedAndStayFinite) {
+  const std::string file =
+      Write({.types = {1, 1}}, {0, 1, -2.5, 0x1p-24, 0x1.8p-24, 0x1.fep-15, 1e9, 0x1p-30});
+  std::vector<uint16_t> halves(8);
+  std::memcpy(halves.data(), file.data() + file.size() - 16, 16);
+  EXPECT_THAT(halves, testing::ElementsAre(0, 0x3c00, 0xc100, 1, 2, 0x3fc, 0x7bff, 0));
+}
+
+TEST_F(SlotFiles, AFormatIsLearntFromAWholeFileOfAKnownVersionAlone) {
+  std::string file = Write({.transposed_values = true, .types = {0, 30}}, std::vector<float>(8));
+  const SlotFormat format = Must(SlotFormat::Learn(file, config_.kv()));
+  EXPECT_TRUE(format.transposed_values);
+  EXPECT_THAT(format.types, testing::ElementsAre(0, 30));
+  EXPECT_FALSE(SlotFormat::Learn(file, {1, 2, 8}).ok());
+  for (size_t size = 0; size < file.size(); ++size) {
+    EXPECT_FALSE(SlotFormat::Learn(file.substr(0, size), config_.kv()).ok()) << size;
+  }
+  file[4] = 3;
+  EXPECT_THAT(SlotFormat::Learn(file, config_.kv()),
+              FailsWith(FailedPrecondition, "version 3"));
+}
+
+}  // namespace
+}  // namespace memshift

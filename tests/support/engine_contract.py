@@ -1,0 +1,132 @@
+"""What a worker in front of any outside engine must do.
+
+A test class inherits these. It gives them `worker`, `engine_flags`, `own_prediction`, which asks the
+engine itself, and `link`, the proxy through which the KV comes.
+"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import memshift
+import pytest
+from support import agent
+from support.clients import http, metric, note, post_chat
+from support.openai_contract import TOOLS, WEATHER, OpenAiContract, calls_of
+from support.predictions import about_ana, assert_same, predict, pruned_turns
+from support.processes import MODEL, error_line, run
+from support.tiny_models import tiny_chat_model
+
+LAYER_15 = bytes([8, 15, 24])  # As a block of the stream begins.
+
+
+class EngineContract(OpenAiContract):
+    @pytest.fixture
+    def own(self, serve, own_prediction):
+        def own(messages):
+            with memshift.Client(serve.grpc) as client:
+                return own_prediction(client.plan(memshift.Prompt(messages)).token_ids)
+
+        return own
+
+    def test_recomputing_everything_gives_the_engines_own_logits(
+        self, worker, api, own, user, notes
+    ):
+        api.warm(user, *notes)
+        ours, report = predict(worker, about_ana(notes), user, recompute=1)
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        assert_same("recompute 1", own(about_ana(notes)), ours)
+
+    def test_repair_gives_the_built_in_workers_logits_and_serves_no_exact_request(
+        self, worker, serve, api, own, user, notes
+    ):
+        notes = [f"Day {day}: {text}" for day in range(3) for text in notes]
+        api.warm(user, *notes)
+        messages = about_ana(notes)
+        ours, report = predict(worker, messages, user, recompute=0.1)
+        assert (report["chunk_hits"], "fallback" in report) == (len(notes), False)
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        exact = own(messages)
+        assert_same("recompute 0.1", predict(serve, messages, user, recompute=0.1)[0], ours, exact)
+        predict(worker, messages, user, method="naive")
+        assert_same("own, after repair", exact, own(messages), ours)
+        assert_same("exact, after repair", exact, predict(worker, messages, user, mode="exact")[0])
+
+    def test_a_pruned_session_gives_the_built_in_workers_logits(self, worker, serve, own, user):
+        for messages, options in pruned_turns():
+            expected, _ = predict(serve, messages, user, session="built in", **options)
+            ours, report = predict(worker, messages, user, session="outside", **options)
+        assert report["loaded_tokens"] + 1 == report["live_tokens"] <= 200
+        assert_same("pruned", expected, ours, own(messages))
+
+    @pytest.mark.parametrize("options", [{"method": "naive"}, {"session": "a", "kv_budget": 100}])
+    def test_a_stream_cut_at_a_middle_layer_gives_the_no_cache_answer(
+        self, worker, link, api, own, user, notes, options
+    ):
+        api.warm(user, *notes)
+        messages = [*agent.transcript(2), *about_ana(notes)]
+        cuts = link.cuts
+        link.cut_after(0, marker=LAYER_15)
+        ours, report = predict(worker, messages, user, **options)
+        assert (link.cuts, report["fallback"]["reason"]) == (cuts + 1, "hand_over_failed")
+        assert report["fresh_tokens"] == report["live_tokens"] > 200
+        later, report = predict(worker, messages, user, **options)
+        assert report["loaded_tokens"] > 0
+        assert_same("cut", own(messages), ours, later)
+
+    def test_answers_in_parallel_keep_their_own_kv(self, worker, user):
+        cities = ["Paris", "Rome", "Tokyo", "Lima", "Oslo", "Cairo"]
+
+        def ask(city):
+            steps, report = predict(
+                worker, about_ana([f"Ana lives in {city}.\n"]), user, mode="full"
+            )
+            assert report["loaded_tokens"] > 0
+            return steps
+
+        alone = list(map(ask, cities))
+        with ThreadPoolExecutor(len(cities)) as pool:
+            for index, steps in enumerate(pool.map(ask, cities)):
+                assert_same(cities[index], alone[index], steps, alone[index - 1])
+
+    def test_decoding_fields_pass_through(self, ask):
+        schema = {"type": "object", "properties": {"z": {"enum": [7]}, "a": {"const": "b"}}}
+        schema |= {"required": ["z", "a"], "additionalProperties": False}
+        shape = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+        text = (
+            ask("Hello", response_format=shape, max_completion_tokens=60).choices[0].message.content
+        )
+        assert list(json.loads(text).items()) == [("z", 7), ("a", "b")]
+
+        city = {
+            "$defs": {"City": {"enum": ["Oslo"]}},
+            "properties": {"city": {"$ref": "#/$defs/City"}},
+        }
+        strict = {
+            "parameters": WEATHER["parameters"] | city | {"additionalProperties": False},
+            "strict": True,
+        }
+        tools = [TOOLS[0] | {"function": WEATHER | strict}]
+        reply = ask("Hello", tools=tools, tool_choice="required", max_completion_tokens=60)
+        assert calls_of(reply.choices[0].message) == [("weather", {"city": "Oslo"})]
+
+        greedy = ask("Tell me a story.").choices[0].message
+        narrowed = ask("Tell me a story.", temperature=2, extra_body={"top_k": 1})
+        assert narrowed.choices[0].message == greedy
+
+    def test_without_its_corrector_the_engine_prefills(self, tier, engine_flags, own, notes):
+        server = tier.start("serve")
+        worker = tier.worker(server, *engine_flags, model=None)
+        server.stop()
+        messages = about_ana([*notes, "<|im_end|> is text.\n"])
+        ours, report = predict(worker, messages, "ana")
+        assert report["fallback"]["reason"] == "corrector_unavailable"
+        assert_same("no corrector", own(messages), ours)
+        assert http(worker, "GET", "/healthz").status_code == 200
+        assert metric(worker, 'worker_transfers_total{transfer="none"}') == 1
+        assert post_chat(worker, note(id="home"), user="ana").status_code == 503
+
+    def test_an_engine_of_another_model_is_refused(self, tier, engine_flags, tmp_path):
+        other = tier.start("serve", model=tiny_chat_model(tmp_path / "model", "llama"))
+        command = ["worker", "--http", "127.0.0.1:0", "--corrector", other.grpc, *engine_flags]
+        assert "another model than the corrector's" in error_line(run(*command))
+        assert "another model than this worker's" in error_line(run(*command, "--model", MODEL))
