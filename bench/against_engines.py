@@ -1,7 +1,7 @@
 """Times the first token of an engine that takes our KV, against the same engine alone.
 
-Both sides get the same tokens, in turns: notes in a new order, and a question. Alone, the engine has
-its own prefix cache. Ours is timed at the client, with the corrector and the transfer counted.
+Both sides get the same tokens, in turns: notes in a new order, and a question. Alone, the engine
+has its own prefix cache. Ours is timed at the client, with the corrector and the transfer counted.
 """
 
 import argparse

@@ -45,7 +45,7 @@ def api(serve):
 
 @pytest.fixture
 def user(request):
-    return request.node.name[:200]
+    return f"{request.path.stem}-{request.node.name}"[:200]
 
 
 @pytest.fixture

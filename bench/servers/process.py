@@ -63,6 +63,6 @@ def run_server(
 
 def _answers(url: str) -> bool:
     try:
-        return httpx.get(url, trust_env=False, timeout=60).is_success
+        return bool(httpx.get(url, trust_env=False, timeout=60).is_success)
     except httpx.TransportError:
         return False

@@ -1,4 +1,4 @@
-"""Compiles the API into the package, as descriptors: generated code would pin protobuf's version."""
+"""Puts the API in the package as descriptors, since generated code would pin protobuf's version."""
 
 from importlib.resources import files
 from pathlib import Path

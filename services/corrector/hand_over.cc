@@ -78,6 +78,7 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
   }
   v1::StageResponse response;
   response.mutable_token_ids()->Add(dense.tokens.begin(), dense.tokens.end());
+  if (dense.tokens.size() < all.size()) *response.mutable_logits() = computed.trailer.logits();
   *response.mutable_report() = computed.trailer.report();
   response.mutable_report()->set_kv_bytes(dense.tokens.size() * runtime_.config.kv().token_bytes());
   *response.mutable_plan() = std::move(computed.plan);

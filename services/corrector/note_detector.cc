@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<std::vector<DetectedNote>>> NoteDetector::Find(
     const std::vector<std::string_view>& texts, const Interrupt& interrupt) {
   const v1::Owner owner = UserOwner(user_name);
   const std::shared_ptr<User> user = Open(ScopedName(tenant, owner, ""));
-  if (const absl::Status status = user->Refresh(store, owner, interrupt); !status.ok()) {
+  if (absl::Status status = user->Refresh(store, owner, interrupt); !status.ok()) {
     const absl::MutexLock lock(&mutex_);
     if (const auto found = by_key_.find(user->key); found != by_key_.end()) Remove(found->second);
     return status;

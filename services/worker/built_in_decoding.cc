@@ -86,8 +86,7 @@ absl::StatusOr<DecodedStep> BuiltInDecoding::Next() {
   last_token_ = Draw();
   DecodedStep step{.completion_tokens = ++drawn_};
   if (request_.top_logprobs) {
-    step.logprobs.push_back({{last_token_, logits_[last_token_] - LogNormalizer(logits_)},
-                             TopLogprobs(logits_, *request_.top_logprobs)});
+    step.logprobs.push_back(LogprobsOf(last_token_, logits_, *request_.top_logprobs));
   }
   const bool ended = std::ranges::count(config_.stop_tokens, last_token_) > 0;
   if (!ended) step.text = detokenizer_.Push(last_token_);

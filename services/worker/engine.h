@@ -15,6 +15,10 @@ struct TokenLogprobs {
   std::vector<Logprob> top;
 };
 
+inline TokenLogprobs LogprobsOf(TokenId token, std::span<const float> logits, int top) {
+  return {{token, logits[token] - LogNormalizer(logits)}, TopLogprobs(logits, top)};
+}
+
 // What one or more tokens add to an answer.
 struct DecodedStep {
   std::string text;

@@ -30,7 +30,8 @@ bool JsonConstraint::Advance(State& state, char byte) const {
   if (!heads_.empty() && state.written < heads_[state.first_head].size()) {
     const auto written = std::string_view(heads_[state.first_head]).substr(0, state.written);
     while (heads_[state.first_head][state.written] != byte) {
-      if (++state.first_head == heads_.size() || !heads_[state.first_head].starts_with(written)) {
+      ++state.first_head;
+      if (state.first_head == heads_.size() || !heads_[state.first_head].starts_with(written)) {
         return false;
       }
     }

@@ -6,7 +6,7 @@ from servers.gguf_file import write_gguf
 from servers.process import free_port
 from support.clients import Reflected, http, post_chat
 from support.engine_contract import EngineContract
-from support.predictions import STEPS, about_ana, assert_same, predict, pruned_turns
+from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, predict, through
 from support.processes import MODEL, error_line, run
 from support.tiny_models import tiny_chat_model
 
@@ -81,10 +81,7 @@ def test_each_key_order_and_cache_layout_is_written(tier, tmp_path, slots, notes
             own = complete(engine, client.plan(memshift.Prompt(messages)).token_ids)
         assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, own)
         assert_same(f"{family}, exact", own, predict(worker, messages, "ana", recompute=1)[0])
-        for messages, options in pruned_turns():
-            expected, _ = predict(server, messages, "ana", session="a", **options)
-            ours, _ = predict(worker, messages, "ana", session="b", **options)
-        assert_same(f"{family}, pruned", expected, ours)
+        check_pruned_turns(server, "ana", through(worker, "ana"), pruning_shows=family == "llama")
         assert ("one slot at a time" in worker.log()) == ("--parallel" not in flags)
 
 

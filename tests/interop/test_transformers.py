@@ -6,7 +6,15 @@ from memshift.transformers import ModelMismatchError, prefill
 from support import agent
 from support.clients import kl, note
 from support.engine_contract import LAYER_15
-from support.predictions import SAME, STEPS, about_ana, assert_same, predict, pruned_turns
+from support.predictions import (
+    SAME,
+    STEPS,
+    about_ana,
+    assert_same,
+    check_pruned_turns,
+    diary,
+    predict,
+)
 from support.processes import MODEL
 from support.proxy import Proxy
 from support.tiny_models import tiny_chat_model
@@ -33,8 +41,8 @@ def client(serve):
 
 
 def generate(model, inputs):
-    options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
-    return torch.cat(model.generate(**inputs, max_new_tokens=STEPS, **options).logits)
+    options = {"do_sample": False, "output_scores": True, "return_dict_in_generate": True}
+    return torch.cat(model.generate(**inputs, max_new_tokens=STEPS, **options).scores)
 
 
 def own_logits(client, model, messages):
@@ -60,7 +68,7 @@ def test_recomputing_everything_gives_the_models_own_logits(client, model, user,
 
 
 def test_repair_gives_the_built_in_workers_logits(serve, client, model, tokenizer, user, notes):
-    notes = [f"Day {day}: {text}" for day in range(3) for text in notes]
+    notes = diary(user, notes)
     client.warm(notes, user=user)
     messages = about_ana(notes)
     ours = generate(
@@ -72,16 +80,13 @@ def test_repair_gives_the_built_in_workers_logits(serve, client, model, tokenize
 
 
 def check_pruned_session(server, model, tokenizer, user):
+    def theirs(messages, **options):
+        inputs = prefill(client, model, memshift.Prompt(messages, user=user, **options))
+        assert inputs["input_ids"].shape[1] == options["kv_budget"]
+        return likeliest(tokenizer, generate(model, inputs))
+
     with memshift.Client(server.grpc) as client:
-        for messages, options in pruned_turns():
-            expected, _ = predict(server, messages, user, session="built in", **options)
-            prompt = memshift.Prompt(
-                messages, user=user, session="b", answer_tokens=STEPS, **options
-            )
-            inputs = prefill(client, model, prompt)
-        assert inputs["input_ids"].shape[1] <= 200
-        own = likeliest(tokenizer, own_logits(client, model, messages))
-    assert_same("pruned", expected, likeliest(tokenizer, generate(model, inputs)), own)
+        check_pruned_turns(server, user, theirs)
 
 
 def test_a_pruned_session_gives_the_built_in_workers_logits(serve, model, tokenizer, user):

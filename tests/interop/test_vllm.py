@@ -5,9 +5,10 @@ import memshift
 import pytest
 import requests
 from servers import engines
-from support.clients import Reflected, eventually, http, metric
+from support import agent
+from support.clients import eventually, http, metric
 from support.engine_contract import EngineContract
-from support.predictions import STEPS, about_ana, assert_same, predict, pruned_turns
+from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, through
 from support.processes import MODEL
 from support.tiny_models import tiny_chat_model
 
@@ -70,7 +71,7 @@ class TestSmolLM2(EngineContract):
             assert_same("after a load", own, ask(tokens, None, None)[0], loaded)
 
     def test_a_pruned_session_outlasts_preemption(self, engine, worker, user):
-        (messages, options), _ = pruned_turns()
+        messages, options = agent.transcript(5)[:-1], {"kv_budget": 150}
         body = {"messages": messages, "user": user, "memshift": {"session": "a"} | options}
         body |= {"temperature": 0, "max_tokens": 40, "logprobs": True, "logit_bias": {"2": -100}}
 
@@ -95,15 +96,10 @@ class TestSmolLM2(EngineContract):
 
 
 @pytest.mark.parametrize(("kv_heads", "ranks"), [(3, 3), (1, 2)], ids=["split", "repeated"])
-def test_each_tensor_parallel_rank_gets_its_heads(tier, tmp_path, notes, kv_heads, ranks):
+def test_each_tensor_parallel_rank_gets_its_heads(tier, tmp_path, kv_heads, ranks):
     model = MODEL if kv_heads == 3 else tiny_chat_model(tmp_path / "m", "qwen3", kv_heads=kv_heads)
     server = tier.start("serve", model=model)
-    Reflected(server).warm("ana", *notes)
     flags = [*COMMON, "--tensor-parallel-size", ranks]
     with engines.vllm(str(model), server.grpc, *flags, OMP_NUM_THREADS="1") as engine:
         worker = tier.worker(server, *flags_of(engine), model=None)
-        messages = about_ana(notes)
-        ours, report = predict(worker, messages, "ana", method="naive")
-        assert report["loaded_tokens"] == report["live_tokens"] - 1
-        expected, _ = predict(server, messages, "ana", method="naive")
-        assert_same(f"{ranks} ranks", expected, ours, predict(worker, messages, mode="full")[0])
+        check_pruned_turns(server, "", through(worker), pruning_shows=model == MODEL)

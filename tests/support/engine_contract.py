@@ -1,7 +1,7 @@
 """What a worker in front of any outside engine must do.
 
-A test class inherits these. It gives them `worker`, `engine_flags`, `own_prediction`, which asks the
-engine itself, and `link`, the proxy through which the KV comes.
+A test class inherits these. It gives them `worker`, `engine_flags`, `own_prediction`, which asks
+the engine itself, and `link`, the proxy through which the KV comes.
 """
 
 import json
@@ -12,7 +12,7 @@ import pytest
 from support import agent
 from support.clients import http, metric, note, post_chat
 from support.openai_contract import TOOLS, WEATHER, OpenAiContract, calls_of
-from support.predictions import about_ana, assert_same, predict, pruned_turns
+from support.predictions import about_ana, assert_same, check_pruned_turns, diary, predict, through
 from support.processes import MODEL, error_line, run
 from support.tiny_models import tiny_chat_model
 
@@ -39,7 +39,7 @@ class EngineContract(OpenAiContract):
     def test_repair_gives_the_built_in_workers_logits_and_serves_no_exact_request(
         self, worker, serve, api, own, user, notes
     ):
-        notes = [f"Day {day}: {text}" for day in range(3) for text in notes]
+        notes = diary(user, notes)
         api.warm(user, *notes)
         messages = about_ana(notes)
         ours, report = predict(worker, messages, user, recompute=0.1)
@@ -51,12 +51,29 @@ class EngineContract(OpenAiContract):
         assert_same("own, after repair", exact, own(messages), ours)
         assert_same("exact, after repair", exact, predict(worker, messages, user, mode="exact")[0])
 
-    def test_a_pruned_session_gives_the_built_in_workers_logits(self, worker, serve, own, user):
-        for messages, options in pruned_turns():
-            expected, _ = predict(serve, messages, user, session="built in", **options)
-            ours, report = predict(worker, messages, user, session="outside", **options)
-        assert report["loaded_tokens"] + 1 == report["live_tokens"] <= 200
-        assert_same("pruned", expected, ours, own(messages))
+    def test_a_pruned_session_gives_the_built_in_workers_logits(self, worker, serve, user):
+        check_pruned_turns(serve, user, through(worker, user))
+
+    @pytest.mark.parametrize(
+        ("fields", "tokens", "reason"),
+        [
+            ({"max_tokens": 1}, 1, "length"),
+            ({"max_tokens": 3, "logit_bias": {"260": 100}}, 3, "length"),
+            ({"logit_bias": {"2": 100}}, 1, "stop"),
+            ({"max_tokens": 2, "response_format": {"type": "json_object"}}, 2, "length"),
+        ],
+    )
+    def test_a_pruned_sessions_answer_ends_where_it_should(self, ask, user, fields, tokens, reason):
+        session = {"memshift": {"session": "a", "kv_budget": 100}}
+        reply = ask(
+            agent.transcript(2)[:-1],
+            user=user,
+            extra_body=session,
+            max_completion_tokens=None,
+            **fields,
+        )
+        assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (tokens, reason)
+        assert reply.memshift["live_tokens"] == 100
 
     @pytest.mark.parametrize("options", [{"method": "naive"}, {"session": "a", "kv_budget": 100}])
     def test_a_stream_cut_at_a_middle_layer_gives_the_no_cache_answer(

@@ -9,16 +9,35 @@ SAME = 0.002
 STEPS = 4
 
 
+def diary(user, notes):
+    """Notes that no other test has left in the exact cache, which all users share."""
+    return [f"{user[:20]}\n", *(f"Day {day}: {text}" for day in range(3) for text in notes)]
+
+
 def about_ana(notes):
     content = [*map(note, notes), {"type": "text", "text": "What do you know about Ana?"}]
     return [{"role": "user", "content": content}]
 
 
-def pruned_turns():
-    """Two turns' messages and options. The first drops most rows. The second drops next to none, so
-    that its last token, which an engine computes again, attends to the same rows both times."""
-    messages = [*agent.transcript(5), {"role": "user", "content": "Thanks. What else is there?"}]
-    return [(messages[:-2], {"kv_budget": 150}), (messages, {"kv_budget": 200})]
+def check_pruned_turns(built_in, user, theirs, pruning_shows=True):
+    """Both turns drop rows that their first token has attended to. `theirs` is as `predict`."""
+    asked = {"role": "user", "content": "Which goods did I ask about? Name them."}
+    first = [*agent.transcript(4), asked]
+    second = [*first, {"role": "assistant", "content": "Many."}, *agent.exchange(9), asked]
+    for messages in first, second:
+        expected, report = predict(built_in, messages, user, session="built in", kv_budget=150)
+        assert report["dropped_tokens"] > 100
+        unpruned = predict(built_in, messages, user, mode="full")[0] if pruning_shows else None
+        assert_same("pruned", expected, theirs(messages, session="other", kv_budget=150), unpruned)
+
+
+def through(worker, user=""):
+    def theirs(messages, **options):
+        steps, report = predict(worker, messages, user, **options)
+        assert report["loaded_tokens"] == report["live_tokens"]
+        return steps
+
+    return theirs
 
 
 def predict(worker, messages, user="", **memshift):

@@ -1,5 +1,6 @@
 """Models of each family, with random weights."""
 
+import json
 import shutil
 
 import torch
@@ -51,9 +52,12 @@ def tiny_model(family, rope, layers=3, vocabulary=512, kv_heads=2):
 
 
 def tiny_chat_model(folder, family, rope="default", **shape):
-    """Saved with SmolLM2's tokenizer and template, and sure enough for its likeliest tokens to tell."""
+    """Saved with SmolLM2's tokenizer, and sure enough for its likeliest tokens to tell."""
     model = tiny_model(family, rope, vocabulary=49152, **shape)
     model.model.norm.weight.data *= 3
+    # llama-server fails an answer that is not UTF-8.
+    ids = json.loads((model_folder(MODEL) / "tokenizer.json").read_text())["model"]["vocab"]
+    model.lm_head.weight.data[[i for t, i in ids.items() if not t.lstrip("Ġ").isascii()]] *= 0.25
     model.save_pretrained(folder)
     for name in ["tokenizer.json", "tokenizer_config.json", "generation_config.json"]:
         shutil.copy(model_folder(MODEL) / name, folder)

@@ -29,7 +29,8 @@ struct Completion {
   int max_tokens = 1;
   std::optional<nlohmann::ordered_json> schema;
 
-  const v1::StagedKv* kv = nullptr;  // of `tokens`; without it the engine prefills
+  const v1::StagedKv* kv = nullptr;  // without it the engine prefills
+  int kv_rows = 0;                   // all of `tokens`, or all but the last
   bool pruned = false;               // `tokens` alone are not the prompt
   // Without `kv`: completions of one salt may share the engine's exact KV.
   std::string salt;

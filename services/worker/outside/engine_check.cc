@@ -14,7 +14,7 @@ constexpr absl::Duration kRefusalLife = absl::Seconds(10);
 
 absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
                                                 const Interrupt& interrupt) {
-  const absl::StatusOr<EngineIdentity> engine = connector_.Identify(interrupt);
+  absl::StatusOr<EngineIdentity> engine = connector_.Identify(interrupt);
   std::unique_lock lock(mutex_, std::defer_lock);
   while (!lock.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod))) {
     RETURN_IF_ERROR(interrupt());

@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<Logprob>> AskEngine(Connector& connector, const Engin
   ASSIGN_OR_RETURN(
       const StartedCompletion started,
       connector.Complete(
-          {request, interrupt, engine.model, tokens, 4, {}, nullptr, false, NewSecret()}));
+          {request, interrupt, engine.model, tokens, 4, {}, nullptr, 0, false, NewSecret()}));
   ASSIGN_OR_RETURN(const DecodedStep step, started.decoding->Next());
   // llama-server says nothing of a token that ends inside a character.
   if (step.logprobs.size() != step.completion_tokens) return std::vector<Logprob>();

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "services/common/chat_messages.h"
 #include "services/worker/format_fields.h"
+#include "services/worker/outside/answer_start.h"
 #include "services/worker/outside/engine_check.h"
 
 namespace memshift {
@@ -21,27 +22,10 @@ bool IsClientsFault(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsNotFound(status) || absl::IsOutOfRange(status);
 }
 
-std::span<const TokenId> SpanOf(const google::protobuf::RepeatedField<TokenId>& tokens) {
-  return {tokens.data(), static_cast<size_t>(tokens.size())};
+template <typename T>
+std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
+  return {values.data(), static_cast<size_t>(values.size())};
 }
-
-// Engines decode an answer as more of the prompt, where our own decoder takes it as a new text.
-class WithoutLeadingSpace final : public Decoding {
- public:
-  explicit WithoutLeadingSpace(std::unique_ptr<Decoding> decoding)
-      : decoding_(std::move(decoding)) {}
-
-  absl::StatusOr<DecodedStep> Next() override {
-    ASSIGN_OR_RETURN(DecodedStep step, decoding_->Next());
-    if (!step.text.empty() && std::exchange(first_, false) && step.text[0] == ' ')
-      step.text.erase(0, 1);
-    return step;
-  }
-
- private:
-  const std::unique_ptr<Decoding> decoding_;
-  bool first_ = true;
-};
 
 class OutsideEngine final : public Engine {
  public:
@@ -61,8 +45,7 @@ class OutsideEngine final : public Engine {
     if (absl::IsFailedPrecondition(decoding.status())) {
       return Unavailable("{}", Message(decoding.status()));
     }
-    if (!decoding.ok() || !model_.tokenizer->strips_leading_space()) return decoding;
-    return std::make_unique<WithoutLeadingSpace>(*std::move(decoding));
+    return decoding;
   }
 
   absl::Status Readiness() override {
@@ -89,26 +72,43 @@ class OutsideEngine final : public Engine {
       report = OwnPrefillReport(tokens.size(), "corrector_unavailable", staged.status());
       return PrefillInEngine(request, tokens, interrupt);
     }
+    return HandOver(request, *staged, interrupt, report);
+  }
 
-    absl::Cleanup release = [&] { corrector_.Release(staged->kv()).IgnoreError(); };
-    const std::span<const TokenId> whole = SpanOf(staged->plan().token_ids());
-    ASSIGN_OR_RETURN(const auto engine, check_.Run(staged->plan().model_fingerprint(), interrupt));
-    ASSIGN_OR_RETURN(Completion completion,
-                     Describe(request, engine, SpanOf(staged->token_ids()), interrupt));
-    completion.kv = &staged->kv();
-    completion.pruned = completion.tokens.size() < whole.size();
+  absl::StatusOr<std::unique_ptr<Decoding>> HandOver(const ChatRequest& request,
+                                                     const v1::StageResponse& staged,
+                                                     const Interrupt& interrupt,
+                                                     PromptReport& report) {
+    absl::Cleanup release = [&] { corrector_.Release(staged.kv()).IgnoreError(); };
+    const std::span<const TokenId> whole = SpanOf(staged.plan().token_ids());
+    std::vector<TokenId> tokens(staged.token_ids().begin(), staged.token_ids().end());
+    ASSIGN_OR_RETURN(const auto engine, check_.Run(staged.plan().model_fingerprint(), interrupt));
+    ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
+    completion.kv = &staged.kv();
+    completion.kv_rows = tokens.size();
+    completion.pruned = tokens.size() < whole.size();
+    report = {staged.report(), static_cast<int>(whole.size()), "none", 0};
+    const auto first =
+        DrawFirstToken(model_, request, SpanOf(staged.logits()), completion.max_tokens);
+    if (first) {
+      if (!first->step.finish_reason.empty()) return JoinAnswer(model_, first, nullptr);
+      tokens.push_back(first->token);
+      completion.tokens = tokens;
+      --completion.max_tokens;
+    }
     std::move(release).Cancel();
     auto started = connector_->Complete(completion);
-    const absl::Status fault = started.ok() ? started->hand_over : started.status();
+    absl::Status fault = started.ok() ? started->hand_over : started.status();
     if (fault.ok()) {
-      report = {staged->report(), static_cast<int>(whole.size()), connector_->transfer(),
-                started->loaded_tokens};
-      return std::move(started->decoding);
+      report.transfer = connector_->transfer();
+      report.loaded_tokens = started->loaded_tokens;
+      return JoinAnswer(model_, first, std::move(started->decoding));
     }
     RETURN_IF_ERROR(interrupt());
     if (absl::IsInvalidArgument(fault)) return fault;
     report = OwnPrefillReport(whole.size(), "hand_over_failed", fault);
-    if (started.ok() && !completion.pruned) return std::move(started->decoding);
+    if (started.ok() && !completion.pruned)
+      return JoinAnswer(model_, {}, std::move(started->decoding));
     started = fault;  // Ends an answer to the live tokens alone.
     return PrefillInEngine(request, whole, interrupt);
   }
@@ -120,7 +120,7 @@ class OutsideEngine final : public Engine {
     ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
     completion.salt = request.prefill.reuse().mode() == v1::MODE_FULL ? NewSecret() : exact_salt_;
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
-    return std::move(started.decoding);
+    return JoinAnswer(model_, {}, std::move(started.decoding));
   }
 
   absl::StatusOr<Completion> Describe(const ChatRequest& request, const EngineIdentity& engine,
@@ -215,7 +215,7 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeOutsideEngine(const ModelText& model
                                                           const WorkerOptions& options,
                                                           const std::string& corrector) {
   auto engine = std::make_unique<OutsideEngine>(model, options, corrector);
-  const absl::Status status = engine->Readiness();
+  absl::Status status = engine->Readiness();
   if (absl::IsFailedPrecondition(status)) return status;
   if (!status.ok()) spdlog::warn("not ready yet: {}", Message(status));
   return engine;

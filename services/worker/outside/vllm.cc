@@ -73,6 +73,7 @@ class Vllm final : public Connector {
     body["cache_salt"] = completion.kv != nullptr ? completion.kv->cache_salt() : completion.salt;
     if (completion.kv != nullptr) {
       body["kv_transfer_params"]["memshift"] = {{"ticket", completion.kv->ticket()},
+                                                {"rows", completion.kv_rows},
                                                 {"pruned", completion.pruned}};
     }
     return body;

@@ -56,8 +56,8 @@ class SlotFiles : public testing::Test {
  protected:
   // One cell, whose keys and values are both `row`.
   std::string Write(const SlotFormat& format, const std::vector<float>& row) {
-    std::vector<Bf16> block;
-    for (size_t i = 0; i < 2 * row.size(); ++i) block.push_back(ToBf16(row[i % row.size()]));
+    std::vector<Bf16> block(2 * row.size());
+    for (size_t i = 0; i < block.size(); ++i) block[i] = ToBf16(row[i % row.size()]);
     const std::filesystem::path path = folder_.path() / "slot";
     SlotWriter writer(path, format, config_, std::vector<TokenId>{7});
     writer.Add(0, 0, block);
@@ -87,8 +87,7 @@ TEST_F(SlotFiles, AFormatIsLearntFromAWholeFileOfAKnownVersionAlone) {
     EXPECT_FALSE(SlotFormat::Learn(file.substr(0, size), config_.kv()).ok()) << size;
   }
   file[4] = 3;
-  EXPECT_THAT(SlotFormat::Learn(file, config_.kv()),
-              FailsWith(FailedPrecondition, "version 3"));
+  EXPECT_THAT(SlotFormat::Learn(file, config_.kv()), FailsWith(FailedPrecondition, "version 3"));
 }
 
 }  // namespace

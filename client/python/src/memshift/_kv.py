@@ -191,7 +191,7 @@ class _Stream:
         """False unless the block is the one that is due."""
         row = (len(self.heads), self.plan.layout.head_dim)
         if self._token == 0:
-            self._sides = numpy.empty((2, len(self.token_ids), *row), "<u2")
+            self._sides: NDArray[Any] = numpy.empty((2, len(self.token_ids), *row), "<u2")
         rows = self._sides[:, self._token : self._token + block.tokens]
         payload = block.data
         if self._ring and block.HasField("ring_offset"):

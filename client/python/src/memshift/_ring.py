@@ -1,4 +1,4 @@
-"""Shared memory through which a corrector on this host sends KV. docs/corrector.md has its layout."""
+"""Shared memory for KV from a corrector on this host. docs/corrector.md has its layout."""
 
 import mmap
 import os

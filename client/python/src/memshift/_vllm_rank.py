@@ -26,7 +26,7 @@ class Load:
 
 
 class Rank:
-    """One rank's loads. Each is fetched by a thread, written by the engine's, and then confirmed."""
+    """One rank's loads. A thread fetches each, the engine's writes it, and one confirms it."""
 
     def __init__(
         self, client: Client, layers: list[tuple[Any, torch.Tensor]], config: Any, block_size: int

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from langgraph.store.base import (
@@ -49,7 +49,11 @@ class MemshiftStore(BaseStore):  # type: ignore[misc]
         return namespace[self._user_label]
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        run = {GetOp: self._get, PutOp: self._put, SearchOp: self._search}
+        run: dict[type, Callable[[Any], Result]] = {
+            GetOp: self._get,
+            PutOp: self._put,
+            SearchOp: self._search,
+        }
         return [run.get(type(op), self._list_namespaces)(op) for op in ops]
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:

@@ -5,7 +5,13 @@ import weakref
 from typing import Any
 
 import torch
-from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    DynamicCache,
+    LogitsProcessor,
+    LogitsProcessorList,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from memshift import Client, InvalidRequestError, MemshiftError, NotFoundError, Prompt
 from memshift._prompts import parts_of, role_of
@@ -21,6 +27,24 @@ _matched: "weakref.WeakKeyDictionary[PreTrainedModel, bytes]" = weakref.WeakKeyD
 
 class ModelMismatchError(Exception):
     """The corrector runs another model."""
+
+
+class _FirstStep(LogitsProcessor):  # type: ignore[misc]
+    """A turn's last token attended to rows that were then dropped, so the model cannot compute it
+    again. After the model's try, this puts the corrector's logits and row in its place."""
+
+    def __init__(self, cache: DynamicCache, logits: torch.Tensor, rows: list[list[Any]]) -> None:
+        self._cache = cache
+        self._logits = logits
+        self._rows = rows
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        rows, self._rows = self._rows, []
+        if not rows:
+            return scores
+        for layer, (key, value) in zip(self._cache.layers, rows, strict=True):
+            layer.keys[:, :, -1], layer.values[:, :, -1] = key, value
+        return torch.where(scores.isinf(), scores, self._logits.to(scores))
 
 
 def prefill(
@@ -40,16 +64,22 @@ def prefill(
         with client.prefill(prompt) as stream:
             planned = stream.plan
             cache = DynamicCache(config=model.config)
+            last_rows = []
             for layer in stream:
                 keys, values = (
-                    to_tensor(rows[:-1]).to(model.device, model.dtype).transpose(0, 1)[None]
+                    to_tensor(rows).to(model.device, model.dtype).transpose(0, 1)[None]
                     for rows in (layer.keys, layer.values)
                 )
                 if layer.index < model.config.num_hidden_layers:
-                    cache.update(keys, values, layer.index)
+                    cache.update(keys[:, :, :-1], values[:, :, :-1], layer.index)
+                    last_rows.append([side[:, :, -1].clone() for side in (keys, values)])
         if _matched.get(model) != planned.model_fingerprint:
             _matched[model] = _check_model(client, model)
-        return _inputs(model, stream.token_ids) | {"past_key_values": cache}
+        inputs = _inputs(model, stream.token_ids) | {"past_key_values": cache}
+        if len(stream.token_ids) < len(planned.token_ids):
+            first_step = _FirstStep(cache, torch.from_numpy(stream.logits), last_rows)
+            inputs["logits_processor"] = LogitsProcessorList([first_step])
+        return inputs
     except (InvalidRequestError, NotFoundError):
         raise
     except MemshiftError as error:

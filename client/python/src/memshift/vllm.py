@@ -1,7 +1,7 @@
 """A V1 KV connector, through which vLLM fetches the KV that a worker has staged.
 
-The scheduler's half claims all of a prompt but its last token. Each rank's half then fetches its own
-heads in the background, and writes them to the paged cache only once they have all arrived.
+The scheduler's half claims all of a prompt but its last token. Each rank's half then fetches its
+own heads in the background, and writes them to the paged cache only once they have all arrived.
 """
 
 from dataclasses import dataclass
@@ -120,8 +120,9 @@ def _load_of(request: Any, computed: int) -> Load | None:
         return None
     if request.lora_request or request.prompt_embeds is not None:
         return None
-    staged = StagedKv(ticket, request.prompt_token_ids)
+    prompt, rows = request.prompt_token_ids, ours.get("rows")
+    staged = StagedKv(ticket, prompt[:rows] if isinstance(rows, int) else prompt)
     if request.cache_salt != staged.cache_salt:
         return None
-    tokens = range(computed, len(staged.token_ids) - 1)
+    tokens = range(computed, min(len(staged.token_ids), len(prompt) - 1))
     return Load(request.request_id, staged, ours.get("pruned") is True, [], tokens)
