@@ -10,27 +10,43 @@
 namespace memshift {
 
 absl::StatusOr<std::optional<LineReader::Line>> LineReader::Next() {
-  Line line{.number = ++lines_};
-  for (bool ended = false; !ended;) {
+  ASSIGN_OR_RETURN(std::optional<Line> line, NextPiece());
+  while (line) {
+    line->too_long = line->too_long || line->text.size() > max_line_bytes_;
+    if (line->too_long) line->text.clear();
+    if (!line->goes_on) break;
+    ASSIGN_OR_RETURN(const std::optional<Line> piece, NextPiece());
+    line->goes_on = piece && piece->goes_on;
+    if (piece) line->text += piece->text;
+  }
+  return line;
+}
+
+absl::StatusOr<std::optional<LineReader::Line>> LineReader::NextPiece() {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  const bool starts = !in_line_;
+  Line piece{.number = starts ? ++lines_ : lines_, .goes_on = true};
+  // A line's first piece is long enough to show a mark.
+  while (piece.goes_on && piece.text.size() < kMark.size()) {
     if (position_ == text_.size()) RETURN_IF_ERROR(Refill());
     if (text_.empty()) {
-      if (line.text.empty() && !line.too_long) return std::nullopt;
+      if (starts && piece.text.empty()) return std::nullopt;
+      piece.goes_on = false;
       break;
     }
     if (std::exchange(after_return_, false) && text_[position_] == '\n') ++position_;
     const auto begin = text_.begin() + position_;
     const auto end =
         std::find_if(begin, text_.end(), [](char c) { return c == '\n' || c == '\r'; });
-    line.too_long = line.too_long || line.text.size() + (end - begin) > max_line_bytes_;
-    if (!line.too_long) line.text.append(begin, end);
-    ended = end != text_.end();
-    after_return_ = ended && *end == '\r';
-    position_ = end - text_.begin() + ended;
+    piece.text.append(begin, end);
+    piece.goes_on = end == text_.end();
+    after_return_ = !piece.goes_on && *end == '\r';
+    position_ = end - text_.begin() + (piece.goes_on ? 0 : 1);
   }
-  if (line.too_long) line.text.clear();
+  in_line_ = piece.goes_on;
   // On any line, since files that were joined keep their marks.
-  if (line.text.starts_with("\xEF\xBB\xBF")) line.text.erase(0, 3);
-  return line;
+  if (starts && piece.text.starts_with(kMark)) piece.text.erase(0, kMark.size());
+  return piece;
 }
 
 absl::Status LineReader::Refill() {

@@ -21,6 +21,7 @@ class LineReader {
     int64_t number = 0;  // From 1.
     std::string text;    // Empty if the line is too long.
     bool too_long = false;
+    bool goes_on = false;  // Only of a piece.
   };
 
   // `file` must outlive the reader.
@@ -29,6 +30,8 @@ class LineReader {
 
   // Nothing at the end of the file.
   absl::StatusOr<std::optional<Line>> Next();
+  // The same, but a line may come in several pieces, so that none is too long.
+  absl::StatusOr<std::optional<Line>> NextPiece();
 
  private:
   absl::Status Refill();
@@ -42,6 +45,7 @@ class LineReader {
   std::string text_;  // Decoded, and unused from `position_` on.
   size_t position_ = 0;
   bool after_return_ = false;
+  bool in_line_ = false;
   int64_t lines_ = 0;
 };
 

@@ -30,6 +30,11 @@ def tier(tmp_path):
         yield Tier(stack, tmp_path / "data")
 
 
+@pytest.fixture
+def store(tier):
+    return tier.start("store", "--log-level", "debug")
+
+
 @pytest.fixture(scope="session")
 def serve(tmp_path_factory):
     """One server for all tests that can share it. Each uses a user of its own."""

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "absl/strings/str_join.h"
-#include "base/file.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
-#include "client/cli/note_import.h"
+#include "client/cli/import/command.h"
 #include "client/cli/note_json.h"
 #include "client/cli/terminal.h"
 #include "client/cpp/memory_client.h"
@@ -30,8 +30,10 @@ struct MemoryFlags {
   std::string metadata;
   std::vector<std::string> keywords;
   int limit = 10;
-  std::string file;
-  bool encode = false;
+  std::string filter;
+  std::optional<std::string> if_etag;
+  std::optional<int> ttl;
+  ImportFlags import;
 
   v1::Owner owner() const {
     return space ? SpaceOwner(*space) : user ? UserOwner(*user) : v1::Owner();
@@ -49,12 +51,16 @@ absl::StatusOr<std::string> ReadTextFromInput() {
 }
 
 absl::Status Put(const MemoryFlags& flags, const MemoryClient& client) {
-  v1::Memory note;
+  v1::PutMemoryRequest request;
+  if (flags.if_etag) request.set_if_etag(*flags.if_etag);
+  v1::Memory& note = *request.mutable_memory();
+  if (flags.ttl)
+    note.mutable_expire_time()->set_seconds(absl::ToUnixSeconds(absl::Now()) + 1 + *flags.ttl);
   *note.mutable_owner() = flags.owner();
   note.set_id(flags.id);
   note.set_metadata(flags.metadata);
   ASSIGN_OR_RETURN(*note.mutable_text(), flags.text == "-" ? ReadTextFromInput() : flags.text);
-  ASSIGN_OR_RETURN(const v1::PutMemoryResponse put, client.Put(note));
+  ASSIGN_OR_RETURN(const v1::PutMemoryResponse put, client.Put(request));
   const std::string outcome = put.outcome() == v1::PUT_OUTCOME_CREATED   ? "created"
                               : put.outcome() == v1::PUT_OUTCOME_UPDATED ? "updated"
                                                                          : "unchanged";
@@ -73,19 +79,23 @@ absl::Status Get(const MemoryFlags& flags, const MemoryClient& client) {
 absl::Status List(const MemoryFlags& flags, const MemoryClient& client) {
   const std::string opening = R"({"memories":[)";
   bool first = true;
-  RETURN_IF_ERROR(client.ForEach(flags.owner(), [&](const v1::Memory& note) {
-    Print(flags.json ? (first ? opening : ",") + "\n" + NoteJson(note)
-                     : fmt::format("{}\t{}\n", OneLine(note.id()), OneLine(note.text())));
-    first = false;
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(client.ForEach(
+      flags.owner(),
+      [&](const v1::Memory& note) {
+        Print(flags.json ? (first ? opening : ",") + "\n" + NoteJson(note)
+                         : fmt::format("{}\t{}\n", OneLine(note.id()), OneLine(note.text())));
+        first = false;
+        return absl::OkStatus();
+      },
+      flags.filter));
   if (flags.json) Print((first ? opening : "\n") + "]}\n");
   return absl::OkStatus();
 }
 
 absl::Status Search(const MemoryFlags& flags, const MemoryClient& client) {
-  ASSIGN_OR_RETURN(const v1::SearchMemoriesResponse found,
-                   client.Search(flags.owner(), absl::StrJoin(flags.keywords, " "), flags.limit));
+  ASSIGN_OR_RETURN(
+      const v1::SearchMemoriesResponse found,
+      client.Search(flags.owner(), absl::StrJoin(flags.keywords, " "), flags.limit, flags.filter));
   std::vector<std::string> rows;
   for (const auto& hit : found.hits()) {
     const v1::Memory& note = hit.memory();
@@ -99,7 +109,11 @@ absl::Status Search(const MemoryFlags& flags, const MemoryClient& client) {
 }
 
 absl::Status Delete(const MemoryFlags& flags, const MemoryClient& client) {
-  RETURN_IF_ERROR(client.Delete(flags.owner(), flags.id));
+  v1::DeleteMemoryRequest request;
+  *request.mutable_owner() = flags.owner();
+  request.set_id(flags.id);
+  if (flags.if_etag) request.set_if_etag(*flags.if_etag);
+  RETURN_IF_ERROR(client.Delete(request));
   Print(flags.json ? fmt::format("{{\"id\":{},\"outcome\":\"deleted\"}}\n", Quoted(flags.id))
                    : fmt::format("deleted {}\n", OneLine(flags.id)));
   return absl::OkStatus();
@@ -113,45 +127,14 @@ absl::Status Export(const MemoryFlags& flags, const MemoryClient& client) {
 }
 
 absl::Status Import(const MemoryFlags& flags, const MemoryClient& client) {
-  const bool piped = flags.file == "-";
-  const std::string name = piped ? "standard input" : flags.file;
-  ASSIGN_OR_RETURN(const File file, piped ? absl::StatusOr<File>(File()) : OpenFile(name));
+  return RunImport(flags.import, flags.owner(), flags.json, client);
+}
 
-  constexpr size_t kMostListedErrors = 1000;  // Stderr has them all.
-  std::vector<std::string> errors;
-  const auto on_bad_row = [&](int64_t line, const std::string& reason) {
-    fmt::print(stderr, "{}: line {}: {}\n", name, line, reason);
-    if (errors.size() == kMostListedErrors) return;
-    errors.push_back(fmt::format(R"({{"line":{},"error":{}}})", line, Quoted(reason)));
-  };
-  const auto report =
-      ImportNotes(piped ? stdin : file.get(), client,
-                  {.owner = flags.owner(), .encode = flags.encode, .on_bad_row = on_bad_row});
-  RETURN_IF_ERROR(Annotate(report.status(), name));
-
-  // An owner with no notes exports an empty file, but so does an export that failed.
-  if (report->created + report->updated + report->unchanged + report->refused == 0) {
-    fmt::print(stderr, "{}: there are no rows\n", name);
-  }
-  std::vector<std::string> keys;
-  keys.reserve(report->ignored_keys.size());
-  for (const std::string& key : report->ignored_keys) keys.push_back(Quoted(key));
-  if (!keys.empty()) {
-    fmt::print(stderr, "{}: ignored the keys {}; put them under \"metadata\" to keep them\n", name,
-               absl::StrJoin(keys, ", "));
-  }
-  if (flags.json) {
-    Print(fmt::format(R"({{"created":{},"updated":{},"unchanged":{},"refused":{},"errors":[{}]}})",
-                      report->created, report->updated, report->unchanged, report->refused,
-                      absl::StrJoin(errors, ",")));
-  } else {
-    Print(fmt::format("{} created, {} updated, {} unchanged, {} refused", report->created,
-                      report->updated, report->unchanged, report->refused));
-  }
-  Print("\n");
-  if (report->refused == 0) return absl::OkStatus();
-  return InvalidArgument("{}: {} {} not imported", name, report->refused,
-                         report->refused == 1 ? "row was" : "rows were");
+absl::Status ShowUsage(const MemoryFlags& flags, const MemoryClient& client) {
+  ASSIGN_OR_RETURN(const v1::GetUsageResponse usage, client.Usage(flags.owner()));
+  Print(flags.json ? fmt::format("{{\"notes\":{},\"bytes\":{}}}\n", usage.notes(), usage.bytes())
+                   : fmt::format("{} notes, {} bytes\n", usage.notes(), usage.bytes()));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -169,7 +152,7 @@ void AddMemoryCommands(Command program) {
     command.Add("--json", flags.json, "Print JSON");
     command.OnRun([&flags, run] {
       RETURN_IF_ERROR(ParseAddress(flags.server).status());
-      if (!flags.user && !flags.space && run != Import) {
+      if (!flags.user && !flags.space && run != Import && run != ShowUsage) {
         return InvalidArgument("name whose notes with --user or --space");
       }
       return run(flags, MemoryClient(flags.server, absl::Seconds(flags.timeout)));
@@ -181,21 +164,27 @@ void AddMemoryCommands(Command program) {
   put.Add("TEXT", flags.text, "The note, or - for standard input").Required();
   put.Add("--id", flags.id, "The note's id; a random one if left out");
   put.Add("--metadata", flags.metadata, "A JSON object to keep with the note");
+  put.Add("--ttl", flags.ttl, "Seconds until the note expires").Range(1, INT32_MAX);
 
   declare("get", "Print a note", Get).Add("ID", flags.id, "The note's id").Required();
-  declare("list", "Print all notes, in the order of their ids", List);
+  Command list = declare("list", "Print all notes, in the order of their ids", List);
 
   Command search = declare("search", "Rank notes against keywords", Search);
   search.Add("KEYWORDS", flags.keywords, "What to look for").Required();
   search.Add("--limit", flags.limit, "The most notes to print").Range(1, kMaxBatchNotes);
 
-  declare("delete", "Delete a note and its KV", Delete)
-      .Add("ID", flags.id, "The note's id")
-      .Required();
+  for (Command command : {list, search}) {
+    command.Add("--filter", flags.filter, "A JSON object of fields that the metadata must have");
+  }
 
-  Command load = declare("import", R"(Store JSON Lines of {"id", "text"})", Import);
-  load.Add("FILE", flags.file, "The file, or - for standard input").Required();
-  load.Add("--encode", flags.encode, "Build the notes' KV now, not at their first use");
+  Command remove = declare("delete", "Delete a note and its KV", Delete);
+  remove.Add("ID", flags.id, "The note's id").Required();
+  for (Command command : {put, remove}) {
+    command.Add("--if-etag", flags.if_etag, "Fail unless the note has this etag");
+  }
+
+  AddImportFlags(declare("import", "Store the notes of a JSON or CSV file", Import), flags.import);
+  declare("usage", "Count the notes of an owner, or of all", ShowUsage);
 
   declare("export", "Print all notes as JSON Lines that import reads", Export);
 }

@@ -78,10 +78,16 @@ absl::StatusOr<Response> MemoryClient::Call(Method method, const Request& reques
 
 absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::Memory& memory,
                                                         bool skip_encoding) const {
-  RETURN_IF_ERROR(CheckMemory(memory));
   v1::PutMemoryRequest request;
   *request.mutable_memory() = memory;
   request.set_skip_encoding(skip_encoding);
+  return Put(request);
+}
+
+absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::PutMemoryRequest& request) const {
+  RETURN_IF_ERROR(CheckMemory(request.memory()));
+  RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
+  RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
   return Call<v1::PutMemoryResponse>(&Stub::PutMemory, request);
 }
 
@@ -113,21 +119,25 @@ absl::StatusOr<std::vector<v1::Memory>> MemoryClient::BatchGet(
                                  std::make_move_iterator(response.mutable_memories()->end()));
 }
 
-absl::StatusOr<v1::ListMemoriesResponse> MemoryClient::List(const v1::Owner& owner, int page_size,
-                                                            const std::string& page_token) const {
+absl::StatusOr<v1::ListMemoriesResponse> MemoryClient::List(
+    const v1::Owner& owner, int page_size, const std::string& page_token,
+    const std::string& metadata_filter) const {
+  RETURN_IF_ERROR(CheckUtf8("filter", metadata_filter));
   RETURN_IF_ERROR(CheckName(owner));
   v1::ListMemoriesRequest request;
   *request.mutable_owner() = owner;
   request.set_page_size(page_size);
   request.set_page_token(page_token);
+  request.set_metadata_filter(metadata_filter);
   return Call<v1::ListMemoriesResponse>(&Stub::ListMemories, request);
 }
 
-absl::Status MemoryClient::ForEach(
-    const v1::Owner& owner, const std::function<absl::Status(const v1::Memory&)>& visit) const {
+absl::Status MemoryClient::ForEach(const v1::Owner& owner,
+                                   const std::function<absl::Status(const v1::Memory&)>& visit,
+                                   const std::string& metadata_filter) const {
   std::string token;
   do {
-    ASSIGN_OR_RETURN(const auto page, List(owner, kMaxBatchNotes, token));
+    ASSIGN_OR_RETURN(const auto page, List(owner, kMaxBatchNotes, token, metadata_filter));
     for (const v1::Memory& memory : page.memories()) RETURN_IF_ERROR(visit(memory));
     token = page.next_page_token();
   } while (!token.empty());
@@ -135,23 +145,38 @@ absl::Status MemoryClient::ForEach(
 }
 
 absl::Status MemoryClient::Delete(const v1::Owner& owner, const std::string& id) const {
-  RETURN_IF_ERROR(CheckName(owner, id));
   v1::DeleteMemoryRequest request;
   *request.mutable_owner() = owner;
   request.set_id(id);
+  return Delete(request);
+}
+
+absl::Status MemoryClient::Delete(const v1::DeleteMemoryRequest& request) const {
+  RETURN_IF_ERROR(CheckName(request.owner(), request.id()));
+  RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
+  RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
   return Call<v1::DeleteMemoryResponse>(&Stub::DeleteMemory, request).status();
 }
 
-absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(const v1::Owner& owner,
-                                                                const std::string& query,
-                                                                int limit) const {
+absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(
+    const v1::Owner& owner, const std::string& query, int limit,
+    const std::string& metadata_filter) const {
+  RETURN_IF_ERROR(CheckUtf8("filter", metadata_filter));
   RETURN_IF_ERROR(CheckName(owner));
   RETURN_IF_ERROR(CheckUtf8("query", query));
   v1::SearchMemoriesRequest request;
   *request.mutable_owner() = owner;
   request.set_query(query);
   request.set_limit(limit);
+  request.set_metadata_filter(metadata_filter);
   return Call<v1::SearchMemoriesResponse>(&Stub::SearchMemories, request);
+}
+
+absl::StatusOr<v1::GetUsageResponse> MemoryClient::Usage(const v1::Owner& owner) const {
+  RETURN_IF_ERROR(CheckName(owner));
+  v1::GetUsageRequest request;
+  *request.mutable_owner() = owner;
+  return Call<v1::GetUsageResponse>(&Stub::GetUsage, request);
 }
 
 }  // namespace memshift

@@ -28,18 +28,25 @@ class MemoryClient {
 
   absl::StatusOr<v1::PutMemoryResponse> Put(const v1::Memory& memory,
                                             bool skip_encoding = false) const;
+  absl::StatusOr<v1::PutMemoryResponse> Put(const v1::PutMemoryRequest& request) const;
   absl::StatusOr<v1::BatchPutMemoriesResponse> BatchPut(
       const v1::BatchPutMemoriesRequest& request) const;
   absl::StatusOr<v1::Memory> Get(const v1::Owner& owner, const std::string& id) const;
   absl::StatusOr<std::vector<v1::Memory>> BatchGet(const std::vector<v1::MemoryName>& names) const;
   absl::StatusOr<v1::ListMemoriesResponse> List(const v1::Owner& owner, int page_size = 0,
-                                                const std::string& page_token = "") const;
+                                                const std::string& page_token = "",
+                                                const std::string& metadata_filter = "") const;
   // Visits all the owner's notes, a page at a time, until `visit` fails.
   absl::Status ForEach(const v1::Owner& owner,
-                       const std::function<absl::Status(const v1::Memory&)>& visit) const;
+                       const std::function<absl::Status(const v1::Memory&)>& visit,
+                       const std::string& metadata_filter = "") const;
   absl::Status Delete(const v1::Owner& owner, const std::string& id) const;
+  absl::Status Delete(const v1::DeleteMemoryRequest& request) const;
   absl::StatusOr<v1::SearchMemoriesResponse> Search(const v1::Owner& owner,
-                                                    const std::string& query, int limit = 0) const;
+                                                    const std::string& query, int limit = 0,
+                                                    const std::string& metadata_filter = "") const;
+  // An owner that is unset stands for the tenant.
+  absl::StatusOr<v1::GetUsageResponse> Usage(const v1::Owner& owner) const;
 
  private:
   struct Connection;  // Keeps gRPC's headers out of the caller's build.

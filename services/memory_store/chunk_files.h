@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/interrupt.h"
 #include "memshift/v1/chunk.pb.h"
 #include "services/memory_store/chunk_record.h"
-#include "services/memory_store/interrupt.h"
 
 namespace rocksdb {
 class DB;

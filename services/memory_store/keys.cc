@@ -23,6 +23,30 @@ std::string NoteKey(const std::string& owner_prefix, std::string_view id) {
   return ('n' + owner_prefix).append(id);
 }
 
+std::optional<NoteName> ParseNoteKey(std::string_view key) {
+  ByteReader reader(key);
+  if (reader.Integer<char>() != 'n') return std::nullopt;
+  NoteName name{std::string(reader.Sized())};
+  const bool space = reader.Integer<char>() == 's';
+  *(space ? name.owner.mutable_space() : name.owner.mutable_user()) = reader.Sized();
+  name.id = reader.rest();
+  return reader.ok() ? std::optional(std::move(name)) : std::nullopt;
+}
+
+std::string ReceiptKey(const std::string& tenant, const std::string& request_id) {
+  return 'r' + FieldHasher().Add(tenant).Add(request_id).Finish().substr(0, 16);
+}
+
+std::string UsagePrefix(const std::string& tenant, const v1::Owner& owner) {
+  return 'u' + OwnerPrefix(tenant, owner);
+}
+
+std::string ExpiryKey(int64_t unix_seconds, const std::string& key) {
+  std::string bytes = kExpiryPrefix;
+  AppendInteger(bytes, unix_seconds);
+  return bytes + key;
+}
+
 IndexKeys::IndexKeys(const std::string& owner_prefix)
     : prefix_('i' + FieldHasher().Add(owner_prefix).Finish().substr(0, 16)),
       seed_(Checksum(owner_prefix)) {}

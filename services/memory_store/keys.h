@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,25 @@ std::string OwnerPrefix(const std::string& tenant, const v1::Owner& owner);
 
 // With an empty id, the prefix of all the owner's notes.
 std::string NoteKey(const std::string& owner_prefix, std::string_view id);
+
+struct NoteName {
+  std::string tenant;
+  v1::Owner owner;
+  std::string id;
+};
+
+// Nothing if this is another kind of key.
+std::optional<NoteName> ParseNoteKey(std::string_view key);
+
+std::string ReceiptKey(const std::string& tenant, const std::string& request_id);
+
+// An owner that is unset stands for the tenant. A stripe follows.
+std::string UsagePrefix(const std::string& tenant, const v1::Owner& owner);
+
+inline constexpr char kExpiryPrefix[] = "x";
+
+// Says that the row under `key` is due to go in this second.
+std::string ExpiryKey(int64_t unix_seconds, const std::string& key);
 
 // What the pages of one session are linked to.
 inline std::string SessionKey(const std::string& tenant, const v1::ChunkName& page) {

@@ -1,11 +1,10 @@
 #include "services/memory_store/keyword_index.h"
 
-#include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "services/memory_store/bytes.h"
+#include "services/memory_store/totals.h"
 #include "services/memory_store/words.h"
 
 namespace memshift {
@@ -68,13 +67,7 @@ absl::Status IndexUpdate::Add(const std::string& owner_prefix, const std::string
 
 absl::Status IndexUpdate::Finish() {
   for (const auto& [key, change] : changes_) {
-    ASSIGN_OR_RETURN(const auto stored, rows_.Get(key));
-    ByteReader before(stored ? *stored : std::string_view());
-    const uint64_t notes = before.Integer<uint64_t>() + change.notes;
-    std::string after;
-    AppendInteger(after, notes);
-    AppendInteger(after, before.Integer<uint64_t>() + change.words);
-    RETURN_IF_ERROR(FromRocks(notes == 0 ? batch_.Delete(key) : batch_.Put(key, after)));
+    RETURN_IF_ERROR(AddToTotals(rows_, key, change.notes, change.words, batch_));
   }
   return absl::OkStatus();
 }
@@ -82,19 +75,14 @@ absl::Status IndexUpdate::Finish() {
 // score = sum over the query's words of idf * f * (k1 + 1) / (f + k1 * (1 - b + b * length /
 // mean)), where idf = ln(1 + (N - n + 0.5) / (n + 0.5)), and n of the owner's N notes hold the
 // word.
-absl::StatusOr<std::vector<RankedNote>> RankNotes(const RowReader& rows,
-                                                  const std::string& owner_prefix,
-                                                  const std::string& query, size_t limit,
-                                                  const Interrupt& interrupt) {
+absl::StatusOr<std::vector<RankedNote>> ScoreNotes(const RowReader& rows,
+                                                   const std::string& owner_prefix,
+                                                   const std::string& query,
+                                                   const Interrupt& interrupt) {
   const IndexKeys keys(owner_prefix);
-  double notes = 0;
-  double words = 0;
-  RETURN_IF_ERROR(rows.Scan(keys.TotalsPrefix(), "", [&](std::string_view, std::string_view value) {
-    ByteReader totals(value);
-    notes += totals.Integer<uint64_t>();
-    words += totals.Integer<uint64_t>();
-    return true;
-  }));
+  ASSIGN_OR_RETURN(const Totals totals, SumTotals(rows, keys.TotalsPrefix()));
+  const double notes = totals.notes;
+  const double words = totals.size;
 
   absl::flat_hash_map<std::string, double> scores;
   std::vector<RankedNote> matches;
@@ -116,11 +104,6 @@ absl::StatusOr<std::vector<RankedNote>> RankNotes(const RowReader& rows,
   }
 
   for (const auto& [id, score] : scores) matches.push_back({id, score});
-  const auto end = matches.begin() + std::min(limit, matches.size());
-  std::partial_sort(matches.begin(), end, matches.end(), [](const auto& a, const auto& b) {
-    return std::tie(b.score, a.id) < std::tie(a.score, b.id);
-  });
-  matches.erase(end, matches.end());
   return matches;
 }
 

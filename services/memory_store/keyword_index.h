@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/interrupt.h"
 #include "services/memory_store/database.h"
-#include "services/memory_store/interrupt.h"
 #include "services/memory_store/keys.h"
 
 namespace memshift {
@@ -44,13 +45,18 @@ class IndexUpdate {
 struct RankedNote {
   std::string id;
   double score = 0;
+
+  // The best is the greatest, and of two equals that with the first id.
+  bool operator<(const RankedNote& other) const {
+    return std::tie(score, other.id) < std::tie(other.score, id);
+  }
 };
 
-// The owner's best `limit` notes by BM25, best first and ties in id order. It reads only the
-// postings of the query's words.
-absl::StatusOr<std::vector<RankedNote>> RankNotes(const RowReader& rows,
-                                                  const std::string& owner_prefix,
-                                                  const std::string& query, size_t limit,
-                                                  const Interrupt& interrupt);
+// The BM25 score of each of the owner's notes that has a word of the query, in no order. It reads
+// only those words' postings.
+absl::StatusOr<std::vector<RankedNote>> ScoreNotes(const RowReader& rows,
+                                                   const std::string& owner_prefix,
+                                                   const std::string& query,
+                                                   const Interrupt& interrupt);
 
 }  // namespace memshift

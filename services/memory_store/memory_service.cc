@@ -10,8 +10,10 @@ grpc::Status MemoryService::PutMemory(grpc::ServerContext* context,
                                       const v1::PutMemoryRequest* request,
                                       v1::PutMemoryResponse* response) {
   return metrics_.Run("PutMemory", *context, [&](const Interrupt& interrupt) {
+    WriteTerms terms{.request_id = request->request_id(), .if_absent = request->if_absent()};
+    if (request->has_if_etag()) terms.if_etag = request->if_etag();
     ASSIGN_OR_RETURN(auto results, notes_.Put(DefaultTenant(), {request->memory()},
-                                              !request->skip_encoding(), interrupt));
+                                              !request->skip_encoding(), interrupt, terms));
     ASSIGN_OR_RETURN(*response, std::move(results.front()));
     return absl::OkStatus();
   });
@@ -28,7 +30,7 @@ grpc::Status MemoryService::BatchPutMemories(grpc::ServerContext* context,
     ASSIGN_OR_RETURN(
         const auto results,
         notes_.Put(DefaultTenant(), {request->memories().begin(), request->memories().end()},
-                   !request->skip_encoding(), interrupt));
+                   !request->skip_encoding(), interrupt, {request->request_id()}));
     for (const auto& put : results) {
       v1::BatchPutMemoriesResponse::Result& result = *response->add_results();
       result.set_error_code(put.status().raw_code());
@@ -74,7 +76,9 @@ grpc::Status MemoryService::DeleteMemory(grpc::ServerContext* context,
                                          const v1::DeleteMemoryRequest* request,
                                          v1::DeleteMemoryResponse* /*response*/) {
   return metrics_.Run("DeleteMemory", *context, [&](const Interrupt& interrupt) {
-    return notes_.Delete(DefaultTenant(), request->owner(), request->id(), interrupt);
+    WriteTerms terms{request->request_id()};
+    if (request->has_if_etag()) terms.if_etag = request->if_etag();
+    return notes_.Delete(DefaultTenant(), request->owner(), request->id(), interrupt, terms);
   });
 }
 
@@ -83,6 +87,15 @@ grpc::Status MemoryService::SearchMemories(grpc::ServerContext* context,
                                            v1::SearchMemoriesResponse* response) {
   return metrics_.Run("SearchMemories", *context, [&](const Interrupt& interrupt) {
     ASSIGN_OR_RETURN(*response, notes_.Search(DefaultTenant(), *request, interrupt));
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status MemoryService::GetUsage(grpc::ServerContext* context,
+                                     const v1::GetUsageRequest* request,
+                                     v1::GetUsageResponse* response) {
+  return metrics_.Run("GetUsage", *context, [&](const Interrupt&) {
+    ASSIGN_OR_RETURN(*response, notes_.Usage(DefaultTenant(), request->owner()));
     return absl::OkStatus();
   });
 }

@@ -28,6 +28,8 @@ class MemoryService final : public v1::MemoryService::Service {
   grpc::Status SearchMemories(grpc::ServerContext* context,
                               const v1::SearchMemoriesRequest* request,
                               v1::SearchMemoriesResponse* response) override;
+  grpc::Status GetUsage(grpc::ServerContext* context, const v1::GetUsageRequest* request,
+                        v1::GetUsageResponse* response) override;
 
  private:
   NoteStore& notes_;

@@ -1,6 +1,7 @@
 #include "services/memory_store/note_format.h"
 
 #include "absl/strings/escaping.h"
+#include "absl/time/clock.h"
 #include "base/sha256.h"
 #include "services/memory_store/bytes.h"
 #include "services/memory_store/keys.h"
@@ -35,8 +36,16 @@ absl::StatusOr<v1::Memory> DecodeNote(std::string_view value, const v1::Owner& o
 }
 
 std::string NoteEtag(const v1::Memory& note) {
-  return absl::BytesToHexString(
-      FieldHasher().Add(note.text()).Add(note.metadata()).Finish().substr(0, 12));
+  FieldHasher hasher;
+  hasher.Add(note.text()).Add(note.metadata());
+  if (note.has_expire_time()) hasher.Add(note.expire_time().SerializeAsString());
+  return absl::BytesToHexString(hasher.Finish().substr(0, 12));
+}
+
+bool HasExpired(const v1::Memory& note) {
+  const google::protobuf::Timestamp& time = note.expire_time();
+  return note.has_expire_time() &&
+         absl::FromUnixSeconds(time.seconds()) + absl::Nanoseconds(time.nanos()) <= absl::Now();
 }
 
 std::string EncodePageToken(const std::string& owner_prefix, std::string_view id) {

@@ -16,6 +16,8 @@ absl::StatusOr<v1::Memory> DecodeNote(std::string_view value, const v1::Owner& o
 
 std::string NoteEtag(const v1::Memory& note);
 
+bool HasExpired(const v1::Memory& note);
+
 // A token names the id at which the next page starts, and works only for its own owner.
 std::string EncodePageToken(const std::string& owner_prefix, std::string_view id);
 absl::StatusOr<std::string> DecodePageToken(const std::string& owner_prefix,

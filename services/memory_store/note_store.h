@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/interrupt.h"
 #include "memshift/v1/chunk.pb.h"
 #include "memshift/v1/memory.pb.h"
-#include "services/memory_store/interrupt.h"
 
 namespace rocksdb {
 class DB;
@@ -19,6 +20,13 @@ class Env;
 }  // namespace rocksdb
 
 namespace memshift {
+
+// What a write asks for beside its notes, as in memory.proto.
+struct WriteTerms {
+  std::string request_id;
+  std::optional<std::string> if_etag;
+  bool if_absent = false;
+};
 
 // The notes, as memory.proto describes them. Threads may share it.
 class NoteStore {
@@ -38,9 +46,12 @@ class NoteStore {
   // Gives a result for each note. If the call itself fails, no note is acknowledged.
   absl::StatusOr<std::vector<absl::StatusOr<v1::PutMemoryResponse>>> Put(
       const std::string& tenant, std::vector<v1::Memory> notes, bool encode,
-      const Interrupt& interrupt);
+      const Interrupt& interrupt, const WriteTerms& terms = {});
   absl::Status Delete(const std::string& tenant, const v1::Owner& owner, const std::string& id,
-                      const Interrupt& interrupt);
+                      const Interrupt& interrupt, const WriteTerms& terms = {});
+  // Deletes the notes and receipts whose time has come by `now`. One thread at a time. No read
+  // returns an expired note, but its KV and its usage go only here.
+  absl::Status DeleteExpired(absl::Time now, const Interrupt& interrupt);
 
   absl::StatusOr<v1::Memory> Get(const std::string& tenant, const v1::Owner& owner,
                                  const std::string& id) const;
@@ -51,16 +62,21 @@ class NoteStore {
   absl::StatusOr<v1::SearchMemoriesResponse> Search(const std::string& tenant,
                                                     const v1::SearchMemoriesRequest& request,
                                                     const Interrupt& interrupt) const;
+  absl::StatusOr<v1::GetUsageResponse> Usage(const std::string& tenant,
+                                             const v1::Owner& owner) const;
 
   // The checksum of the text stored under a NoteKey, or nothing if there is no such note.
   absl::StatusOr<std::optional<uint64_t>> TextChecksum(const std::string& note_key) const;
 
  private:
   NoteStore(Options options, std::unique_ptr<rocksdb::DB> db);
+  std::vector<std::unique_lock<std::mutex>> Lock(const std::vector<std::string>& keys);
+  absl::Status DeleteDue(const std::vector<std::string>& expiry_keys);
 
   const Options options_;
   const std::unique_ptr<rocksdb::DB> db_;
   std::array<std::mutex, 256> stripes_;  // See StripeOf. Taken in rising order.
+  int64_t swept_until_ = 0;              // in Unix seconds; saves walking over deleted expiries
 };
 
 }  // namespace memshift

@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "absl/functional/function_ref.h"
+#include "base/interrupt.h"
 #include "services/memory_store/chunk_store.h"
-#include "services/memory_store/interrupt.h"
 
 namespace prometheus {
 class Registry;

@@ -1,7 +1,11 @@
 #include "services/memory_store/store_server.h"
 
+#include <spdlog/spdlog.h>
+
+#include <atomic>
 #include <optional>
 
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "services/memory_store/chunk_service.h"
 #include "services/memory_store/data_folder.h"
@@ -20,6 +24,17 @@ struct StoreServer::Parts {
     changes.Append(std::move(event));
   }
 
+  ~Parts() { stopping = true; }
+
+  void DeleteExpired() {
+    const absl::Status status = notes->DeleteExpired(
+        absl::Now(), [this] { return stopping ? Cancelled("stopping") : absl::OkStatus(); });
+    if (!status.ok() && expiry.ok() && !stopping) {
+      spdlog::warn("cannot delete expired notes: {}", Message(status));
+    }
+    expiry = status;
+  }
+
   DataFolder folder;
   ChangeLog changes;
   std::unique_ptr<NoteStore> notes;
@@ -28,6 +43,9 @@ struct StoreServer::Parts {
   std::optional<StoreMetrics> metrics;
   std::optional<MemoryService> memory_service;
   std::optional<ChunkService> chunk_service;
+  std::atomic<bool> stopping = false;
+  absl::Status expiry;  // of the last sweep
+  std::optional<Ticker> sweeper;
 };
 
 absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOptions& options,
@@ -57,6 +75,7 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   parts->memory_service.emplace(*parts->notes, *parts->metrics);
   parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, options.watch_lease,
                                *parts->metrics);
+  parts->sweeper.emplace(absl::Seconds(1), std::bind_front(&Parts::DeleteExpired, parts.get()));
   return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "proto/limits.h"
+#include "services/memory_store/note_format.h"
 
 namespace memshift {
 namespace {
@@ -28,6 +29,11 @@ absl::Status CheckTime(const char* field, const google::protobuf::Timestamp& tim
 
 }  // namespace
 
+absl::Status NoSuchNote(const v1::Owner& owner, const std::string& id) {
+  return owner.has_space() ? NotFound("space '{}' has no note '{}'", owner.space(), id)
+                           : NotFound("user '{}' has no note '{}'", owner.user(), id);
+}
+
 absl::Status CheckOwner(const v1::Owner& owner) {
   if (owner.has_user()) return CheckSize("user", owner.user(), kMaxNameBytes);
   if (owner.has_space()) return CheckSize("space", owner.space(), kMaxNameBytes);
@@ -45,6 +51,8 @@ absl::Status PrepareNote(v1::Memory& note) {
   RETURN_IF_ERROR(CheckSize("text", note.text(), kMaxTextBytes));
   RETURN_IF_ERROR(CheckTime("create_time", note.create_time()));
   RETURN_IF_ERROR(CheckTime("update_time", note.update_time()));
+  RETURN_IF_ERROR(CheckTime("expire_time", note.expire_time()));
+  if (HasExpired(note)) return InvalidArgument("the expire_time has passed");
   if (!note.metadata().empty()) {
     ASSIGN_OR_RETURN(*note.mutable_metadata(), CompactMetadata(note.metadata()));
   }

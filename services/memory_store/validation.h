@@ -8,6 +8,8 @@
 
 namespace memshift {
 
+absl::Status NoSuchNote(const v1::Owner& owner, const std::string& id);
+
 absl::Status CheckOwner(const v1::Owner& owner);
 absl::Status CheckNoteName(const v1::Owner& owner, const std::string& id);
 

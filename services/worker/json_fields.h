@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "proto/limits.h"
 
 namespace memshift {
-
-inline constexpr int kMaxJsonDepth = 64;
 
 // Refuses nesting past kMaxJsonDepth before it builds anything.
 absl::StatusOr<nlohmann::json> ParseJson(std::string_view text);

@@ -2,41 +2,19 @@
 
 import itertools
 import json
-import subprocess
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support.clients import Reflected, page
+from support.memory_commands import memory, report, texts
 from support.processes import Server, error_line, run
 
 PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
 PART_COUNT = 7
-
-
-@pytest.fixture
-def store(tmp_path: Path) -> Iterator[Server]:
-    with Server("store", "--data", tmp_path / "data", "--log-level", "debug") as server:
-        yield server
-
-
-def memory(
-    store: Server, *arguments: str | Path, user: str = "ana", stdin: str = ""
-) -> subprocess.CompletedProcess[str]:
-    return run("memory", *arguments, "--server", store.grpc, "--user", user, stdin=stdin)
-
-
-def report(store: Server, *arguments: str | Path, user: str = "ana", stdin: str = "") -> Any:
-    return json.loads(memory(store, *arguments, "--json", user=user, stdin=stdin).stdout)
-
-
-def texts(store: Server, user: str = "ana") -> dict[str, str]:
-    return {note["id"]: note["text"] for note in report(store, "list", user=user)["memories"]}
 
 
 def test_a_note_is_put_found_and_deleted(store: Server) -> None:
@@ -50,6 +28,20 @@ def test_a_note_is_put_found_and_deleted(store: Server) -> None:
     assert report(store, "list", "--space", "ana") == {"memories": []}
     assert report(store, "delete", "home")["outcome"] == "deleted"
     assert "no note 'home'" in error_line(memory(store, "get", "home"))
+
+
+def test_conditions_filters_expiry_and_usage_have_flags(store: Server) -> None:
+    etag = report(store, "put", "--id", "a", "--metadata", '{"n": 1}', "--ttl", "900", "tea")[
+        "etag"
+    ]
+    memory(store, "put", "--id", "b", "more tea")
+    assert "expire_time" in report(store, "get", "a")
+    assert memory(store, "list", "--filter", '{"n": 1}').stdout == "a\ttea\n"
+    assert len(report(store, "search", "tea", "--filter", '{"n": 1}')["hits"]) == 1
+    assert memory(store, "usage").stdout == "2 notes, 18 bytes\n"
+    assert "has changed" in error_line(memory(store, "put", "--id", "b", "--if-etag", etag, "x"))
+    assert "has changed" in error_line(memory(store, "delete", "b", "--if-etag", etag))
+    assert report(store, "delete", "a", "--if-etag", etag)["outcome"] == "deleted"
 
 
 def test_variables_stand_for_flags(store: Server) -> None:
@@ -79,71 +71,6 @@ def test_a_folder_or_port_in_use_gets_one_line(store: Server, tmp_path: Path) ->
         flags = ["--grpc", grpc_address, "--http", http_address]
         assert "in use" in error_line(run("store", "--data", tmp_path / data, *flags))
     assert report(store, "put", "tea")["outcome"] == "created"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_import_reads_saved_files_and_a_second_run_changes_nothing(
-    store: Server, tmp_path: Path, encoding: str
-) -> None:
-    rows = ['{"ID": 7, "Text": "東京👩‍👩‍👧"}', "", " ", '{"text": "tea", "user": "bo"}']
-    file = tmp_path / "notes.txt"
-    file.write_bytes("\r\n".join(rows).encode(encoding))
-    assert memory(store, "import", file).stdout == "2 created, 0 updated, 0 unchanged, 0 refused\n"
-    assert texts(store) == {"7": "東京👩‍👩‍👧"}
-    assert list(texts(store, "bo").values()) == ["tea"]
-    assert report(store, "import", file)["unchanged"] == 2
-
-
-def test_import_names_bad_rows_and_keeps_the_rest(store: Server) -> None:
-    rows = [
-        "My notes",
-        json.dumps({"id": "a", "text": "first", "tags": []}),
-        json.dumps({"id": "b", "text": "x" * 5_000_000}),
-        json.dumps({"id": "c", "text": "x" * 9_000_000}),
-        r'{"id": "d", "text": "\ud83d"}',
-        json.dumps({"id": "a", "text": "again"}),
-        json.dumps({"id": "b", "text": "last"}),
-    ]
-    result = memory(store, "import", "-", "--json", stdin="\n".join(rows))
-    assert result.returncode == 1
-    assert [error["line"] for error in json.loads(result.stdout)["errors"]] == [1, 3, 4, 5, 6]
-    assert "line 3: the text has 5000000 bytes" in result.stderr
-    assert "line 6: line 2 has the same id" in result.stderr
-    assert 'ignored the keys "tags"' in result.stderr
-    assert texts(store) == {"a": "first", "b": "last"}
-    assert report(store, "import", "-", stdin="\n".join(rows))["unchanged"] == 2
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "id,text\na,tea\n",
-        '[{"id": "a", "text": "tea"}]',
-        '[\n{"id": "a", "text": "tea"},\n{"id": "b", "text": "tea"}\n]',
-        '{"results": [\n{"id": "a", "text": "tea"}\n]}',
-        json.dumps({"id": "a", "text": "tea"}, indent=2),
-    ],
-)
-def test_import_says_when_a_file_is_not_json_lines(store: Server, content: str) -> None:
-    assert "not JSON Lines" in error_line(memory(store, "import", "-", stdin=content))
-    assert texts(store) == {}
-
-
-def test_import_warns_of_an_empty_file(store: Server) -> None:
-    result = memory(store, "import", "-")
-    assert (result.returncode, result.stderr) == (0, "standard input: there are no rows\n")
-
-
-def test_an_export_imports_to_the_same_records(store: Server) -> None:
-    metadata = r'{"n":9,"s":"9","z":null,"id":9007199254740993,"f":1.10,"e":"\u00e9"}'
-    rows = [json.dumps({"id": f"n{i}", "text": f"a\0b\n{i}"}) for i in range(2500)]
-    rows.append(f'{{"text":"t","metadata":{metadata},"create_time":"2024-11-03T01:30:00-07:00"}}')
-    assert report(store, "import", "-", stdin="\n".join(rows))["created"] == 2501
-    exported = memory(store, "export").stdout
-    assert f'"metadata":{metadata},"create_time":"2024-11-03T08:30:00Z"' in exported
-    assert report(store, "import", "-", stdin=exported)["unchanged"] == 2501
-    assert report(store, "import", "-", user="bo", stdin=exported)["created"] == 2501
-    assert memory(store, "export", user="bo").stdout == exported
 
 
 def test_health_answers_and_logs_and_metrics_hold_no_text(store: Server) -> None:

@@ -1,9 +1,11 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "base/line_reader.h"
 #include "client/cli/byte_size.h"
+#include "client/cli/import/note_row.h"
 #include "client/cli/note_json.h"
 #include "tests/support/status.h"
 
@@ -25,8 +27,8 @@ std::vector<std::string> Lines(std::string bytes, size_t max_line_bytes = 1 << 2
 }
 
 absl::StatusOr<NoteRow> Parse(const std::string& line) {
-  RETURN_IF_ERROR(CheckJsonObject(line));
-  return ParseNoteRow(line);
+  ASSIGN_OR_RETURN(const Fields fields, SplitJsonObject(line));
+  return ReadNoteRow(fields, {});
 }
 
 std::string RandomText(std::mt19937& random) {
@@ -92,7 +94,7 @@ TEST(NoteJsonTest, ReadsRowsAsPeopleWriteThem) {
   EXPECT_EQ(row.note.text(), "tea");
   EXPECT_EQ(row.note.owner().user(), "ana");
   EXPECT_EQ(row.note.create_time().seconds(), 1730622600);
-  EXPECT_THAT(row.ignored, ElementsAre("score"));
+  EXPECT_EQ(row.note.metadata(), R"({"score":[1, {"text": 2}]})");
 }
 
 TEST(NoteJsonTest, SaysWhatIsWrongWithARow) {
@@ -106,10 +108,77 @@ TEST(NoteJsonTest, SaysWhatIsWrongWithARow) {
       {R"({"text":"a","id":1.5})", "\"id\" is not a string"},
       {R"({"text":"a","TEXT":"b"})", "twice"},
       {R"({"text":"a","user":"u","space":"s"})", "both"},
-      {R"({"text":"a","create_time":"2024-11-03T01:30:00"})", "zone"}};
+      {R"({"text":"a","create_time":"03/11/2024"})", "--date-order"},
+      {R"({"text":"a","create_time":"infinite-past"})", "not a time"},
+      {R"({"text":"a","n":1,"metadata":{"n":2}})", "differ in \"n\""}};
   for (const auto& [line, reason] : cases) {
     EXPECT_THAT(Parse(line), FailsWith(InvalidArgument, reason)) << line;
   }
+}
+
+TEST(WrittenTimeTest, EverySpellingGivesTheSameTime) {
+  const absl::Time minute = absl::FromUnixSeconds(1684072560);
+  for (const char* text :
+       {"2023-05-14T13:56:00Z", "2023-05-14 06:56:00.000-07:00", "2023-05-14 13:56:00+00",
+        "2023-05-14T13:56", "2023-05-14 13:56:00 UTC", "202305141356", "20230514135600",
+        "1684072560", "1684072560000", "1684072560.0", "1:56 pm on 14 May, 2023",
+        "May 14, 2023 1:56 PM", "14.05.2023 13:56", "14/05/2023 13:56", "5/14/2023 13:56"}) {
+    const auto read = ParseWrittenTime(text, {});
+    EXPECT_TRUE(read.ok() && read->time == minute) << text;
+  }
+  const TimeConventions east{absl::FixedTimeZone(3600), "mdy"};
+  EXPECT_EQ(Must(ParseWrittenTime("01/02/1970", east)).time, absl::FromUnixSeconds(23 * 3600));
+  for (const char* text :
+       {"", "45060.58", "14/05/23", "2023-02-30", "14/05/2023", "202313141356"}) {
+    EXPECT_FALSE(ParseWrittenTime(text, east).ok()) << text;
+  }
+}
+
+// Each row's text, or "bad"; and "failed" if the file as a whole is refused.
+std::vector<std::string> TextsOf(std::string bytes) {
+  const File file(fmemopen(bytes.data(), bytes.size(), "r"));
+  std::vector<std::string> texts;
+  const auto on_row = [&](const RowPlace&, const absl::StatusOr<Fields>& fields) {
+    const auto row = fields.ok() ? ReadNoteRow(*fields, {}) : fields.status();
+    texts.push_back(row.ok() ? row->note.text() : "bad");
+    return absl::OkStatus();
+  };
+  if (!ReadRecords(file.get(), {on_row, [](const std::string&) {}}).ok())
+    texts.emplace_back("failed");
+  return texts;
+}
+
+TEST(RecordsTest, EveryLayoutGivesTheSameTextsAndNoDamageCrashes) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<std::string> texts(1 + random() % 4);
+    nlohmann::json list;
+    std::string lines;
+    std::string csv = "Title\n\nid;Text\n";
+    for (std::string& text : texts) {
+      for (int n = random() % 8; n >= 0; --n) text += "\"\\{}[],;\n a"[random() % 11];
+      if (round % 100 == 0) text += std::string(70'000, 'x');
+      lines += list.emplace_back(nlohmann::json{{"tags", {1}}, {"text", text}}).dump() + "\n";
+      csv += "1;\"" + absl::StrReplaceAll(text, {{"\"", "\"\""}}) + "\"\n;\n";
+    }
+    const nlohmann::json page{{"count", texts.size()}, {"next", nullptr}, {"results", list}};
+    for (std::string file : {lines, csv, list.dump(), list.dump(2), page.dump(), page.dump(0)}) {
+      ASSERT_EQ(TextsOf(file), texts) << file;
+      file[random() % file.size()] = "\"\\{}[],;\n\xff"[random() % 10];
+      ASSERT_FALSE(TextsOf(file.substr(0, file.size() - random() % 3)).empty()) << file;
+    }
+  }
+}
+
+TEST(RecordsTest, ABrokenRowCostsNoOther) {
+  EXPECT_THAT(
+      TextsOf("{\"text\": \"cut\n{\"text\": \"a\"}\n{\"text\": [1,\n{\"text\": \"b\"}\n[1]\nend"),
+      ElementsAre("bad", "a", "bad", "b", "bad", "bad"));
+  EXPECT_THAT(TextsOf(R"([{"text": "a"}, 5, "],", {"text": x}, {"text": "b"}, {"te)"),
+              ElementsAre("a", "bad", "bad", "bad", "b", "bad", "failed"));
+  EXPECT_THAT(
+      TextsOf("id,text\n1,5\" nails\n2,a,b\n3,\"Hi\" she said\n4,caf\xE9\n5,c\n6,\"open\n7,d"),
+      ElementsAre("5\" nails", "bad", "\"Hi\" she said", "bad", "c", "bad"));
 }
 
 TEST(NoteJsonTest, AnExportReadsBackAndAChangedOneAgreesWithAJsonParser) {

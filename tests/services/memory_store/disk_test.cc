@@ -202,5 +202,27 @@ TEST_F(DiskTest, AWorkingSetThatFitsAlwaysHitsAndAddsNoBytes) {
   EXPECT_EQ(chunks_->usage().evicted, 0);
 }
 
+TEST_F(DiskTest, AReceiptLastsADayAndAnExpiredNoteIsGoneBeforeItsSweep) {
+  v1::Memory note = MakeNote("ana", "a", "tea");
+  const auto put = [&] {
+    return Must(Must(notes_->Put("t", {note}, false, absl::OkStatus, {"once"})).front()).outcome();
+  };
+  EXPECT_EQ(put(), v1::PUT_OUTCOME_CREATED);
+  Must(notes_->DeleteExpired(absl::Now() + absl::Hours(23), absl::OkStatus));
+  EXPECT_EQ(put(), v1::PUT_OUTCOME_CREATED);
+  Must(notes_->DeleteExpired(absl::Now() + absl::Hours(25), absl::OkStatus));
+  EXPECT_EQ(put(), v1::PUT_OUTCOME_UNCHANGED);
+
+  note.mutable_expire_time()->set_seconds(absl::ToUnixSeconds(absl::Now()) + 2);
+  Must(Must(notes_->Put("t", {note}, false, absl::OkStatus)).front());
+  EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(notes_->Get("t", ana_, "a").status()); }));
+  EXPECT_EQ(Must(notes_->Usage("t", ana_)).notes(), 1);
+  note.clear_expire_time();
+  EXPECT_EQ(Must(Must(notes_->Put("t", {note}, false, absl::OkStatus)).front()).outcome(),
+            v1::PUT_OUTCOME_CREATED);
+  Must(notes_->DeleteExpired(absl::Now() + absl::Hours(1), absl::OkStatus));
+  EXPECT_EQ(Must(notes_->Usage("t", {})).notes(), 1);
+}
+
 }  // namespace
 }  // namespace memshift

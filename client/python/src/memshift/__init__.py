@@ -2,15 +2,22 @@
 
 from memshift._async_client import AsyncClient
 from memshift._client import Client
-from memshift._errors import InvalidRequestError, MemshiftError, NotFoundError, UnavailableError
+from memshift._errors import (
+    ConflictError,
+    InvalidRequestError,
+    MemshiftError,
+    NotFoundError,
+    UnavailableError,
+)
 from memshift._kv import AsyncKvStream, KvLayer, KvLayout, KvStream, Plan, StagedKv
-from memshift._notes import Hit, Memory, NewMemory, PutResult
+from memshift._notes import Hit, Memory, NewMemory, PutResult, Usage
 from memshift._prompts import Prompt, memory_part, text_part
 
 __all__ = [
     "AsyncClient",
     "AsyncKvStream",
     "Client",
+    "ConflictError",
     "Hit",
     "InvalidRequestError",
     "KvLayer",
@@ -25,6 +32,7 @@ __all__ = [
     "PutResult",
     "StagedKv",
     "UnavailableError",
+    "Usage",
     "memory_part",
     "text_part",
 ]

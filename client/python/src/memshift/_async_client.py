@@ -45,6 +45,7 @@ class AsyncClient(BaseClient):
     get_many = _method(_notes.get_many)
     search = _method(_notes.search)
     delete = _method(_notes.delete)
+    usage = _method(_notes.usage)
     plan = _method(_kv.plan)
     warm = _method(_kv.warm)
     stage = _method(_kv.stage)
@@ -53,12 +54,17 @@ class AsyncClient(BaseClient):
     delete_session = _method(_kv.delete_session)
 
     async def list(
-        self, *, user: str | None = None, space: str | None = None, page_size: int = 1000
+        self,
+        *,
+        user: str | None = None,
+        space: str | None = None,
+        filter: Json | None = None,
+        page_size: int = 1000,
     ) -> AsyncIterator[_notes.Memory]:
-        """All of an owner's notes, in the order of their ids."""
+        """An owner's notes whose metadata has `filter`'s fields, in the order of their ids."""
         token = ""
         while True:
-            memories, token = await self._run(_notes.page(user, space, page_size, token))
+            memories, token = await self._run(_notes.page(user, space, page_size, token, filter))
             for memory in memories:
                 yield memory
             if not token:
@@ -114,15 +120,13 @@ class AsyncClient(BaseClient):
         return self._channels[target]
 
     async def _run(self, call: Call[Result]) -> Result:
-        attempts = self._attempts(call)
-
         async def attempt(timeout: float) -> Result:
             try:
                 return call.read(await call.start(self._channel(self._target(call)), timeout))
             except grpc.RpcError as error:
-                return call.recover(from_grpc(error), retried=attempts.failures > 0)
+                raise from_grpc(error) from None
 
-        return await _retry(attempts, attempt)
+        return await _retry(self._attempts(call), attempt)
 
     async def _post(self, messages: Sequence[Json], fields: Json, stream: bool) -> httpx.Response:
         async def attempt(timeout: float) -> httpx.Response:

@@ -43,6 +43,7 @@ class Client(BaseClient):
     get_many = _method(_notes.get_many)
     search = _method(_notes.search)
     delete = _method(_notes.delete)
+    usage = _method(_notes.usage)
     plan = _method(_kv.plan)
     warm = _method(_kv.warm)
     stage = _method(_kv.stage)
@@ -51,12 +52,17 @@ class Client(BaseClient):
     delete_session = _method(_kv.delete_session)
 
     def list(
-        self, *, user: str | None = None, space: str | None = None, page_size: int = 1000
+        self,
+        *,
+        user: str | None = None,
+        space: str | None = None,
+        filter: Json | None = None,
+        page_size: int = 1000,
     ) -> Iterator[_notes.Memory]:
-        """All of an owner's notes, in the order of their ids."""
+        """An owner's notes whose metadata has `filter`'s fields, in the order of their ids."""
         token = ""
         while True:
-            memories, token = self._run(_notes.page(user, space, page_size, token))
+            memories, token = self._run(_notes.page(user, space, page_size, token, filter))
             yield from memories
             if not token:
                 return
@@ -106,15 +112,13 @@ class Client(BaseClient):
         return self._channels[target]
 
     def _run(self, call: Call[Result]) -> Result:
-        attempts = self._attempts(call)
-
         def attempt(timeout: float) -> Result:
             try:
                 return call.read(call.start(self._channel(self._target(call)), timeout))
             except grpc.RpcError as error:
-                return call.recover(from_grpc(error), retried=attempts.failures > 0)
+                raise from_grpc(error) from None
 
-        return _retry(attempts, attempt)
+        return _retry(self._attempts(call), attempt)
 
     def _post(self, messages: Sequence[Json], fields: Json, stream: bool) -> httpx.Response:
         def attempt(timeout: float) -> httpx.Response:

@@ -21,6 +21,10 @@ class NotFoundError(MemshiftError):
     pass
 
 
+class ConflictError(MemshiftError):
+    """A note is not as a write expected."""
+
+
 class UnavailableError(MemshiftError):
     """A server is down, busy or slow. A write may have happened all the same."""
 
@@ -28,6 +32,8 @@ class UnavailableError(MemshiftError):
 _KINDS = {
     "INVALID_ARGUMENT": InvalidRequestError,
     "OUT_OF_RANGE": InvalidRequestError,
+    "ABORTED": ConflictError,
+    "ALREADY_EXISTS": ConflictError,
     "NOT_FOUND": NotFoundError,
     "UNAVAILABLE": UnavailableError,
     "DEADLINE_EXCEEDED": UnavailableError,

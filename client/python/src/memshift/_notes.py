@@ -1,6 +1,7 @@
 """Notes, and the calls of the memory API."""
 
 import json
+import math
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class Memory:
     metadata: dict[str, Any]
     create_time: datetime
     update_time: datetime
+    expire_time: datetime | None
     etag: str
 
 
@@ -37,6 +39,7 @@ class NewMemory:
     space: str | None = field(default=None, kw_only=True)
     id: str | None = field(default=None, kw_only=True)
     metadata: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    expire_time: datetime | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,21 @@ class Hit:
     score: float
 
 
+@dataclass(frozen=True)
+class Usage:
+    notes: int
+    bytes: int  # of their texts and metadata
+
+
+def _json(fields: Mapping[str, Any] | None) -> str:
+    return json.dumps(dict(fields), ensure_ascii=False) if fields else ""
+
+
+def _write(fields: dict[str, Any]) -> dict[str, Any]:
+    """With an id that its retries share, so that it happens once."""
+    return fields | {"request_id": uuid.uuid4().hex}
+
+
 def _owner(user: str | None, space: str | None) -> dict[str, str | None]:
     if (user is None) == (space is None):
         raise ValueError("name either a user or a space")
@@ -60,17 +78,18 @@ def _owner(user: str | None, space: str | None) -> dict[str, str | None]:
 
 
 def _to_message(memory: NewMemory) -> dict[str, Any]:
-    metadata = memory.metadata and json.dumps(dict(memory.metadata), ensure_ascii=False)
+    expiry = memory.expire_time and {"seconds": math.ceil(memory.expire_time.timestamp())}
     return {
         "owner": _owner(memory.user, memory.space),
-        # Chosen here, so that a retry replaces the note and makes no second one.
-        "id": memory.id or uuid.uuid4().hex,
+        "id": memory.id,
         "text": memory.text,
-        "metadata": metadata or "",
+        "metadata": _json(memory.metadata),
+        "expire_time": expiry,
     }
 
 
 def _from_message(message: Any) -> Memory:
+    expires = message.HasField("expire_time")
     return Memory(
         id=message.id,
         text=message.text,
@@ -79,6 +98,7 @@ def _from_message(message: Any) -> Memory:
         metadata=json.loads(message.metadata or "{}"),
         create_time=message.create_time.ToDatetime(timezone.utc),
         update_time=message.update_time.ToDatetime(timezone.utc),
+        expire_time=message.expire_time.ToDatetime(timezone.utc) if expires else None,
         etag=message.etag,
     )
 
@@ -90,11 +110,22 @@ def put(
     space: str | None = None,
     id: str | None = None,
     metadata: Mapping[str, Any] | None = None,
+    expire_time: datetime | None = None,
+    if_etag: str | None = None,
+    if_absent: bool = False,
     encode: bool = True,
 ) -> Call[Memory]:
-    """Creates or replaces a note. Without `encode`, its KV is built at its first use."""
-    memory = _to_message(NewMemory(text, user=user, space=space, id=id, metadata=metadata))
-    fields = {"memory": memory, "skip_encoding": not encode}
+    """Creates or replaces a note. Without `encode`, its KV is built at its first use.
+
+    Raises ConflictError unless the note is as `if_etag` or `if_absent` expects.
+    """
+    if if_absent and if_etag is not None:
+        raise ValueError("a note cannot both be absent and have an etag")
+    memory = NewMemory(
+        text, user=user, space=space, id=id, metadata=metadata, expire_time=expire_time
+    )
+    condition = {"if_absent": True} if if_absent else {"if_etag": if_etag}
+    fields = _write({"memory": _to_message(memory), "skip_encoding": not encode, **condition})
     return Call("MemoryService/PutMemory", fields, lambda reply: _from_message(reply.memory))
 
 
@@ -106,7 +137,7 @@ def put_many(memories: Iterable[NewMemory], *, encode: bool = True) -> Call[list
         error = error_of(_CODES[code], result.error_message) if code else None
         return PutResult(result.id, result.etag, _OUTCOMES[result.outcome], error)
 
-    fields = {"memories": list(map(_to_message, memories)), "skip_encoding": not encode}
+    fields = _write({"memories": list(map(_to_message, memories)), "skip_encoding": not encode})
     return Call("MemoryService/BatchPutMemories", fields, lambda r: list(map(read, r.results)))
 
 
@@ -126,27 +157,50 @@ def get_many(
 
 
 def page(
-    user: str | None, space: str | None, size: int, token: str
+    user: str | None, space: str | None, size: int, token: str, filter: Mapping[str, Any] | None
 ) -> Call[tuple[list[Memory], str]]:
     return Call(
         "MemoryService/ListMemories",
-        {"owner": _owner(user, space), "page_size": size, "page_token": token},
+        {
+            "owner": _owner(user, space),
+            "page_size": size,
+            "page_token": token,
+            "metadata_filter": _json(filter),
+        },
         lambda reply: (list(map(_from_message, reply.memories)), reply.next_page_token),
     )
 
 
-def delete(id: str, *, user: str | None = None, space: str | None = None) -> Call[None]:
+def delete(
+    id: str, *, user: str | None = None, space: str | None = None, if_etag: str | None = None
+) -> Call[None]:
     """Deletes a note and its KV, or raises NotFoundError."""
-    fields = {"owner": _owner(user, space), "id": id}
-    return Call("MemoryService/DeleteMemory", fields, nothing, if_gone=nothing)
+    fields = _write({"owner": _owner(user, space), "id": id, "if_etag": if_etag})
+    return Call("MemoryService/DeleteMemory", fields, nothing)
 
 
 def search(
-    query: str, *, user: str | None = None, space: str | None = None, limit: int = 10
+    query: str,
+    *,
+    user: str | None = None,
+    space: str | None = None,
+    limit: int = 10,
+    filter: Mapping[str, Any] | None = None,
 ) -> Call[list[Hit]]:
-    """The notes that best match some keywords."""
+    """The notes that best match some keywords, of those whose metadata has `filter`'s fields."""
     return Call(
         "MemoryService/SearchMemories",
-        {"owner": _owner(user, space), "query": query, "limit": limit},
+        {
+            "owner": _owner(user, space),
+            "query": query,
+            "limit": limit,
+            "metadata_filter": _json(filter),
+        },
         lambda reply: [Hit(_from_message(hit.memory), hit.score) for hit in reply.hits],
     )
+
+
+def usage(*, user: str | None = None, space: str | None = None) -> Call[Usage]:
+    """Of an owner, or with none of the whole tenant."""
+    fields = {} if user is None and space is None else {"owner": _owner(user, space)}
+    return Call("MemoryService/GetUsage", fields, lambda reply: Usage(reply.notes, reply.bytes))

@@ -7,8 +7,6 @@ from typing import Any, Generic, TypeVar
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from memshift._errors import MemshiftError, NotFoundError
-
 Result = TypeVar("Result")
 
 CHANNEL_OPTIONS = [
@@ -30,8 +28,6 @@ class Call(Generic[Result]):
     method: str  # as in "MemoryService/GetMemory"
     fields: dict[str, Any]
     read: Callable[[Any], Result]
-    # For a call that removes something: the result if a retry finds that it has gone.
-    if_gone: Callable[[], Result] | None = None
 
     @property
     def is_for_store(self) -> bool:
@@ -45,11 +41,6 @@ class Call(Generic[Result]):
         shape = channel.unary_stream if method.server_streaming else channel.unary_unary
         send = shape(f"/memshift.v1.{self.method}", request.SerializeToString, response.FromString)
         return send(request(**self.fields), timeout=timeout)
-
-    def recover(self, error: MemshiftError, retried: bool) -> Result:
-        if retried and self.if_gone and isinstance(error, NotFoundError):
-            return self.if_gone()
-        raise error from None
 
 
 def nothing(response: object = None) -> None:

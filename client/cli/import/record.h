@@ -1,0 +1,58 @@
+// The rows of a file that is imported, whatever its format.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/line_reader.h"
+
+namespace memshift {
+
+inline constexpr size_t kMaxRowBytes = 8 << 20;  // Fits the largest note with every byte escaped.
+
+// A value stays JSON text, so that its digits and escapes never change.
+struct Field {
+  std::string name;
+  std::string value;
+};
+using Fields = std::vector<Field>;
+
+struct RowPlace {
+  int64_t line = 0;
+  int64_t item = 0;  // within a JSON list, from 1
+
+  std::string ToString() const;
+};
+
+struct RecordSink {
+  // An error that it returns ends the reading.
+  std::function<absl::Status(const RowPlace&, const absl::StatusOr<Fields>&)> on_row;
+  std::function<void(const std::string&)> on_remark;
+};
+
+// Reads one format. An error means that the file as a whole is wrong.
+class RecordParser {
+ public:
+  virtual ~RecordParser() = default;
+  virtual absl::Status Push(const LineReader::Line& piece) = 0;
+  virtual absl::Status Finish() = 0;
+};
+
+// Tells JSON from CSV by the first lines, and streams the rows.
+absl::Status ReadRecords(std::FILE* file, const RecordSink& sink);
+
+// Fails unless `text` is one JSON object.
+absl::StatusOr<Fields> SplitJsonObject(std::string_view text);
+std::string JoinJsonObject(const Fields& fields);
+
+// A field's name in lower case, with underscores between its words: "Created At" is created_at.
+std::string PlainName(std::string_view name);
+
+// In the order in which they are preferred.
+inline constexpr std::string_view kTextNames[] = {"text", "content", "memory", "note"};
+
+}  // namespace memshift

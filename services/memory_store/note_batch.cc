@@ -1,0 +1,64 @@
+#include "services/memory_store/note_batch.h"
+
+#include "base/status.h"
+#include "services/memory_store/note_format.h"
+#include "services/memory_store/totals.h"
+
+namespace memshift {
+namespace {
+
+int64_t BytesOf(const v1::Memory* note) {
+  return note == nullptr ? 0 : note->text().size() + note->metadata().size();
+}
+
+// In the second after its time, so that the note has expired when the row is read.
+std::string ExpiryKeyOf(const v1::Memory& note, const std::string& key) {
+  return ExpiryKey(note.expire_time().seconds() + 1, key);
+}
+
+}  // namespace
+
+absl::Status NoteBatch::Replace(const std::string& tenant, const v1::Memory* before,
+                                const v1::Memory* after) {
+  const v1::Memory& either = after != nullptr ? *after : *before;
+  const std::string prefix = OwnerPrefix(tenant, either.owner());
+  const std::string key = NoteKey(prefix, either.id());
+  RETURN_IF_ERROR(FromRocks(after ? batch_.Put(key, EncodeNote(*after)) : batch_.Delete(key)));
+  if (!before || !after || before->text() != after->text()) {
+    if (before) RETURN_IF_ERROR(index_.Remove(prefix, either.id()));
+    if (after) RETURN_IF_ERROR(index_.Add(prefix, either.id(), after->text()));
+  }
+  if (before && before->has_expire_time()) {
+    RETURN_IF_ERROR(FromRocks(batch_.Delete(ExpiryKeyOf(*before, key))));
+  }
+  if (after && after->has_expire_time()) {
+    RETURN_IF_ERROR(FromRocks(batch_.Put(ExpiryKeyOf(*after, key), "")));
+  }
+  for (const v1::Owner& owner : {either.owner(), v1::Owner()}) {
+    Usage& usage = usage_[UsagePrefix(tenant, owner) + static_cast<char>(StripeOf(key))];
+    usage.notes += (after ? 1 : 0) - (before ? 1 : 0);
+    usage.bytes += BytesOf(after) - BytesOf(before);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status NoteBatch::Write() {
+  RETURN_IF_ERROR(index_.Finish());
+  for (const auto& [key, change] : usage_) {
+    RETURN_IF_ERROR(AddToTotals(RowReader(db_), key, change.notes, change.bytes, batch_));
+  }
+  rocksdb::WriteOptions options;
+  options.sync = true;
+  return batch_.Count() == 0 ? absl::OkStatus() : WriteRows(db_, options, batch_);
+}
+
+absl::StatusOr<v1::GetUsageResponse> ReadUsage(const RowReader& rows, const std::string& tenant,
+                                               const v1::Owner& owner) {
+  ASSIGN_OR_RETURN(const Totals totals, SumTotals(rows, UsagePrefix(tenant, owner)));
+  v1::GetUsageResponse usage;
+  usage.set_notes(totals.notes);
+  usage.set_bytes(totals.size);
+  return usage;
+}
+
+}  // namespace memshift

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <rocksdb/write_batch.h>
+
+#include <map>
+#include <string>
+
+#include "services/memory_store/keyword_index.h"
+
+namespace memshift {
+
+// One atomic write of notes, with every row that follows from them: the keyword index, usage and
+// expiries. The caller holds the stripe of each note until the batch is written.
+class NoteBatch {
+ public:
+  explicit NoteBatch(rocksdb::DB& db) : db_(db) {}
+
+  // `before` is the note as the database has it. Either may be null. Call once for a note.
+  absl::Status Replace(const std::string& tenant, const v1::Memory* before,
+                       const v1::Memory* after);
+  rocksdb::WriteBatch& rows() { return batch_; }
+  // Returns once it is on disk.
+  absl::Status Write();
+
+ private:
+  struct Usage {
+    int64_t notes = 0;
+    int64_t bytes = 0;
+  };
+
+  rocksdb::DB& db_;
+  rocksdb::WriteBatch batch_;
+  IndexUpdate index_{RowReader(db_), batch_};
+  std::map<std::string, Usage> usage_;  // the changes, by key
+};
+
+absl::StatusOr<v1::GetUsageResponse> ReadUsage(const RowReader& rows, const std::string& tenant,
+                                               const v1::Owner& owner);
+
+}  // namespace memshift

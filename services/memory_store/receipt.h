@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/sha256.h"
+#include "memshift/v1/memory.pb.h"
+#include "services/memory_store/database.h"
+
+namespace memshift {
+
+using PutResult = absl::StatusOr<v1::PutMemoryResponse>;
+
+// What is remembered of a write with a request id, in the write's own batch. It holds no text.
+class Receipt {
+ public:
+  // `request` has hashed all that the write asks for.
+  Receipt(const std::string& tenant, const std::string& request_id, FieldHasher& request);
+
+  const std::string& key() const { return key_; }
+
+  // Whether the write has been done. If so, the notes in `results` get the ids, etags, times and
+  // outcomes that they had then.
+  absl::StatusOr<bool> Replay(const RowReader& rows, std::span<PutResult> results) const;
+  absl::Status Record(std::span<const PutResult> results, rocksdb::WriteBatch& batch) const;
+
+ private:
+  const std::string key_;
+  const std::string digest_;
+};
+
+}  // namespace memshift

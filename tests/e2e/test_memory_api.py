@@ -1,0 +1,148 @@
+"""Conditions, request ids, expiry, filters and usage, against a store's process."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+
+import grpc
+import memshift
+import pytest
+from memshift import NewMemory, Usage
+from support.clients import Reflected, eventually, metric
+
+ANA = {"user": "ana"}
+
+
+@pytest.fixture
+def client(store):
+    with memshift.Client(store.grpc) as client:
+        yield client
+
+
+def after(seconds):
+    return datetime.now(timezone.utc) + timedelta(seconds=seconds)
+
+
+def test_parallel_puts_with_one_request_id_make_one_note_even_across_a_crash(tier, store):
+    def put(api, text="tea"):
+        memory = {"owner": ANA, "text": text}
+        return api.call("MemoryService", "PutMemory", memory=memory, request_id="once")
+
+    api = Reflected(store)
+    api.call("MemoryService", "GetUsage")  # Reflection is not for several threads.
+    with ThreadPoolExecutor(16) as pool:
+        first, *others = pool.map(put, [api] * 16)
+    assert others == [first] * 15
+    store.kill()
+    api = Reflected(tier.start("store"))
+    assert put(api).SerializeToString() == first.SerializeToString()
+    assert api.call("MemoryService", "GetUsage").notes == 1
+    with pytest.raises(grpc.RpcError, match="another request has had this request id"):
+        put(api, "coffee")
+
+
+def test_a_late_retry_undoes_no_later_write(store, client):
+    api = Reflected(store)
+    notes = [{"owner": ANA, "id": "a", "text": "old"}, {"owner": ANA}, {"owner": ANA, "text": "b"}]
+
+    def put():
+        return api.call("MemoryService", "BatchPutMemories", memories=notes, request_id="put")
+
+    def delete():
+        api.call("MemoryService", "DeleteMemory", owner=ANA, id="a", request_id="delete")
+
+    first = put()
+    assert [result.error_code for result in first.results] == [0, 3, 0]
+    delete()
+    assert (put(), client.usage().notes) == (first, 1)
+    client.put("new", id="a", **ANA)
+    delete()
+    assert client.get("a", **ANA).text == "new"
+
+
+def test_etags_lose_no_update(client):
+    first = client.put("0", id="count", if_absent=True, **ANA)
+    with pytest.raises(memshift.ConflictError):
+        client.put("0", id="count", if_absent=True, **ANA)
+
+    def add_one(_):
+        for _ in range(1000):
+            note = client.get("count", **ANA)
+            try:
+                return client.put(str(int(note.text) + 1), id="count", if_etag=note.etag, **ANA)
+            except memshift.ConflictError:
+                continue
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_one, range(40)))
+    last = client.get("count", **ANA)
+    assert last.text == "40"
+    for etag in first.etag, "":
+        with pytest.raises(memshift.ConflictError):
+            client.delete("count", if_etag=etag, **ANA)
+    client.delete("count", if_etag=last.etag, **ANA)
+    with pytest.raises(memshift.ConflictError):
+        client.put("41", id="count", if_etag=last.etag, **ANA)
+
+
+def test_an_expired_note_goes_with_its_kv(serve, user, notes):
+    with memshift.Client(serve.grpc) as client:
+        brief = client.put(notes[0], user=user, encode=False)
+        client.warm([brief], user=user)
+        chunks = metric(serve, "store_chunks")
+        kept = client.put(notes[1], user=user, expire_time=after(1), encode=False)
+        kept = client.put(notes[1], user=user, id=kept.id, encode=False)
+        client.put(notes[0], user=user, id=brief.id, expire_time=after(1))
+        eventually(lambda: client.usage(user=user).notes == 1)
+        assert list(client.list(user=user)) == [kept]
+        assert [hit.memory for hit in client.search("Ana", user=user)] == [kept]
+        eventually(lambda: metric(serve, "store_chunks") == chunks - 1)
+        with pytest.raises(memshift.InvalidRequestError, match="has passed"):
+            client.put("late", user=user, expire_time=after(-5))
+
+
+def test_filters_tell_types_and_digits_apart(client):
+    values = [9, "9", None, 9007199254740993, 9007199254740992, [9], {"a": 9}, True, 1]
+    notes = [
+        NewMemory("tea", id=str(i), metadata={"v": v, "w": 0}, **ANA) for i, v in enumerate(values)
+    ]
+    client.put_many([*notes, NewMemory("tea", **ANA)])
+    for index, value in enumerate(values):
+        assert [note.id for note in client.list(filter={"v": value}, **ANA)] == [str(index)]
+        hits = client.search("tea", filter={"v": value, "w": 0}, limit=1, **ANA)
+        assert [hit.memory.id for hit in hits] == [str(index)]
+    deep = {}
+    for _ in range(100):
+        deep = {"a": deep}
+    with pytest.raises(memshift.InvalidRequestError, match="64 deep"):
+        client.search("tea", filter=deep, **ANA)
+
+
+def test_a_filtered_listing_goes_on_past_an_empty_page(store, client):
+    for first in range(0, 11000, 1000):
+        ids = range(first, first + 1000)
+        client.put_many(NewMemory("t", id=f"{i:05}", metadata={"i": i}, **ANA) for i in ids)
+    page = Reflected(store).call(
+        "MemoryService", "ListMemories", owner=ANA, metadata_filter='{"i":10500}'
+    )
+    assert (len(page.memories), bool(page.next_page_token)) == (0, True)
+    assert [note.id for note in client.list(filter={"i": 10500}, **ANA)] == ["10500"]
+
+
+def test_usage_follows_any_writes(client):
+    draw, sizes = random.Random(1), {}
+    owners = [("user", "a"), ("user", "ab"), ("space", "a")]
+    for _ in range(100):
+        names = [(draw.choice(owners), str(draw.randrange(8))) for _ in range(3)]
+        batch = [
+            NewMemory("é" * draw.randint(1, 9), id=id, metadata={"n": 1}, **dict([o]))
+            for o, id in names
+        ]
+        client.put_many(batch)
+        sizes |= {name: 2 * len(note.text) + 7 for name, note in zip(names, batch, strict=True)}
+        owner, id = draw.choice(list(sizes))
+        client.delete(id, **dict([owner]))
+        del sizes[owner, id]
+        own = [size for (other, _), size in sizes.items() if other == owner]
+        assert client.usage(**dict([owner])) == Usage(len(own), sum(own))
+        assert client.usage() == Usage(len(sizes), sum(sizes.values()))
