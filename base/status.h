@@ -32,6 +32,8 @@ inline constexpr ErrorMaker Internal{absl::StatusCode::kInternal};
 inline constexpr ErrorMaker InvalidArgument{absl::StatusCode::kInvalidArgument};
 inline constexpr ErrorMaker NotFound{absl::StatusCode::kNotFound};
 inline constexpr ErrorMaker OutOfRange{absl::StatusCode::kOutOfRange};
+inline constexpr ErrorMaker PermissionDenied{absl::StatusCode::kPermissionDenied};
+inline constexpr ErrorMaker Unauthenticated{absl::StatusCode::kUnauthenticated};
 inline constexpr ErrorMaker ResourceExhausted{absl::StatusCode::kResourceExhausted};
 inline constexpr ErrorMaker Unavailable{absl::StatusCode::kUnavailable};
 inline constexpr ErrorMaker Unimplemented{absl::StatusCode::kUnimplemented};

@@ -12,6 +12,8 @@ inline constexpr int kMaxJsonDepth = 64;  // Of a chat request, and of a metadat
 inline constexpr size_t kMaxQueryBytes = 16 << 10;
 inline constexpr size_t kMaxBatchNotes = 1000;  // Also a page, and a search's results.
 
+inline constexpr int kMaxOpenCalls = 1024;  // Of one store, streams included.
+
 inline constexpr size_t kDigestBytes = 32;
 inline constexpr size_t kMaxPartBytes = 32 << 20;
 inline constexpr size_t kMaxChunkParts = 1024;
@@ -22,6 +24,9 @@ inline constexpr size_t kMaxPromptMemories = kMaxBatchNotes;
 inline constexpr size_t kMaxChatBytes = 16 << 20;  // The body of a chat request.
 inline constexpr int kMaxSessionTokens = 1 << 20;
 inline constexpr size_t kMaxBlockBytes = 1 << 20;
+
+// The call metadata in which a service names the tenant that it acts for.
+inline constexpr char kTenantHeader[] = "memshift-tenant-bin";
 
 inline constexpr size_t kMaxMessageBytes = kMaxPartBytes + (1 << 20);
 

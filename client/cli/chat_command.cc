@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
+#include "client/cli/credential_flags.h"
 #include "client/cli/note_prompt.h"
 #include "client/cli/terminal.h"
 #include "proto/limits.h"
@@ -19,6 +20,7 @@ using nlohmann::json;
 struct ChatFlags {
   std::vector<std::string> question;
   std::string server = kDefaultGrpcAddress;
+  Credentials credentials;
   std::string worker = kDefaultHttpAddress;
   std::string user;
   int notes = 10;
@@ -77,14 +79,15 @@ class Conversation {
   }
 
   const ChatFlags& flags_;
-  const MemoryClient store_{flags_.server};
-  ChatClient worker_{flags_.worker};
+  const MemoryClient store_{{flags_.server, flags_.credentials}};
+  ChatClient worker_{{flags_.worker, flags_.credentials}};
   json messages_ = json::array({SystemMessage()});
   std::vector<std::string> shown_;
 };
 
 absl::Status Chat(const ChatFlags& flags) {
   RETURN_IF_ERROR(Annotate(ParseAddress(flags.worker).status(), "--worker"));
+  RETURN_IF_ERROR(flags.credentials.Check());
   Conversation conversation(flags);
   if (!flags.question.empty()) return conversation.Ask(absl::StrJoin(flags.question, " "));
   while (true) {
@@ -112,6 +115,7 @@ void AddChatCommand(Command program) {
   command.Add("--max-tokens", flags.max_tokens, "The longest answer").Range(1, 1 << 24);
   command.Add("--temperature", flags.temperature, "0 takes the likeliest token").Range(0, 2);
   command.Add("--json", flags.json, "Print each turn as a line of JSON");
+  AddCredentialFlags(command, flags.credentials);
   command.OnRun([&flags] { return Chat(flags); });
 }
 

@@ -8,6 +8,7 @@ namespace memshift {
 void AddServerCommands(Command program);
 void AddMemoryCommands(Command program);
 void AddSessionCommands(Command program);
+void AddKeyCommands(Command program);
 void AddChatCommand(Command program);
 void AddDemoCommand(Command program);
 void AddBenchCommand(Command program);

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
+#include "client/cli/credential_flags.h"
 #include "client/cli/import/command.h"
 #include "client/cli/note_json.h"
 #include "client/cli/terminal.h"
@@ -20,6 +21,7 @@ namespace {
 // Each command declares the ones that it reads.
 struct MemoryFlags {
   std::string server = kDefaultGrpcAddress;
+  Credentials credentials;
   double timeout = absl::ToDoubleSeconds(MemoryClient::kDefaultTimeout);
   std::optional<std::string> user;
   std::optional<std::string> space;
@@ -150,12 +152,15 @@ void AddMemoryCommands(Command program) {
     command.Add("--space", flags.space, "A shared space, in place of any user");
     command.Add("--timeout", flags.timeout, "Seconds to wait for each call").Range(0.001, 86400);
     command.Add("--json", flags.json, "Print JSON");
+    AddCredentialFlags(command, flags.credentials);
     command.OnRun([&flags, run] {
       RETURN_IF_ERROR(ParseAddress(flags.server).status());
+      RETURN_IF_ERROR(flags.credentials.Check());
       if (!flags.user && !flags.space && run != Import && run != ShowUsage) {
         return InvalidArgument("name whose notes with --user or --space");
       }
-      return run(flags, MemoryClient(flags.server, absl::Seconds(flags.timeout)));
+      return run(flags,
+                 MemoryClient({flags.server, flags.credentials}, absl::Seconds(flags.timeout)));
     });
     return command;
   };

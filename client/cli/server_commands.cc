@@ -1,5 +1,6 @@
 #include "base/status.h"
 #include "client/cli/commands.h"
+#include "client/cli/credential_flags.h"
 #include "client/cli/server_flags.h"
 #include "services/common/process.h"
 
@@ -29,6 +30,9 @@ void AddServer(Command command, const NodeOptions& defaults) {
   }
   command.Add("--http", options.http.address,
               "HOST:PORT to serve HTTP on; port 0 picks a free one");
+  command.Add("--keys", options.keys, "The file of API keys, which is read again when it changes");
+  command.Add("--allow-no-keys", options.allow_no_keys, "Listen beyond loopback without --keys");
+  AddCredentialFlags(command, options.credentials);
   AddRoleFlags(command, options);
   if (roles.worker) AddEngineFlags(command, options.worker.engine);
   if (roles.corrector || roles.worker) {

@@ -23,6 +23,8 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
       .Add("--default-recompute", options.default_recompute,
            "The share of each note to compute, where a request names none")
       .Range(0, 1);
+  command.Add("--max-prefills", options.max_prefills, "How many may run or wait; more are refused")
+      .Range(1, 4096);
   command.Add("--detect", options.detect,
               "Find the user's stored notes in plain text, where a request does not say");
   command.AddBytes("--detect-cache", options.detect_cache,
@@ -38,6 +40,9 @@ void AddWorkerFlags(Command command, WorkerOptions& options) {
       .Add("--transfer", options.transfer,
            "The fastest way to take KV that is tried; auto is CUDA IPC")
       .OneOf({"auto", "shared-memory", "inline"});
+  command
+      .Add("--max-requests", options.max_requests, "How many chats may run or wait; more get 429")
+      .Range(1, 4096);
   command.Add("--request-timeout", options.request_timeout, "The most seconds that a chat may take")
       .Range(0.001, 86400);
 }

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "client/cli/commands.h"
+#include "client/cli/credential_flags.h"
 #include "client/cli/terminal.h"
 #include "client/cpp/session_client.h"
 #include "services/common/address.h"
@@ -12,6 +13,7 @@ namespace {
 
 struct SessionFlags {
   std::string server = kDefaultGrpcAddress;
+  Credentials credentials;
   std::string user;
   std::string id;
   bool json = false;
@@ -73,9 +75,11 @@ void AddSessionCommands(Command program) {
     command.Add("--user", flags.user, "Whose sessions; else the anonymous user's");
     command.Add("--json", flags.json, "Print JSON");
     if (run != ListSessions) command.Add("ID", flags.id, "The session's id").Required();
+    AddCredentialFlags(command, flags.credentials);
     command.OnRun([&flags, run] {
       RETURN_IF_ERROR(ParseAddress(flags.server).status());
-      return run(flags, SessionClient(flags.server));
+      RETURN_IF_ERROR(flags.credentials.Check());
+      return run(flags, SessionClient({flags.server, flags.credentials}));
     });
   };
   declare("list", "Print all sessions, in the order of their ids", ListSessions);

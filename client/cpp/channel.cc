@@ -1,10 +1,15 @@
 #include "client/cpp/channel.h"
 
+#include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/status.h>
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "proto/limits.h"
 
@@ -20,13 +25,41 @@ bool IsThisMachine(const std::string& target) {
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& target) {
+std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server) {
+  const auto& [target, credentials] = server;
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 800);  // gRPC adds up to 20% of jitter.
   if (IsThisMachine(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  if (credentials.tls_ca.empty()) {
+    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  }
+  // An empty list of roots would mean the system's.
+  const grpc::SslCredentialsOptions tls{ReadFile(credentials.tls_ca).value_or("unreadable"),
+                                        ReadFile(credentials.tls_key).value_or(""),
+                                        ReadFile(credentials.tls_cert).value_or("")};
+  return grpc::CreateCustomChannel(target, grpc::SslCredentials(tls), arguments);
+}
+
+void SignCall(grpc::ClientContext& context, const Endpoint& server, const std::string& tenant) {
+  const std::string& key = server.credentials.api_key;
+  if (!key.empty()) context.AddMetadata("authorization", "Bearer " + key);
+  if (!tenant.empty()) context.AddMetadata(kTenantHeader, tenant);
+}
+
+absl::Status Credentials::Check() const {
+  if (!std::ranges::all_of(api_key, absl::ascii_isgraph)) {
+    return InvalidArgument("the API key has a blank or a character that is not ASCII");
+  }
+  if (tls_cert.empty() != tls_key.empty())
+    return InvalidArgument("--tls-cert and --tls-key go together");
+  for (const std::string* path : {&tls_ca, &tls_cert, &tls_key}) {
+    if (path->empty()) continue;
+    ASSIGN_OR_RETURN(const std::string pem, ReadFile(*path));
+    if (pem.find("-----BEGIN") == pem.npos) return InvalidArgument("{} is not a PEM file", *path);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CallStatus(const grpc::Status& status, const std::string& target) {

@@ -17,6 +17,7 @@ absl::Status ErrorOf(const json& error) {
                           : code == "not_found"               ? NotFound
                           : code == "resource_exhausted"      ? ResourceExhausted
                           : code == "unavailable"             ? Unavailable
+                          : code == "invalid_api_key"         ? Unauthenticated
                           : code == "timeout"                 ? DeadlineExceeded
                                                               : Internal;
   return make("{}", error.at("message").get<std::string>());
@@ -86,8 +87,12 @@ json StoredMemoryPart(const std::string& id) {
   return {{"type", "text"}, {"memory", {{"id", id}}}};
 }
 
-ChatClient::ChatClient(const std::string& target, absl::Duration patience)
-    : target_(target), http_(std::make_unique<httplib::Client>("http://" + target)) {
+ChatClient::ChatClient(const Endpoint& server, absl::Duration patience)
+    : target_(server.address),
+      http_(std::make_unique<httplib::Client>(
+          (server.credentials.tls_ca.empty() ? "http://" : "https://") + target_)) {
+  if (!server.credentials.tls_ca.empty()) http_->set_ca_cert_path(server.credentials.tls_ca);
+  if (!server.credentials.api_key.empty()) http_->set_bearer_token_auth(server.credentials.api_key);
   http_->set_keep_alive(true);
   http_->set_tcp_nodelay(true);
   http_->set_connection_timeout(10);

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/endpoint.h"
 
 namespace httplib {
 class Client;
@@ -31,8 +32,8 @@ struct ChatResult {
 // A worker's /v1/chat/completions, over one connection. One thread at a time.
 class ChatClient {
  public:
-  // `target` is HOST:PORT. `patience` bounds each wait for more of the reply.
-  explicit ChatClient(const std::string& target, absl::Duration patience = absl::Minutes(10));
+  // `patience` bounds each wait for more of the reply.
+  explicit ChatClient(const Endpoint& server, absl::Duration patience = absl::Minutes(10));
   ~ChatClient();
 
   // `request` is the body that docs/chat.md describes, and is always streamed.

@@ -133,22 +133,25 @@ class CorrectorClient::Call {
 
 struct CorrectorClient::Connection {
   template <typename Response, typename Method, typename Request>
-  absl::StatusOr<Response> Unary(Method method, const Request& request, absl::Duration timeout,
+  absl::StatusOr<Response> Unary(const std::string& tenant, Method method, const Request& request,
+                                 absl::Duration timeout,
                                  const Interrupt& interrupt = Uninterrupted) const {
     Call call(timeout, interrupt);
+    SignCall(call.context, server, tenant);
     Response response;
     grpc::Status status;
     const auto reply = (stub.get()->*method)(&call.context, request, &call.queue);
     reply->Finish(&response, &status, &call);
     call.Await();
     RETURN_IF_ERROR(call.refusal);
-    RETURN_IF_ERROR(CallStatus(status, target));
+    RETURN_IF_ERROR(CallStatus(status, server.address));
     return response;
   }
 
-  absl::Status ReadStream(const v1::PrefillRequest& request, const Interrupt& interrupt,
-                          StreamChecker& checker) const {
+  absl::Status ReadStream(const std::string& tenant, const v1::PrefillRequest& request,
+                          const Interrupt& interrupt, StreamChecker& checker) const {
     Call call(options.timeout, interrupt);
+    SignCall(call.context, server, tenant);
     const auto stream = stub->AsyncPrefill(&call.context, request, &call.queue, &call);
     v1::PrefillResponse message;
     for (bool open = call.Await(); open;) {
@@ -160,40 +163,44 @@ struct CorrectorClient::Connection {
     grpc::Status status;
     stream->Finish(&status, &call);
     call.Await();
-    return call.refusal.ok() ? CallStatus(status, target) : call.refusal;
+    return call.refusal.ok() ? CallStatus(status, server.address) : call.refusal;
   }
 
-  const std::string target;
+  const Endpoint server;
   const CorrectorClientOptions options;
-  const std::shared_ptr<grpc::Channel> channel = MakeChannel(target);
+  const std::shared_ptr<grpc::Channel> channel = MakeChannel(server);
   const std::unique_ptr<CorrectorStub> stub = v1::CorrectorService::NewStub(channel);
   RingPool rings;
   // After a failure the corrector likely has a GPU that this process cannot reach.
   std::atomic<int64_t> next_device_try = 0;  // in Unix seconds
 };
 
-CorrectorClient::CorrectorClient(const std::string& target, const CorrectorClientOptions& options)
-    : connection_(new Connection{target, options}) {}
+CorrectorClient::CorrectorClient(const Endpoint& server, const CorrectorClientOptions& options)
+    : connection_(new Connection{server, options}) {}
 
-CorrectorClient::~CorrectorClient() = default;
+CorrectorClient CorrectorClient::ForTenant(std::string tenant) const {
+  CorrectorClient copy = *this;
+  copy.tenant_ = std::move(tenant);
+  return copy;
+}
 
 absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt,
                                                        const v1::SessionOptions& session) const {
   v1::PlanRequest request;
   *request.mutable_prompt() = prompt;
   *request.mutable_session() = session;
-  return connection_->Unary<v1::PlanResponse>(&CorrectorStub::AsyncPlan, request,
+  return connection_->Unary<v1::PlanResponse>(tenant_, &CorrectorStub::AsyncPlan, request,
                                               connection_->options.timeout);
 }
 
 absl::StatusOr<v1::WarmResponse> CorrectorClient::Warm(const v1::WarmRequest& request) const {
-  return connection_->Unary<v1::WarmResponse>(&CorrectorStub::AsyncWarm, request,
+  return connection_->Unary<v1::WarmResponse>(tenant_, &CorrectorStub::AsyncWarm, request,
                                               connection_->options.timeout);
 }
 
 absl::StatusOr<v1::StageResponse> CorrectorClient::Stage(const v1::StageRequest& request,
                                                          const Interrupt& interrupt) const {
-  return connection_->Unary<v1::StageResponse>(&CorrectorStub::AsyncStage, request,
+  return connection_->Unary<v1::StageResponse>(tenant_, &CorrectorStub::AsyncStage, request,
                                                connection_->options.timeout, interrupt);
 }
 
@@ -201,8 +208,8 @@ absl::StatusOr<bool> CorrectorClient::Release(const v1::StagedKv& kv) const {
   v1::ReleaseRequest request;
   *request.mutable_kv() = kv;
   ASSIGN_OR_RETURN(const auto response,
-                   connection_->Unary<v1::ReleaseResponse>(&CorrectorStub::AsyncRelease, request,
-                                                           kReleaseTimeout));
+                   connection_->Unary<v1::ReleaseResponse>(tenant_, &CorrectorStub::AsyncRelease,
+                                                           request, kReleaseTimeout));
   return response.loaded();
 }
 
@@ -217,7 +224,7 @@ absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest r
   const int64_t now = absl::ToUnixSeconds(absl::Now());
   request.set_takes_cuda_ipc(reader.open_device_memory && now >= connection_->next_device_try);
   StreamChecker checker(reader, ring.get());
-  const absl::Status status = connection_->ReadStream(request, reader.interrupt, checker);
+  const absl::Status status = connection_->ReadStream(tenant_, request, reader.interrupt, checker);
   if (ring != nullptr) {
     using enum RingPool::Outcome;
     connection_->rings.Give(std::move(ring), checker.ring_refused() ? kRefused

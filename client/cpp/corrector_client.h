@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/interrupt.h"
+#include "client/cpp/endpoint.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {
@@ -32,9 +33,10 @@ struct PrefillReader {
 // CorrectorService, as corrector.proto describes it. Threads may share a client.
 class CorrectorClient {
  public:
-  // `target` is HOST:PORT.
-  explicit CorrectorClient(const std::string& target, const CorrectorClientOptions& options = {});
-  ~CorrectorClient();
+  explicit CorrectorClient(const Endpoint& server, const CorrectorClientOptions& options = {});
+
+  // A copy that acts for a tenant, which takes a service's key. Copies share one connection.
+  CorrectorClient ForTenant(std::string tenant) const;
 
   absl::StatusOr<v1::PlanResponse> Plan(const v1::Prompt& prompt,
                                         const v1::SessionOptions& session = {}) const;
@@ -54,7 +56,8 @@ class CorrectorClient {
   class Call;
   struct Connection;  // Keeps gRPC's headers out of the caller's build.
 
-  std::unique_ptr<Connection> connection_;
+  std::shared_ptr<Connection> connection_;
+  std::string tenant_;
 };
 
 }  // namespace memshift

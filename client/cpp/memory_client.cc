@@ -52,12 +52,12 @@ v1::Owner SpaceOwner(const std::string& space) {
 }
 
 struct MemoryClient::Connection {
-  std::string target;
+  Endpoint server;
   std::unique_ptr<Stub> stub;
 };
 
-MemoryClient::MemoryClient(const std::string& target, absl::Duration timeout)
-    : connection_(new Connection{target, v1::MemoryService::NewStub(MakeChannel(target))}),
+MemoryClient::MemoryClient(const Endpoint& server, absl::Duration timeout)
+    : connection_(new Connection{server, v1::MemoryService::NewStub(MakeChannel(server))}),
       timeout_(timeout) {}
 
 MemoryClient MemoryClient::WithDeadline(absl::Time deadline) const {
@@ -66,13 +66,20 @@ MemoryClient MemoryClient::WithDeadline(absl::Time deadline) const {
   return copy;
 }
 
+MemoryClient MemoryClient::ForTenant(std::string tenant) const {
+  MemoryClient copy = *this;
+  copy.tenant_ = std::move(tenant);
+  return copy;
+}
+
 template <typename Response, typename Method, typename Request>
 absl::StatusOr<Response> MemoryClient::Call(Method method, const Request& request) const {
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(std::min(deadline_, absl::Now() + timeout_)));
+  SignCall(context, connection_->server, tenant_);
   Response response;
   RETURN_IF_ERROR(CallStatus(std::invoke(method, *connection_->stub, &context, request, &response),
-                             connection_->target));
+                             connection_->server.address));
   return response;
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/endpoint.h"
 #include "memshift/v1/memory.pb.h"
 
 namespace memshift {
@@ -20,11 +21,13 @@ class MemoryClient {
  public:
   static constexpr absl::Duration kDefaultTimeout = absl::Seconds(30);
 
-  // `target` is HOST:PORT. Each call ends within `timeout`.
-  explicit MemoryClient(const std::string& target, absl::Duration timeout = kDefaultTimeout);
+  // Each call ends within `timeout`.
+  explicit MemoryClient(const Endpoint& server, absl::Duration timeout = kDefaultTimeout);
 
   // A copy whose calls also end by `deadline`, for passing on a caller's own.
   MemoryClient WithDeadline(absl::Time deadline) const;
+  // A copy that acts for a tenant, which takes a service's key.
+  MemoryClient ForTenant(std::string tenant) const;
 
   absl::StatusOr<v1::PutMemoryResponse> Put(const v1::Memory& memory,
                                             bool skip_encoding = false) const;
@@ -57,6 +60,7 @@ class MemoryClient {
   std::shared_ptr<const Connection> connection_;
   absl::Duration timeout_;
   absl::Time deadline_ = absl::InfiniteFuture();
+  std::string tenant_;
 };
 
 }  // namespace memshift

@@ -19,18 +19,19 @@ struct SessionClient::Connection {
                                 const Request& request) const {
     grpc::ClientContext context;
     context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+    SignCall(context, server);
     Response response;
-    RETURN_IF_ERROR(CallStatus((*stub.*method)(&context, request, &response), target));
+    RETURN_IF_ERROR(CallStatus((*stub.*method)(&context, request, &response), server.address));
     return response;
   }
 
-  const std::string target;
+  const Endpoint server;
   const absl::Duration timeout;
-  const std::unique_ptr<Stub> stub = v1::SessionService::NewStub(MakeChannel(target));
+  const std::unique_ptr<Stub> stub = v1::SessionService::NewStub(MakeChannel(server));
 };
 
-SessionClient::SessionClient(const std::string& target, absl::Duration timeout)
-    : connection_(new Connection{target, timeout}) {}
+SessionClient::SessionClient(const Endpoint& server, absl::Duration timeout)
+    : connection_(new Connection{server, timeout}) {}
 
 SessionClient::~SessionClient() = default;
 

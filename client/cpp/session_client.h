@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/endpoint.h"
 #include "memshift/v1/session.pb.h"
 
 namespace memshift {
@@ -13,8 +14,8 @@ namespace memshift {
 // SessionService, as session.proto describes it. Threads may share a client.
 class SessionClient {
  public:
-  // `target` is a corrector's HOST:PORT. `timeout` is of each call.
-  explicit SessionClient(const std::string& target, absl::Duration timeout = absl::Minutes(1));
+  // `server` is a corrector. `timeout` is of each call.
+  explicit SessionClient(const Endpoint& server, absl::Duration timeout = absl::Minutes(1));
   ~SessionClient();
 
   absl::StatusOr<std::vector<v1::Session>> List(const std::string& user) const;  // every page

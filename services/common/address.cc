@@ -1,5 +1,6 @@
 #include "services/common/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -30,6 +31,14 @@ absl::StatusOr<Address> ParseAddress(const std::string& text) {
     return InvalidArgument("'{}' is not HOST:PORT, such as {}", text, kDefaultGrpcAddress);
   }
   return address;
+}
+
+bool IsLoopback(const Address& address) {
+  in_addr four{};
+  in6_addr six{};
+  if (inet_pton(AF_INET, address.host.c_str(), &four) == 1) return ntohl(four.s_addr) >> 24 == 127;
+  if (inet_pton(AF_INET6, address.host.c_str(), &six) == 1) return IN6_IS_ADDR_LOOPBACK(&six);
+  return address.host == "localhost";
 }
 
 absl::Status CheckCanListen(const Address& address) {

@@ -24,6 +24,9 @@ struct Address {
 // Reads HOST:PORT or [IPV6]:PORT.
 absl::StatusOr<Address> ParseAddress(const std::string& text);
 
+// Of names, only "localhost" counts.
+bool IsLoopback(const Address& address);
+
 // Fails with the system's reason if `address` cannot be bound right now. Neither gRPC nor
 // cpp-httplib tells its caller why a bind failed.
 absl::Status CheckCanListen(const Address& address);

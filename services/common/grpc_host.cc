@@ -9,10 +9,30 @@
 #include <mutex>
 
 #include "absl/time/clock.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "proto/limits.h"
 
 namespace memshift {
+namespace {
+
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentialsOf(
+    const Credentials& tls) {
+  if (tls.tls_cert.empty()) return grpc::InsecureServerCredentials();
+  // Tenants have keys alone, so it is the gate that asks services for their certificates.
+  grpc::SslServerCredentialsOptions options(tls.tls_ca.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
+  auto& pair = options.pem_key_cert_pairs.emplace_back();
+  ASSIGN_OR_RETURN(pair.private_key, ReadFile(tls.tls_key));
+  ASSIGN_OR_RETURN(pair.cert_chain, ReadFile(tls.tls_cert));
+  if (!tls.tls_ca.empty()) {
+    ASSIGN_OR_RETURN(options.pem_root_certs, ReadFile(tls.tls_ca));
+  }
+  return grpc::SslServerCredentials(options);
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcHost>> GrpcHost::Start(
     const GrpcHostOptions& options, const std::vector<grpc::Service*>& services) {
@@ -30,10 +50,16 @@ absl::StatusOr<std::unique_ptr<GrpcHost>> GrpcHost::Start(
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   int port = 0;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
+  ASSIGN_OR_RETURN(const auto credentials, ServerCredentialsOf(options.tls));
+  builder.AddListeningPort(address.ToString(), credentials, &port);
+  if (!options.own_socket.empty()) {
+    builder.AddListeningPort("unix:" + options.own_socket, grpc::InsecureServerCredentials());
+  }
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (!server) return Unavailable("cannot listen on {}", options.address);
+  if (!server)
+    return Unavailable("cannot listen on {}{}", options.address,
+                       options.tls.tls_cert.empty() ? "" : " with this certificate and key");
   address.port = port;
   return std::unique_ptr<GrpcHost>(
       new GrpcHost(std::move(server), address.ToString(), options.stop_grace));

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/endpoint.h"
 #include "services/common/address.h"
 
 namespace grpc {
@@ -19,6 +20,9 @@ struct GrpcHostOptions {
   std::string address = kDefaultGrpcAddress;
   // How long Stop lets calls finish before it cancels them.
   absl::Duration stop_grace = absl::Seconds(3);
+  // With a certificate it takes TLS alone, and checks any client's certificate against `tls_ca`.
+  Credentials tls;
+  std::string own_socket;  // If set, it also listens at this path, without TLS.
 };
 
 // A listening gRPC server, with the standard health and reflection services.

@@ -11,7 +11,11 @@ namespace memshift {
 
 HttpHost::HttpHost(HttpHostOptions options, const prometheus::Registry& metrics,
                    std::function<absl::Status()> readiness, std::function<void()> refresh_metrics)
-    : options_(std::move(options)), server_(std::make_unique<httplib::Server>()) {
+    : options_(std::move(options)),
+      server_(options_.tls.tls_cert.empty()
+                  ? std::make_unique<httplib::Server>()
+                  : std::make_unique<httplib::SSLServer>(options_.tls.tls_cert.c_str(),
+                                                         options_.tls.tls_key.c_str())) {
   server_->new_task_queue = [threads = options_.threads] {
     return new httplib::ThreadPool(threads);
   };
@@ -40,6 +44,7 @@ HttpHost::~HttpHost() { Stop(); }
 absl::Status HttpHost::Start() {
   ASSIGN_OR_RETURN(Address address, ParseAddress(options_.address));
   RETURN_IF_ERROR(CheckCanListen(address));
+  if (!server_->is_valid()) return InvalidArgument("--tls-key is not the key of --tls-cert");
 
   // The library's own options include SO_REUSEPORT, with which two servers share a port silently.
   auto listening = std::make_shared<socket_t>();

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/status/status.h"
+#include "client/cpp/endpoint.h"
 #include "services/common/address.h"
 
 namespace httplib {
@@ -21,6 +22,7 @@ namespace memshift {
 struct HttpHostOptions {
   std::string address = kDefaultHttpAddress;
   int threads = 8;  // An open connection holds one.
+  Credentials tls;  // With a certificate it takes HTTPS alone.
 };
 
 // A role's HTTP port: /healthz, /metrics and the caller's own routes.

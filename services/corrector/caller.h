@@ -10,6 +10,7 @@ struct Caller {
   std::string tenant;
   absl::Time deadline = absl::InfiniteFuture();
   Interrupt interrupt = Uninterrupted;
+  bool is_service = false;
 };
 
 }  // namespace memshift

@@ -15,13 +15,13 @@ uint64_t Checksum(const std::string& data) { return XXH3_64bits(data.data(), dat
 
 }  // namespace
 
-ChunkClient::ChunkClient(const Model& model, Codec codec, const std::string& target,
+ChunkClient::ChunkClient(const Model& model, Codec codec, const Endpoint& store,
                          absl::Duration timeout)
     : model_(model),
       codec_(codec),
-      target_(target),
+      store_(store),
       timeout_(timeout),
-      stub_(v1::ChunkService::NewStub(MakeChannel(target))) {}
+      stub_(v1::ChunkService::NewStub(MakeChannel(store))) {}
 
 absl::Time ChunkClient::DeadlineFor(size_t bytes) const {
   return absl::Now() + timeout_ + absl::Seconds(bytes / kSlowLinkBytesPerSecond);
@@ -36,6 +36,7 @@ std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
     bytes += MostBytes(note->tokens.size());
   }
   grpc::ClientContext context;
+  SignCall(context, store_, notes.front()->tenant);
   context.set_deadline(absl::ToChronoTime(std::min(deadline, DeadlineFor(bytes))));
   std::vector<std::shared_ptr<Chunk>> chunks(notes.size());
   std::vector<absl::Status> faults(notes.size());
@@ -46,7 +47,7 @@ std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
       faults[index] = TakePart(message, *notes[index], chunks[index]);
     }
   }
-  const absl::Status ended = CallStatus(stream->Finish(), target_);
+  const absl::Status ended = CallStatus(stream->Finish(), store_.address);
 
   std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> results;
   for (size_t i = 0; i < notes.size(); ++i) {
@@ -74,9 +75,11 @@ absl::Status ChunkClient::TakePart(const v1::ReadChunksResponse& message, const 
   return chunk->ImportPart(message.part().data());
 }
 
-std::vector<std::vector<std::string>> ChunkClient::ReadParts(const v1::ReadChunksRequest& request,
+std::vector<std::vector<std::string>> ChunkClient::ReadParts(const std::string& tenant,
+                                                             const v1::ReadChunksRequest& request,
                                                              size_t bytes) const {
   grpc::ClientContext context;
+  SignCall(context, store_, tenant);
   context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
   std::vector<std::vector<std::string>> chunks(request.chunks_size());
   const auto stream = stub_->ReadChunks(&context, request);
@@ -90,33 +93,38 @@ std::vector<std::vector<std::string>> ChunkClient::ReadParts(const v1::ReadChunk
   return chunks;
 }
 
-absl::Status ChunkClient::Write(const v1::ChunkName& name, const std::optional<v1::NoteLink>& link,
-                                const Chunk& chunk) const {
+absl::Status ChunkClient::Write(const std::string& tenant, const v1::ChunkName& name,
+                                const std::optional<v1::NoteLink>& link, const Chunk& chunk) const {
   v1::ChunkHeader header;
   *header.mutable_name() = name;
   header.set_part_count(chunk.part_count());
   if (link) *header.mutable_note() = *link;
-  return Send(std::move(header), chunk.bytes(), std::bind_front(&Chunk::ExportPart, &chunk));
+  return Send(tenant, std::move(header), chunk.bytes(),
+              std::bind_front(&Chunk::ExportPart, &chunk));
 }
 
-absl::Status ChunkClient::WriteParts(const v1::ChunkName& name,
+absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkName& name,
                                      std::span<const std::string> parts) const {
   v1::ChunkHeader header;
   *header.mutable_name() = name;
   header.set_part_count(parts.size());
-  return Send(std::move(header), parts.size() * parts[0].size(),
+  return Send(tenant, std::move(header), parts.size() * parts[0].size(),
               [&](int index) { return parts[index]; });
 }
 
-absl::Status ChunkClient::DropPages(const v1::DropPagesRequest& request) const {
+absl::Status ChunkClient::DropPages(const std::string& tenant,
+                                    const v1::DropPagesRequest& request) const {
   grpc::ClientContext context;
+  SignCall(context, store_, tenant);
   context.set_deadline(absl::ToChronoTime(DeadlineFor(0)));
   v1::DropPagesResponse response;
-  return CallStatus(stub_->DropPages(&context, request, &response), target_);
+  return CallStatus(stub_->DropPages(&context, request, &response), store_.address);
 }
 
-absl::Status ChunkClient::Send(v1::ChunkHeader header, size_t bytes, const PartSource& part) const {
+absl::Status ChunkClient::Send(const std::string& tenant, v1::ChunkHeader header, size_t bytes,
+                               const PartSource& part) const {
   grpc::ClientContext context;
+  SignCall(context, store_, tenant);
   context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
   v1::WriteChunkResponse response;
   const auto stream = stub_->WriteChunk(&context, &response);
@@ -134,7 +142,7 @@ absl::Status ChunkClient::Send(v1::ChunkHeader header, size_t bytes, const PartS
     message.mutable_part()->set_data(*std::move(data));
   }
   stream->WritesDone();
-  status.Update(CallStatus(stream->Finish(), target_));
+  status.Update(CallStatus(stream->Finish(), store_.address));
   return status;
 }
 

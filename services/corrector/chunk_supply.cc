@@ -77,10 +77,11 @@ absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Ve
 
 absl::Status ChunkSupply::Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at) {
   if (memory_.DropIfWithdrawn(note.tag, read_at)) return absl::OkStatus();
-  absl::Status status = store_.Write(note.name, note.link, chunk);
+  absl::Status status = store_.Write(note.tenant, note.name, note.link, chunk);
   if (!absl::IsNotFound(status) && !absl::IsAborted(status)) return status;
   // A part that brings its own text may carry an id that this store never had.
-  if (note.link && note.link->etag().empty()) return store_.Write(note.name, std::nullopt, chunk);
+  if (note.link && note.link->etag().empty())
+    return store_.Write(note.tenant, note.name, std::nullopt, chunk);
   memory_.DropChunks(note.tag);
   return absl::OkStatus();
 }

@@ -17,7 +17,7 @@ constexpr absl::Duration kFirstLeaseWait = absl::Seconds(1);
 
 absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runtime,
                                                              const CorrectorOptions& options,
-                                                             const std::string& store,
+                                                             const Endpoint& store,
                                                              CorrectorMetrics& metrics) {
   const int rows = runtime.PoolRows(options.kv_pool);
   ASSIGN_OR_RETURN(auto context, LoadEncodingContext(runtime, options.encoding_context, rows));
@@ -50,10 +50,10 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   return corrector;
 }
 
-Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options,
-                     const std::string& store, CorrectorMetrics& metrics,
-                     std::unique_ptr<KvMemory> memory, std::vector<TokenId> encoding_context,
-                     Codec codec, std::unique_ptr<RetentionHead> head)
+Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, const Endpoint& store,
+                     CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
+                     std::vector<TokenId> encoding_context, Codec codec,
+                     std::unique_ptr<RetentionHead> head)
     : runtime_(runtime),
       default_ratio_(options.default_recompute),
       detect_by_default_(options.detect),
@@ -205,7 +205,8 @@ void Corrector::RefreshMetrics() {
 }
 
 PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user) const {
-  return {runtime_, encoder_, notes_.WithDeadline(caller.deadline), caller.tenant, user};
+  return {runtime_, encoder_, notes_.ForTenant(caller.tenant).WithDeadline(caller.deadline),
+          caller.tenant, user};
 }
 
 absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& event) const {

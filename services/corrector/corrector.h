@@ -29,10 +29,10 @@ struct PromptListener {
 // Turns prompts into KV in its pool. Threads may share one.
 class Corrector {
  public:
-  // `store` is HOST:PORT, and need not be up yet.
+  // `store` need not be up yet.
   static absl::StatusOr<std::unique_ptr<Corrector>> Create(const Runtime& runtime,
                                                            const CorrectorOptions& options,
-                                                           const std::string& store,
+                                                           const Endpoint& store,
                                                            CorrectorMetrics& metrics);
 
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller, const v1::PlanRequest& request);
@@ -45,7 +45,7 @@ class Corrector {
   void RefreshMetrics();
 
  private:
-  Corrector(const Runtime& runtime, const CorrectorOptions& options, const std::string& store,
+  Corrector(const Runtime& runtime, const CorrectorOptions& options, const Endpoint& store,
             CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
             std::vector<TokenId> encoding_context, Codec codec,
             std::unique_ptr<RetentionHead> head);

@@ -4,22 +4,23 @@
 
 #include "memshift/v1/corrector.grpc.pb.h"
 #include "memshift/v1/session.grpc.pb.h"
+#include "services/common/gate.h"
 #include "services/common/grpc_status.h"
-#include "services/common/tenant.h"
 #include "services/corrector/hand_over.h"
 
 namespace memshift {
 
 class CorrectorServer::Service final : public v1::CorrectorService::Service {
  public:
-  explicit Service(prometheus::Registry& registry) : metrics_(registry) {}
+  Service(Gate& gate, prometheus::Registry& registry) : gate_(gate), metrics_(registry) {}
 
   std::vector<grpc::Service*> services() { return {this, &sessions_}; }
 
   absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
-                     const std::string& store) {
+                     const Endpoint& store) {
     ASSIGN_OR_RETURN(corrector_, Corrector::Create(runtime, options, store, metrics_));
     hand_over_.emplace(runtime, *corrector_);
+    capacity_.emplace(options.max_prefills, "prefills at once");
     started_ = true;
     return absl::OkStatus();
   }
@@ -37,6 +38,9 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   grpc::Status Prefill(grpc::ServerContext* context, const v1::PrefillRequest* request,
                        grpc::ServerWriter<v1::PrefillResponse>* stream) override {
     return Handle(*context, [&](const Caller& caller) {
+      // Staged KV has had its turn.
+      ASSIGN_OR_RETURN(const auto seat,
+                       request->has_staged() ? Capacity::Seat() : capacity_->Take());
       absl::Status status =
           hand_over_->Prefill(caller, *request, [&](const v1::PrefillResponse& message) {
             return stream->Write(message) ? absl::OkStatus() : Cancelled("the worker has gone");
@@ -48,17 +52,24 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   grpc::Status Warm(grpc::ServerContext* context, const v1::WarmRequest* request,
                     v1::WarmResponse* response) override {
-    return Reply(*context, *response,
-                 [&](const Caller& caller) { return corrector_->Warm(caller, *request); });
+    return Reply(
+        *context, *response,
+        [&](const Caller& caller) -> absl::StatusOr<v1::WarmResponse> {
+          ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+          return corrector_->Warm(caller, *request);
+        },
+        Access::kWrite);
   }
 
   grpc::Status Stage(grpc::ServerContext* context, const v1::StageRequest* request,
                      v1::StageResponse* response) override {
-    return Reply(*context, *response, [&](const Caller& caller) {
-      auto staged = hand_over_->Stage(caller, *request);
-      metrics_.CountPrefill(staged.status());
-      return staged;
-    });
+    return Reply(*context, *response,
+                 [&](const Caller& caller) -> absl::StatusOr<v1::StageResponse> {
+                   ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+                   auto staged = hand_over_->Stage(caller, *request);
+                   metrics_.CountPrefill(staged.status());
+                   return staged;
+                 });
   }
 
   grpc::Status ConfirmLoad(grpc::ServerContext* context, const v1::ConfirmLoadRequest* request,
@@ -89,55 +100,69 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
     grpc::Status DeleteSession(grpc::ServerContext* context,
                                const v1::DeleteSessionRequest* request,
                                v1::DeleteSessionResponse* response) override {
-      return Forward(*context, &Sessions::Delete, *request, *response);
+      return Forward(*context, &Sessions::Delete, *request, *response, Access::kWrite);
     }
 
    private:
     template <typename Call, typename Request, typename Response>
     grpc::Status Forward(grpc::ServerContext& context, Call call, const Request& request,
-                         Response& response) {
-      return host_.Reply(context, response, [&](const Caller& caller) {
-        return (host_.corrector_->sessions().*call)(caller, request);
-      });
+                         Response& response, Access needed = Access::kRead) {
+      return host_.Reply(
+          context, response,
+          [&](const Caller& caller) {
+            return (host_.corrector_->sessions().*call)(caller, request);
+          },
+          needed);
     }
 
     CorrectorServer::Service& host_;
   };
 
   template <typename Response, typename Call>
-  grpc::Status Reply(grpc::ServerContext& context, Response& response, const Call& call) const {
-    return Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(response, call(caller));
-      return absl::OkStatus();
-    });
+  grpc::Status Reply(grpc::ServerContext& context, Response& response, const Call& call,
+                     Access needed = Access::kRead) const {
+    return Handle(
+        context,
+        [&](const Caller& caller) {
+          ASSIGN_OR_RETURN(response, call(caller));
+          return absl::OkStatus();
+        },
+        needed);
   }
 
   grpc::Status Handle(grpc::ServerContext& context,
-                      const std::function<absl::Status(const Caller&)>& call) const {
+                      const std::function<absl::Status(const Caller&)>& call,
+                      Access needed = Access::kRead) const {
+    const absl::StatusOr<Pass> pass = gate_.Admit(Claim::Of(context), needed);
+    if (!pass.ok()) return ToGrpc(pass.status(), context);
     if (!started_) return ToGrpc(Unavailable("the corrector is starting"));
     const auto interrupt = [&] {
       return context.IsCancelled() ? Cancelled("the call was cancelled or ran out of time")
                                    : absl::OkStatus();
     };
-    return ToGrpc(call({DefaultTenant(), absl::FromChrono(context.deadline()), interrupt}));
+    return ToGrpc(
+        call({pass->tenant, absl::FromChrono(context.deadline()), interrupt, pass->is_service}),
+        context);
   }
 
+  Gate& gate_;
   CorrectorMetrics metrics_;
+  std::optional<Capacity> capacity_;
   std::unique_ptr<Corrector> corrector_;
   std::optional<HandOver> hand_over_;
   std::atomic<bool> started_ = false;
   SessionService sessions_{*this};
 };
 
-CorrectorServer::CorrectorServer(prometheus::Registry& metrics)
-    : service_(std::make_unique<Service>(metrics)) {}
+CorrectorServer::CorrectorServer(Gate& gate, prometheus::Registry& metrics)
+    : service_(std::make_unique<Service>(gate, metrics)) {}
 
 CorrectorServer::~CorrectorServer() = default;
 
 std::vector<grpc::Service*> CorrectorServer::services() { return service_->services(); }
 
 absl::Status CorrectorServer::Start(const Runtime& runtime, const CorrectorOptions& options,
-                                    const std::string& store) {
+                                    const Endpoint& store) {
   return service_->Start(runtime, options, store);
 }
 

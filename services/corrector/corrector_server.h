@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/cpp/endpoint.h"
 #include "services/corrector/options.h"
 
 namespace grpc {
@@ -16,13 +17,14 @@ class Registry;
 
 namespace memshift {
 
+class Gate;
 struct Runtime;
 
 // The corrector with its gRPC services, for a process to host. Stop the host before destroying it.
 class CorrectorServer {
  public:
-  // `metrics` must outlive the server.
-  explicit CorrectorServer(prometheus::Registry& metrics);
+  // `gate` and `metrics` must outlive the server.
+  CorrectorServer(Gate& gate, prometheus::Registry& metrics);
   ~CorrectorServer();
 
   // Their calls are UNAVAILABLE until Start has succeeded.
@@ -31,7 +33,7 @@ class CorrectorServer {
   // Apart from the constructor because the store may be on the same host, whose port is known only
   // once it listens. `runtime` must outlive the server.
   absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
-                     const std::string& store);
+                     const Endpoint& store);
 
   void RefreshMetrics();
 

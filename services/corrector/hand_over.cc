@@ -10,9 +10,9 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
   ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request.split(), runtime_.config.kv()));
   BlockSender::Route route;
   if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
-  // The host moves the keys of the dense form.
+  // The host moves the keys of the dense form. A device ring later holds other tenants' KV.
   const bool may_shift = request.has_staged() || (request.dense() && request.has_session());
-  if (route.ring != nullptr && request.takes_cuda_ipc() && !may_shift) {
+  if (route.ring != nullptr && request.takes_cuda_ipc() && caller.is_service && !may_shift) {
     route.device_ring = device_rings_.Take();
   }
   BlockSender sender(corrector_.pool(), heads, std::move(route), write, caller.interrupt);
@@ -54,7 +54,7 @@ absl::StatusOr<v1::PrefillTrailer> HandOver::SendTurn(const Caller& caller,
 absl::StatusOr<v1::PrefillTrailer> HandOver::SendStaged(const Caller& caller,
                                                         const v1::StagedKv& name,
                                                         BlockSender& sender) {
-  ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller.tenant, name));
+  ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, name));
   RETURN_IF_ERROR(sender.SendHeader(DescribePlan(runtime_, {staged->tokens})));
   RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config.rope, staged->shift));
   return v1::PrefillTrailer();
@@ -91,14 +91,13 @@ absl::StatusOr<v1::ConfirmLoadResponse> HandOver::ConfirmLoad(
     const Caller& caller, const v1::ConfirmLoadRequest& request) {
   const v1::HeadSplit& split = request.split();
   RETURN_IF_ERROR(ParseSplit(split, runtime_.config.kv()).status());
-  RETURN_IF_ERROR(
-      staging_.Confirm(caller.tenant, request.kv(), split.rank(), std::max(split.ranks(), 1)));
+  RETURN_IF_ERROR(staging_.Confirm(caller, request.kv(), split.rank(), std::max(split.ranks(), 1)));
   return v1::ConfirmLoadResponse();
 }
 
 absl::StatusOr<v1::ReleaseResponse> HandOver::Release(const Caller& caller,
                                                       const v1::ReleaseRequest& request) {
-  ASSIGN_OR_RETURN(const bool loaded, staging_.Release(caller.tenant, request.kv()));
+  ASSIGN_OR_RETURN(const bool loaded, staging_.Release(caller, request.kv()));
   v1::ReleaseResponse response;
   response.set_loaded(loaded);
   return response;

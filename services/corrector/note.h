@@ -12,6 +12,7 @@ namespace memshift {
 // A memory, with all that is needed to find, build or store its chunk.
 struct Note {
   std::vector<TokenId> tokens;
+  std::string tenant;
   v1::ChunkName name;
   std::optional<v1::NoteLink> link;  // if the request named a stored note
   std::string key;                   // of the chunk in this process

@@ -203,7 +203,7 @@ absl::StatusOr<v1::Owner> PromptBuilder::NoteOwner(const v1::MemoryReference& re
 }
 
 Note PromptBuilder::MakeNote(const Source& source, std::vector<TokenId> tokens) const {
-  Note note{.tokens = std::move(tokens)};
+  Note note{.tokens = std::move(tokens), .tenant = tenant_};
   note.name.set_digest(encoder_.Digest(note.tokens));
   // Content that a request brings is never shared beyond its user.
   if (source.stored) {

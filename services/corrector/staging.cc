@@ -19,35 +19,33 @@ v1::StagedKv Staging::Put(const std::string& tenant, DenseRows rows) {
   return name;
 }
 
-absl::StatusOr<Staging::Entry*> Staging::Lookup(const std::string& tenant,
-                                                const v1::StagedKv& name) {
+absl::StatusOr<Staging::Entry*> Staging::Lookup(const Caller& caller, const v1::StagedKv& name) {
   const auto found = by_ticket_.find(name.ticket());
-  if (found == by_ticket_.end() || found->second.tenant != tenant ||
+  if (found == by_ticket_.end() || (found->second.tenant != caller.tenant && !caller.is_service) ||
       found->second.salt != name.cache_salt()) {
     return NotFound("no KV is staged under this ticket and salt");
   }
   return &found->second;
 }
 
-absl::StatusOr<std::shared_ptr<const DenseRows>> Staging::Find(const std::string& tenant,
+absl::StatusOr<std::shared_ptr<const DenseRows>> Staging::Find(const Caller& caller,
                                                                const v1::StagedKv& name) {
   const absl::MutexLock lock(&mutex_);
-  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(tenant, name));
+  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(caller, name));
   return entry->rows;
 }
 
-absl::Status Staging::Confirm(const std::string& tenant, const v1::StagedKv& name, int rank,
-                              int ranks) {
+absl::Status Staging::Confirm(const Caller& caller, const v1::StagedKv& name, int rank, int ranks) {
   const absl::MutexLock lock(&mutex_);
-  ASSIGN_OR_RETURN(Entry* const entry, Lookup(tenant, name));
+  ASSIGN_OR_RETURN(Entry* const entry, Lookup(caller, name));
   if (std::exchange(entry->ranks, ranks) != ranks) entry->confirmed.clear();
   entry->confirmed.insert(rank);
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Staging::Release(const std::string& tenant, const v1::StagedKv& name) {
+absl::StatusOr<bool> Staging::Release(const Caller& caller, const v1::StagedKv& name) {
   const absl::MutexLock lock(&mutex_);
-  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(tenant, name));
+  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(caller, name));
   const bool loaded = entry->confirmed.size() == entry->ranks;
   by_ticket_.erase(name.ticket());
   return loaded;

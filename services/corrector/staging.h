@@ -12,6 +12,7 @@
 #include "core/kv/row_allocator.h"
 #include "core/text/token.h"
 #include "memshift/v1/corrector.pb.h"
+#include "services/corrector/caller.h"
 
 namespace memshift {
 
@@ -22,18 +23,19 @@ struct DenseRows {
   int shift = 0;  // the positions that their keys must move by
 };
 
-// KV that waits in the pool for an engine to fetch it. Threads may share one.
+// KV that waits in the pool for an engine to fetch it. An engine's connector knows no tenant, so
+// a service needs only the ticket. Threads may share one.
 class Staging {
  public:
   static constexpr absl::Duration kLifetime = absl::Minutes(1);
 
   v1::StagedKv Put(const std::string& tenant, DenseRows rows);
-  absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const std::string& tenant,
+  absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const Caller& caller,
                                                         const v1::StagedKv& name);
   // `rank` is below `ranks`.
-  absl::Status Confirm(const std::string& tenant, const v1::StagedKv& name, int rank, int ranks);
+  absl::Status Confirm(const Caller& caller, const v1::StagedKv& name, int rank, int ranks);
   // Whether all ranks had confirmed.
-  absl::StatusOr<bool> Release(const std::string& tenant, const v1::StagedKv& name);
+  absl::StatusOr<bool> Release(const Caller& caller, const v1::StagedKv& name);
 
  private:
   struct Entry {
@@ -45,7 +47,7 @@ class Staging {
     std::set<int> confirmed;
   };
 
-  absl::StatusOr<Entry*> Lookup(const std::string& tenant, const v1::StagedKv& name)
+  absl::StatusOr<Entry*> Lookup(const Caller& caller, const v1::StagedKv& name)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void DropExpired();
 

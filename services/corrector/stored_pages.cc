@@ -64,7 +64,8 @@ std::vector<PageParts> StoredPages::Read(std::span<const PageName> names) {
     }
   }
   if (missing.empty()) return pages;
-  std::vector<std::vector<std::string>> read = store_.ReadParts(request, bytes);
+  std::vector<std::vector<std::string>> read =
+      store_.ReadParts(names.front().session.tenant, request, bytes);
   for (size_t i = 0; i < missing.size(); ++i) {
     pages[missing[i]] = std::make_shared<std::vector<std::string>>(std::move(read[i]));
   }
@@ -80,7 +81,7 @@ absl::Status StoredPages::DropSession(const SessionName& session) {
   }
   v1::DropPagesRequest request;
   *request.add_pages() = ToChunkName({session});
-  return store_.DropPages(request);
+  return store_.DropPages(session.tenant, request);
 }
 
 void StoredPages::Loop() {
@@ -88,16 +89,19 @@ void StoredPages::Loop() {
   const absl::MutexLock lock(&mutex_);
   for (mutex_.Await(absl::Condition(&work)); !jobs_.empty(); mutex_.Await(absl::Condition(&work))) {
     const Job first = jobs_.front();
+    const std::string& tenant = first.name.session.tenant;
     v1::DropPagesRequest drops;
     for (const Job& job : jobs_) {
-      if (job.parts != nullptr || drops.pages_size() == kMaxChunksPerRead) break;
+      if (job.parts != nullptr || job.name.session.tenant != tenant ||
+          drops.pages_size() == kMaxChunksPerRead)
+        break;
       *drops.add_pages() = ToChunkName(job.name);
     }
     const bool writes = first.parts != nullptr && !stopping_;
     mutex_.Unlock();
     absl::Status status;
-    if (writes) status = store_.WriteParts(ToChunkName(first.name), *first.parts);
-    if (!drops.pages().empty()) status = store_.DropPages(drops);
+    if (writes) status = store_.WriteParts(tenant, ToChunkName(first.name), *first.parts);
+    if (!drops.pages().empty()) status = store_.DropPages(tenant, drops);
     mutex_.Lock();
     // Each job would wait for a store that hangs. A lost page costs time, and a kept one expires.
     const bool hangs = absl::IsDeadlineExceeded(status);

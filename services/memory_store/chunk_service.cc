@@ -6,7 +6,6 @@
 #include <chrono>
 
 #include "base/status.h"
-#include "services/common/tenant.h"
 
 namespace memshift {
 namespace {
@@ -18,65 +17,69 @@ absl::Status Send(grpc::ServerWriter<Message>& stream, const Message& message) {
 
 }  // namespace
 
-absl::StatusOr<ChunkStore*> ChunkService::StoreOf(const v1::ChunkName& name) {
-  return name.session().empty() ? &chunks_ : pages_.Use(DefaultTenant(), name);
+absl::StatusOr<ChunkStore*> ChunkService::StoreOf(const std::string& tenant,
+                                                  const v1::ChunkName& name) {
+  return name.session().empty() ? &chunks_ : pages_.Use(tenant, name);
 }
 
 grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
                                       grpc::ServerReader<v1::WriteChunkRequest>* stream,
                                       v1::WriteChunkResponse* /*response*/) {
-  return metrics_.Run("WriteChunk", *context, [&](const Interrupt& interrupt) {
-    v1::WriteChunkRequest request;
-    if (!stream->Read(&request) || !request.has_header()) {
-      RETURN_IF_ERROR(interrupt());
-      return InvalidArgument("the stream must start with a header");
-    }
-    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(request.header().name()));
-    ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(DefaultTenant(), request.header()));
-    while (stream->Read(&request)) {
-      if (!request.has_part()) return InvalidArgument("only parts may follow the header");
-      RETURN_IF_ERROR(store->Append(draft, request.part(), interrupt));
-    }
-    RETURN_IF_ERROR(interrupt());
-    return store->Commit(std::move(draft));
-  });
+  return metrics_.Run(
+      "WriteChunk", Access::kService, *context, [&](const Pass& pass, const Interrupt& interrupt) {
+        v1::WriteChunkRequest request;
+        if (!stream->Read(&request) || !request.has_header()) {
+          RETURN_IF_ERROR(interrupt());
+          return InvalidArgument("the stream must start with a header");
+        }
+        ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(pass.tenant, request.header().name()));
+        ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(pass.tenant, request.header()));
+        while (stream->Read(&request)) {
+          if (!request.has_part()) return InvalidArgument("only parts may follow the header");
+          RETURN_IF_ERROR(store->Append(draft, request.part(), interrupt));
+        }
+        RETURN_IF_ERROR(interrupt());
+        return store->Commit(std::move(draft));
+      });
 }
 
 grpc::Status ChunkService::ReadChunks(grpc::ServerContext* context,
                                       const v1::ReadChunksRequest* request,
                                       grpc::ServerWriter<v1::ReadChunksResponse>* stream) {
-  return metrics_.Run("ReadChunks", *context, [&](const Interrupt&) {
-    if (request->chunks().empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(request->chunks(0)));
-    ASSIGN_OR_RETURN(auto chunks, store->Find(DefaultTenant(), *request));
-    v1::ReadChunksResponse message;  // Reused, with its buffer.
-    for (int part = 0, more = true; more; ++part) {
-      more = false;
-      for (size_t i = 0; i < chunks.size(); ++i) {
-        ChunkStore::Handle& chunk = chunks[i];
-        if (!chunk && part > 0) continue;
-        const bool read = chunk && store->ReadPart(chunk, part, *message.mutable_part());
-        if (!read) message.set_fault(chunk ? v1::CHUNK_FAULT_DAMAGED : v1::CHUNK_FAULT_MISSING);
-        message.set_chunk_index(i);
-        message.set_part_index(part);
-        message.set_part_count(read ? chunk->part_count : 0);
-        if (part + 1 < message.part_count()) {
-          more = true;
-        } else {
-          chunk.reset();
+  return metrics_.Run(
+      "ReadChunks", Access::kService, *context, [&](const Pass& pass, const Interrupt&) {
+        if (request->chunks().empty()) return absl::OkStatus();
+        ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(pass.tenant, request->chunks(0)));
+        ASSIGN_OR_RETURN(auto chunks, store->Find(pass.tenant, *request));
+        v1::ReadChunksResponse message;  // Reused, with its buffer.
+        for (int part = 0, more = true; more; ++part) {
+          more = false;
+          for (size_t i = 0; i < chunks.size(); ++i) {
+            ChunkStore::Handle& chunk = chunks[i];
+            if (!chunk && part > 0) continue;
+            const bool read = chunk && store->ReadPart(chunk, part, *message.mutable_part());
+            if (!read) message.set_fault(chunk ? v1::CHUNK_FAULT_DAMAGED : v1::CHUNK_FAULT_MISSING);
+            message.set_chunk_index(i);
+            message.set_part_index(part);
+            message.set_part_count(read ? chunk->part_count : 0);
+            if (part + 1 < message.part_count()) {
+              more = true;
+            } else {
+              chunk.reset();
+            }
+            RETURN_IF_ERROR(Send(*stream, message));
+          }
         }
-        RETURN_IF_ERROR(Send(*stream, message));
-      }
-    }
-    return absl::OkStatus();
-  });
+        return absl::OkStatus();
+      });
 }
 
 grpc::Status ChunkService::DropPages(grpc::ServerContext* context,
                                      const v1::DropPagesRequest* request,
                                      v1::DropPagesResponse* /*response*/) {
-  return metrics_.Run("DropPages", *context,
-                      [&](const Interrupt&) { return pages_.Drop(DefaultTenant(), *request); });
+  return metrics_.Run(
+      "DropPages", Access::kService, *context,
+      [&](const Pass& pass, const Interrupt&) { return pages_.Drop(pass.tenant, *request); });
 }
 
 grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
@@ -84,9 +87,10 @@ grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRe
   std::unique_lock lock(mutex_);
   watches_.insert(context);
   lock.unlock();
-  grpc::Status status = metrics_.Run("Watch", *context, [&](const Interrupt& interrupt) {
-    return Follow(request->cursor(), *stream, interrupt);
-  });
+  grpc::Status status = metrics_.Run("Watch", Access::kService, *context,
+                                     [&](const Pass&, const Interrupt& interrupt) {
+                                       return Follow(request->cursor(), *stream, interrupt);
+                                     });
   lock.lock();
   watches_.erase(context);
   watch_ended_.notify_all();

@@ -33,7 +33,7 @@ class ChunkService final : public v1::ChunkService::Service {
   void EndWatches();
 
  private:
-  absl::StatusOr<ChunkStore*> StoreOf(const v1::ChunkName& name);
+  absl::StatusOr<ChunkStore*> StoreOf(const std::string& tenant, const v1::ChunkName& name);
   absl::Status Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
                       const Interrupt& interrupt);
 

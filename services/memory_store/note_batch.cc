@@ -34,6 +34,7 @@ absl::Status NoteBatch::Replace(const std::string& tenant, const v1::Memory* bef
   if (after && after->has_expire_time()) {
     RETURN_IF_ERROR(FromRocks(batch_.Put(ExpiryKeyOf(*after, key), "")));
   }
+  growth_ += BytesOf(after) - BytesOf(before);
   for (const v1::Owner& owner : {either.owner(), v1::Owner()}) {
     Usage& usage = usage_[UsagePrefix(tenant, owner) + static_cast<char>(StripeOf(key))];
     usage.notes += (after ? 1 : 0) - (before ? 1 : 0);

@@ -18,6 +18,7 @@ class NoteBatch {
   // `before` is the note as the database has it. Either may be null. Call once for a note.
   absl::Status Replace(const std::string& tenant, const v1::Memory* before,
                        const v1::Memory* after);
+  int64_t growth() const { return growth_; }  // in bytes of usage
   rocksdb::WriteBatch& rows() { return batch_; }
   // Returns once it is on disk.
   absl::Status Write();
@@ -32,6 +33,7 @@ class NoteBatch {
   rocksdb::WriteBatch batch_;
   IndexUpdate index_{RowReader(db_), batch_};
   std::map<std::string, Usage> usage_;  // the changes, by key
+  int64_t growth_ = 0;
 };
 
 absl::StatusOr<v1::GetUsageResponse> ReadUsage(const RowReader& rows, const std::string& tenant,

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,11 +22,14 @@ class Env;
 
 namespace memshift {
 
+class NoteBatch;
+
 // What a write asks for beside its notes, as in memory.proto.
 struct WriteTerms {
   std::string request_id;
   std::optional<std::string> if_etag;
   bool if_absent = false;
+  int64_t quota_bytes = 0;  // of the tenant, or 0
 };
 
 // The notes, as memory.proto describes them. Threads may share it.
@@ -71,12 +75,15 @@ class NoteStore {
  private:
   NoteStore(Options options, std::unique_ptr<rocksdb::DB> db);
   std::vector<std::unique_lock<std::mutex>> Lock(const std::vector<std::string>& keys);
+  absl::Status WriteWithin(const std::string& tenant, int64_t quota_bytes, NoteBatch& batch);
   absl::Status DeleteDue(const std::vector<std::string>& expiry_keys);
 
   const Options options_;
   const std::unique_ptr<rocksdb::DB> db_;
   std::array<std::mutex, 256> stripes_;  // See StripeOf. Taken in rising order.
-  int64_t swept_until_ = 0;              // in Unix seconds; saves walking over deleted expiries
+  std::mutex quota_mutex_;
+  std::map<std::string, int64_t> growing_;  // by tenant, the bytes that are being written
+  int64_t swept_until_ = 0;                 // in Unix seconds; saves walking over deleted expiries
 };
 
 }  // namespace memshift

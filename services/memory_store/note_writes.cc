@@ -147,9 +147,27 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
         batch.Replace(tenant, update.stored ? &*update.stored : nullptr, update.latest));
   }
   if (receipt) RETURN_IF_ERROR(receipt->Record(results, batch.rows()));
-  RETURN_IF_ERROR(batch.Write());
+  RETURN_IF_ERROR(WriteWithin(tenant, terms.quota_bytes, batch));
   for (v1::NoteEvent& event : events) options_.on_change(std::move(event));
   return results;
+}
+
+// A write counts from before it starts until after it has ended, so parallel ones never overshoot.
+absl::Status NoteStore::WriteWithin(const std::string& tenant, int64_t quota_bytes,
+                                    NoteBatch& batch) {
+  if (quota_bytes == 0 || batch.growth() <= 0) return batch.Write();
+  std::unique_lock lock(quota_mutex_);
+  ASSIGN_OR_RETURN(const auto usage, Usage(tenant, {}));
+  if (usage.bytes() + growing_[tenant] + batch.growth() > quota_bytes) {
+    return ResourceExhausted("the write would take the tenant past its quota of {} bytes",
+                             quota_bytes);
+  }
+  growing_[tenant] += batch.growth();
+  lock.unlock();
+  absl::Status written = batch.Write();
+  lock.lock();
+  growing_[tenant] -= batch.growth();
+  return written;
 }
 
 absl::Status NoteStore::Delete(const std::string& tenant, const v1::Owner& owner,

@@ -27,9 +27,10 @@ prometheus::Counter& Counter(prometheus::Registry& registry, const char* name, c
 }  // namespace
 
 StoreMetrics::StoreMetrics(prometheus::Registry& registry, const ChunkStore& chunks,
-                           const ChunkStore& pages)
+                           const ChunkStore& pages, Gate& gate)
     : chunks_(chunks),
       pages_(pages),
+      gate_(gate),
       calls_(Family(prometheus::BuildCounter(), registry, "calls_total", "Finished calls")),
       seconds_(Family(prometheus::BuildHistogram(), registry, "call_seconds", "Time in a call")),
       open_calls_(Gauge(registry, "open_calls", "Calls and streams in progress")),
@@ -43,8 +44,9 @@ StoreMetrics::StoreMetrics(prometheus::Registry& registry, const ChunkStore& chu
   RecordUsage();
 }
 
-grpc::Status StoreMetrics::Run(const char* method, const grpc::ServerContext& context,
-                               absl::FunctionRef<absl::Status(const Interrupt&)> handler) {
+grpc::Status StoreMetrics::Run(
+    const char* method, Access needed, grpc::ServerContext& context,
+    absl::FunctionRef<absl::Status(const Pass&, const Interrupt&)> handler) {
   const Interrupt interrupt = [&context] {
     if (std::chrono::system_clock::now() >= context.deadline()) {
       return DeadlineExceeded("the deadline has passed");
@@ -53,8 +55,12 @@ grpc::Status StoreMetrics::Run(const char* method, const grpc::ServerContext& co
   };
   const auto start = std::chrono::steady_clock::now();
   open_calls_.Increment();
-  absl::Status status = interrupt();
-  if (status.ok()) status = handler(interrupt);
+  const absl::Status status = [&] {
+    RETURN_IF_ERROR(interrupt());
+    ASSIGN_OR_RETURN(const Pass pass, gate_.Admit(Claim::Of(context), needed));
+    ASSIGN_OR_RETURN(const Capacity::Seat seat, capacity_.Take());
+    return handler(pass, interrupt);
+  }();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   static const prometheus::Histogram::BucketBoundaries kBuckets = {0.0003, 0.001, 0.003, 0.01, 0.03,
@@ -66,7 +72,7 @@ grpc::Status StoreMetrics::Run(const char* method, const grpc::ServerContext& co
   if (absl::IsInternal(status) || absl::IsDataLoss(status)) {
     spdlog::error("{} failed: {}", method, Message(status));
   }
-  return ToGrpc(status);
+  return ToGrpc(status, context);
 }
 
 void StoreMetrics::RecordUsage() {

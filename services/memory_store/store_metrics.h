@@ -10,6 +10,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/interrupt.h"
+#include "proto/limits.h"
+#include "services/common/gate.h"
+#include "services/common/overload.h"
 #include "services/memory_store/chunk_store.h"
 
 namespace prometheus {
@@ -18,21 +21,25 @@ class Registry;
 
 namespace memshift {
 
-// The store's metrics. No label holds anything that a caller sent. Threads may share it.
+// What every call of the store goes through: the gate, and the metrics. No label holds anything
+// that a caller sent. Threads may share it.
 class StoreMetrics {
  public:
   // All must outlive this.
-  StoreMetrics(prometheus::Registry& registry, const ChunkStore& chunks, const ChunkStore& pages);
+  StoreMetrics(prometheus::Registry& registry, const ChunkStore& chunks, const ChunkStore& pages,
+               Gate& gate);
 
-  // Runs one call unless its caller has left, and records how it went.
-  grpc::Status Run(const char* method, const grpc::ServerContext& context,
-                   absl::FunctionRef<absl::Status(const Interrupt&)> handler);
+  // Runs one call if its caller is let in and has not left, and records how it went.
+  grpc::Status Run(const char* method, Access needed, grpc::ServerContext& context,
+                   absl::FunctionRef<absl::Status(const Pass&, const Interrupt&)> handler);
 
   void RecordUsage();
 
  private:
   const ChunkStore& chunks_;
   const ChunkStore& pages_;
+  Gate& gate_;
+  Capacity capacity_{kMaxOpenCalls, "open calls"};
   prometheus::Family<prometheus::Counter>& calls_;
   prometheus::Family<prometheus::Histogram>& seconds_;
   prometheus::Gauge& open_calls_;

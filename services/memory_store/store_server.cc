@@ -49,6 +49,7 @@ struct StoreServer::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOptions& options,
+                                                               Gate& gate,
                                                                prometheus::Registry& metrics) {
   if (options.compression != "lz4" && options.compression != "none") {
     return InvalidArgument("no compression '{}': use lz4 or none", options.compression);
@@ -71,7 +72,7 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   const ChunkFiles::Options pages{.path = parts->folder.pages(),
                                   .budget = options.recall_disk_budget};
   ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
-  parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks());
+  parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks(), gate);
   parts->memory_service.emplace(*parts->notes, *parts->metrics);
   parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, options.watch_lease,
                                *parts->metrics);

@@ -15,11 +15,13 @@ class Registry;
 
 namespace memshift {
 
+class Gate;
+
 // The memory store with its gRPC services, for a process to host.
 class StoreServer {
  public:
-  // `metrics` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<StoreServer>> Open(const StoreOptions& options,
+  // `gate` and `metrics` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<StoreServer>> Open(const StoreOptions& options, Gate& gate,
                                                            prometheus::Registry& metrics);
   ~StoreServer();
 

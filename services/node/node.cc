@@ -6,8 +6,11 @@
 #include <atomic>
 #include <optional>
 
+#include "base/temp_folder.h"
 #include "core/model/runtime.h"
+#include "services/common/gate.h"
 #include "services/corrector/corrector_server.h"
+#include "services/memory_store/json_api.h"
 #include "services/memory_store/store_server.h"
 #include "services/worker/built_in_engine.h"
 #include "services/worker/outside/outside_engine.h"
@@ -16,8 +19,25 @@
 namespace memshift {
 namespace {
 
-// A chat holds a thread for as long as its connection is open.
-constexpr int kChatThreads = 128;
+// A client holds a thread for as long as its connection is open. These are beside those of running
+// chats, so that a refusal and a health check stay quick.
+constexpr int kSpareHttpThreads = 128;
+
+absl::Status CheckExposure(const NodeOptions& options) {
+  if (!options.keys.empty() || options.allow_no_keys) return absl::OkStatus();
+  const Roles& roles = options.roles;
+  // A corrector's HTTP port has only its health and metrics.
+  for (const auto& [serves, text] :
+       {std::pair{roles.store || roles.corrector, options.grpc.address},
+        {roles.store || roles.worker, options.http.address}}) {
+    ASSIGN_OR_RETURN(const Address address, ParseAddress(text));
+    if (serves && !IsLoopback(address)) {
+      return InvalidArgument(
+          "anyone who reaches {} could read all notes: give --keys, or --allow-no-keys", text);
+    }
+  }
+  return absl::OkStatus();
+}
 
 // How this process reaches its own listener.
 absl::StatusOr<std::string> OwnAddress(const std::string& bound) {
@@ -42,38 +62,49 @@ struct Node::Parts {
 
   absl::Status Listen() {
     const Roles& roles = options.roles;
+    ASSIGN_OR_RETURN(gate, Gate::Open(options.keys, !options.credentials.tls_ca.empty() &&
+                                                        !options.credentials.tls_cert.empty()));
     std::vector<grpc::Service*> services;
     if (roles.store) {
-      ASSIGN_OR_RETURN(store, StoreServer::Open(options.store, metrics));
+      ASSIGN_OR_RETURN(store, StoreServer::Open(options.store, *gate, metrics));
       services = store->services();
     }
     if (roles.corrector) {
-      for (grpc::Service* service : corrector.emplace(metrics).services())
+      for (grpc::Service* service : corrector.emplace(*gate, metrics).services())
         services.push_back(service);
     }
     if (!services.empty()) {
       GrpcHostOptions host = options.grpc;
       if (roles.corrector) host.stop_grace = absl::Seconds(options.drain_timeout);
+      host.tls = options.credentials;
+      // The certificate need not be for the name by which a process would call itself.
+      if (!host.tls.tls_cert.empty()) {
+        ASSIGN_OR_RETURN(socket_folder, TempFolder::Create());
+        host.own_socket = socket_folder->path() / "grpc";
+      }
       ASSIGN_OR_RETURN(grpc, GrpcHost::Start(host, services));
+      ASSIGN_OR_RETURN(own_address, OwnAddress(grpc->address()));
+      if (socket_folder != nullptr) own_address = "unix:" + host.own_socket;
       grpc->SetServing(false);
     }
     HttpHostOptions host = options.http;
-    if (roles.worker) host.threads = kChatThreads;
+    host.tls = options.credentials;
+    if (roles.store || roles.worker) host.threads = kSpareHttpThreads;
+    if (roles.worker) host.threads += options.worker.max_requests;
     http.emplace(host, metrics, [this] { return Readiness(); }, [this] { RefreshMetrics(); });
-    if (roles.worker) worker.emplace(http->routes(), metrics);
+    if (roles.store) AddMemoryRoutes(http->routes(), own_address);
+    if (roles.worker) worker.emplace(http->routes(), *gate, metrics);
     return http->Start();
   }
 
   absl::Status StartModelRoles() {
-    std::string store_address = options.store_address;
-    std::string corrector_address = options.corrector_address;
-    if (grpc != nullptr) {
-      ASSIGN_OR_RETURN(const std::string own, OwnAddress(grpc->address()));
-      if (store != nullptr) store_address = own;
-      if (corrector) corrector_address = own;
-    }
-    RETURN_IF_ERROR(ParseAddress(store_address).status());
-    RETURN_IF_ERROR(ParseAddress(corrector_address).status());
+    RETURN_IF_ERROR(ParseAddress(options.store_address).status());
+    RETURN_IF_ERROR(ParseAddress(options.corrector_address).status());
+    const Endpoint own(own_address, {gate->own_key()});
+    const Endpoint store_address =
+        store ? own : Endpoint(options.store_address, options.credentials);
+    const Endpoint corrector_address =
+        corrector ? own : Endpoint(options.corrector_address, options.credentials);
     if (!corrector && options.worker.engine.is_outside()) {
       RuntimeOptions model = options.runtime;
       if (model.model.empty()) {
@@ -93,7 +124,7 @@ struct Node::Parts {
     return absl::OkStatus();
   }
 
-  absl::Status StartWorker(const ModelText& model, const std::string& corrector_address) {
+  absl::Status StartWorker(const ModelText& model, const Endpoint& corrector_address) {
     ASSIGN_OR_RETURN(auto engine,
                      options.worker.engine.is_outside()
                          ? MakeOutsideEngine(model, options.worker, corrector_address)
@@ -117,6 +148,9 @@ struct Node::Parts {
   const NodeOptions options;
   prometheus::Registry metrics;
   std::atomic<bool> ready = false;
+  std::unique_ptr<Gate> gate;
+  std::unique_ptr<TempFolder> socket_folder;
+  std::string own_address;  // of the gRPC services
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<ModelText> text;  // in place of the runtime, in front of an outside engine
   std::unique_ptr<StoreServer> store;
@@ -127,6 +161,8 @@ struct Node::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
+  RETURN_IF_ERROR(options.credentials.Check());
+  RETURN_IF_ERROR(CheckExposure(options));
   RETURN_IF_ERROR(CheckEngineOptions(options.worker.engine));
   const Roles& roles = options.roles;
   if (options.runtime.model.empty() &&

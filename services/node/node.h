@@ -33,7 +33,10 @@ struct NodeOptions {
   // Of roles that run elsewhere.
   std::string store_address = kDefaultGrpcAddress;
   std::string corrector_address = kDefaultCorrectorAddress;
-  double drain_timeout = 20;  // seconds that running requests get at a stop
+  std::string keys;            // The file of API keys. Without one, all callers are one tenant.
+  bool allow_no_keys = false;  // beyond loopback
+  Credentials credentials;     // For calling other roles. Its certificate is also the listeners'.
+  double drain_timeout = 20;   // seconds that running requests get at a stop
 };
 
 // The roles that one process runs. They talk over the same RPCs whether together or apart.

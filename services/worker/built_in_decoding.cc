@@ -38,7 +38,7 @@ absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& cor
   if (imports != nullptr)
     reader.open_device_memory = std::bind_front(&DeviceImports::Open, imports);
   if (request.has_session()) {
-    if (const auto held = pool_.held().Find(SessionKeyOf(request))) {
+    if (const auto held = pool_.held().Find(SessionKeyOf(request_.tenant, request))) {
       request.mutable_session()->set_held_version(held->version);
     }
   }
@@ -48,7 +48,8 @@ absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& cor
     streamed = corrector.Prefill(request, reader);
   }
   ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer, std::move(streamed));
-  if (request.has_session()) pool_.held().Put(SessionKeyOf(request), std::move(rows_.turn));
+  if (request.has_session())
+    pool_.held().Put(SessionKeyOf(request_.tenant, request), std::move(rows_.turn));
   if (trailer.logits_size() != config_.vocabulary) return DataLoss("the stream lacks its logits");
   logits_.assign(trailer.logits().begin(), trailer.logits().end());
   report.prefill = trailer.report();
@@ -77,7 +78,8 @@ absl::Status BuiltInDecoding::Admit(const v1::PrefillRequest& request,
   const int room =
       std::min(config_.context - first_position_, pool_.kv().rows().capacity() - prompt_rows_);
   max_tokens_ = std::min(request_.max_tokens.value_or(INT32_MAX), std::max(room, 0) + 1);
-  ASSIGN_OR_RETURN(rows_, PromptRows::Admit(pool_, request, header, max_tokens_ - 1, interrupt_));
+  ASSIGN_OR_RETURN(rows_, PromptRows::Admit(pool_, request_.tenant, request, header,
+                                            max_tokens_ - 1, interrupt_));
   return absl::OkStatus();
 }
 

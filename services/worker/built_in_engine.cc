@@ -10,10 +10,10 @@ constexpr absl::Duration kLongestHold = absl::Minutes(5);
 
 class BuiltInEngine final : public Engine {
  public:
-  BuiltInEngine(const Runtime& runtime, const WorkerOptions& options, const std::string& corrector,
+  BuiltInEngine(const Runtime& runtime, const WorkerOptions& options, const Endpoint& corrector,
                 std::unique_ptr<KvPool> pool)
       : runtime_(runtime),
-        corrector_address_(corrector),
+        corrector_address_(corrector.address),
         corrector_(corrector, {.timeout = absl::Seconds(options.request_timeout),
                                .shared_memory = options.transfer != "inline"}),
         pool_(std::move(pool), std::min(options.session_ttl, kLongestHold)),
@@ -25,7 +25,8 @@ class BuiltInEngine final : public Engine {
                                                   const Interrupt& interrupt,
                                                   PromptReport& report) override {
     auto decoding = std::make_unique<BuiltInDecoding>(runtime_, pool_, request, interrupt);
-    ASSIGN_OR_RETURN(report, decoding->Prefill(corrector_, imports_.get()));
+    ASSIGN_OR_RETURN(report,
+                     decoding->Prefill(corrector_.ForTenant(request.tenant), imports_.get()));
     return decoding;
   }
 
@@ -51,7 +52,7 @@ class BuiltInEngine final : public Engine {
 
 absl::StatusOr<std::unique_ptr<Engine>> MakeBuiltInEngine(const Runtime& runtime,
                                                           const WorkerOptions& options,
-                                                          const std::string& corrector) {
+                                                          const Endpoint& corrector) {
   ASSIGN_OR_RETURN(auto pool, KvPool::Create(*runtime.backend, runtime.config.kv(),
                                              runtime.PoolRows(options.kv_pool)));
   return std::make_unique<BuiltInEngine>(runtime, options, corrector, std::move(pool));

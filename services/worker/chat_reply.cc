@@ -3,7 +3,7 @@
 #include "absl/time/clock.h"
 #include "base/secret.h"
 #include "services/common/durations.h"
-#include "services/worker/json_fields.h"
+#include "services/common/http_errors.h"
 
 namespace memshift {
 namespace {
@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr double kLeastLogprob = -9999;  // as OpenAI's
 
-// A token, or a name that a message quotes, may end inside a character.
+// A token may end inside a character.
 std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -73,42 +73,6 @@ Json Report(const AnswerReport& report) {
                         {"detail", prefill.fallback().detail()}};
   }
   return json;
-}
-
-struct ErrorKind {
-  int http_status;
-  const char* type;
-  const char* code;
-};
-
-ErrorKind KindOf(const absl::Status& status) {
-  using enum absl::StatusCode;
-  switch (status.code()) {
-    case kInvalidArgument:
-      return {400, "invalid_request_error", "invalid_value"};
-    case kOutOfRange:
-      return {400, "invalid_request_error", "context_length_exceeded"};
-    case kNotFound:
-      return {404, "invalid_request_error", "not_found"};
-    case kResourceExhausted:
-      return {429, "rate_limit_error", "resource_exhausted"};
-    case kCancelled:
-    case kUnavailable:
-      return {503, "server_error", "unavailable"};
-    case kDeadlineExceeded:
-      return {504, "server_error", "timeout"};
-    default:
-      return {500, "server_error", "internal_error"};
-  }
-}
-
-Json Error(const absl::Status& status) {
-  const auto field = RefusedField(status);
-  return {{"error",
-           {{"message", Message(status)},
-            {"type", KindOf(status).type},
-            {"param", field ? Json(*field) : Json()},
-            {"code", KindOf(status).code}}}};
 }
 
 }  // namespace
@@ -193,11 +157,7 @@ std::string ChatReply::LastEvents(const AnswerReport& report) const {
   return events + "data: [DONE]\n\n";
 }
 
-int HttpStatus(const absl::Status& status) { return KindOf(status).http_status; }
-
-std::string ErrorBody(const absl::Status& status) { return Dump(Error(status)); }
-
-std::string ErrorEvent(const absl::Status& status) { return Event(Error(status)); }
+std::string ErrorEvent(const absl::Status& status) { return "data: " + ErrorBody(status) + "\n\n"; }
 
 std::string ModelBody(const std::string& model, int64_t created, int context) {
   return Dump({{"id", model},

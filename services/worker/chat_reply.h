@@ -34,8 +34,6 @@ class ChatReply {
   int calls_ = 0;  // streamed so far
 };
 
-int HttpStatus(const absl::Status& status);
-std::string ErrorBody(const absl::Status& status);
 std::string ErrorEvent(const absl::Status& status);
 
 std::string ModelBody(const std::string& model, int64_t created, int context);

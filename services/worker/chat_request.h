@@ -17,6 +17,7 @@ inline constexpr int kMostTopLogprobs = 20;
 struct ChatRequest {
   bool forces_call() const { return prefill.prompt().chat().opens_call(); }
 
+  std::string tenant;  // from the credentials, not the body
   v1::PrefillRequest prefill;
   SamplingOptions sampling;
   std::optional<int> max_tokens;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <map>
 #include <memory>
@@ -17,7 +18,7 @@ namespace memshift {
 // Threads may share one.
 class HeldTurns {
  public:
-  using Key = std::pair<std::string, std::string>;  // the user and the session
+  using Key = std::array<std::string, 3>;  // the tenant, the user and the session
 
   struct Turn {
     std::string version;

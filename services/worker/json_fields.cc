@@ -5,13 +5,12 @@
 
 #include "absl/strings/cord.h"
 #include "base/status.h"
+#include "services/common/http_errors.h"
 
 namespace memshift {
 namespace {
 
 using nlohmann::json;
-
-constexpr char kFieldPayload[] = "memshift/field";
 
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template.
 struct Checker : nlohmann::detail::json_sax_acceptor<json> {
@@ -122,11 +121,6 @@ std::string JsonFields::Place(std::string_view name) const {
 
 void JsonFields::Refuse(std::string_view name, std::string_view reason) {
   if (status_.ok()) status_ = FieldError(Place(name), reason);
-}
-
-std::optional<std::string> RefusedField(const absl::Status& status) {
-  const auto payload = status.GetPayload(kFieldPayload);
-  return payload ? std::optional(std::string(*payload)) : std::nullopt;
 }
 
 }  // namespace memshift

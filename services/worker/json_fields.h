@@ -41,7 +41,4 @@ class JsonFields {
   std::vector<std::string_view> known_;
 };
 
-// The field that an error of JsonFields is about.
-std::optional<std::string> RefusedField(const absl::Status& status);
-
 }  // namespace memshift

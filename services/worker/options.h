@@ -23,6 +23,7 @@ struct WorkerOptions {
   int64_t kv_pool = 0;  // As Runtime::PoolRows takes it.
   // The fastest way to offer: "auto" is CUDA IPC, then come "shared-memory" and "inline".
   std::string transfer = "auto";
+  int max_requests = 64;         // that run or wait at once
   double request_timeout = 600;  // in seconds, from a request's arrival to its last token
   absl::Duration session_ttl = kDefaultSessionTtl;
 };

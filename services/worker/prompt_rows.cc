@@ -7,7 +7,8 @@
 
 namespace memshift {
 
-absl::StatusOr<PromptRows> PromptRows::Admit(DecodePool& pool, const v1::PrefillRequest& request,
+absl::StatusOr<PromptRows> PromptRows::Admit(DecodePool& pool, const std::string& tenant,
+                                             const v1::PrefillRequest& request,
                                              const v1::PrefillHeader& header, int answer_rows,
                                              const Interrupt& interrupt) {
   const int count = CountOf(header);
@@ -16,7 +17,7 @@ absl::StatusOr<PromptRows> PromptRows::Admit(DecodePool& pool, const v1::Prefill
   bool lost = false;
   const auto take_held = [&] {
     if (!session.is_delta()) return Rows();
-    const auto held = pool.held().Find(SessionKeyOf(request));
+    const auto held = pool.held().Find(SessionKeyOf(tenant, request));
     lost = held == nullptr || held->version != request.session().held_version();
     if (lost) return Rows();
     const auto dropped = FromRanges(session.dropped(), held->tokens.back() + 1);

@@ -13,7 +13,8 @@ namespace memshift {
 struct PromptRows {
   // Has room for an answer of `answer_rows` more. ABORTED if the stream builds on rows that the
   // pool has given up since the request was made.
-  static absl::StatusOr<PromptRows> Admit(DecodePool& pool, const v1::PrefillRequest& request,
+  static absl::StatusOr<PromptRows> Admit(DecodePool& pool, const std::string& tenant,
+                                          const v1::PrefillRequest& request,
                                           const v1::PrefillHeader& header, int answer_rows,
                                           const Interrupt& interrupt);
 
@@ -27,8 +28,8 @@ struct PromptRows {
   HeldTurns::Turn turn;                      // of a session, to be held once the stream is whole
 };
 
-inline HeldTurns::Key SessionKeyOf(const v1::PrefillRequest& request) {
-  return {request.prompt().user(), request.session().id()};
+inline HeldTurns::Key SessionKeyOf(const std::string& tenant, const v1::PrefillRequest& request) {
+  return {tenant, request.prompt().user(), request.session().id()};
 }
 
 }  // namespace memshift

@@ -11,6 +11,7 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Wor
       engine_(std::move(engine)),
       abilities_{model.config.vocabulary, options.engine.is_outside()},
       timeout_(absl::Seconds(options.request_timeout)),
+      capacity_(options.max_requests, "chats at once"),
       completion_tokens_(
           Counters(metrics, "worker_completion_tokens_total", "Tokens drawn").Add({})),
       transfers_(Counters(metrics, "worker_transfers_total", "Prompts, by how their KV came")),
@@ -20,6 +21,7 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Wor
 
 absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
                                                       const Interrupt& interrupt) {
+  ASSIGN_OR_RETURN(std::shared_ptr<Capacity> seat, capacity_.Take());
   {
     const absl::MutexLock lock(&mutex_);
     if (draining_) return Unavailable("the worker is stopping");
@@ -32,8 +34,16 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
     return DeadlineExceeded("the request took over {}", absl::FormatDuration(timeout_));
   };
   std::shared_ptr<Answer> answer(new Answer(model_, std::move(request), check),
-                                 std::bind_front(&Worker::End, this));
-  RETURN_IF_ERROR(answer->Begin(*engine_));
+                                 [this, seat = std::move(seat)](Answer* ended) mutable {
+                                   seat.reset();
+                                   End(ended);
+                                 });
+  const absl::Status begun = answer->Begin(*engine_);
+  if (absl::IsUnauthenticated(begun) || absl::IsPermissionDenied(begun)) {
+    return Internal("a service refuses another's credentials: {}", Message(begun));
+  }
+  if (absl::IsResourceExhausted(begun)) return WithRetryHint(begun, absl::Seconds(1));
+  RETURN_IF_ERROR(begun);
   transfers_.Add({{"transfer", answer->report().prompt.transfer}}).Increment();
   ObserveSeconds(prefill_seconds_, {}, absl::Now() - start);
   return answer;

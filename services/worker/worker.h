@@ -6,6 +6,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "services/common/metrics.h"
+#include "services/common/overload.h"
 #include "services/worker/answer.h"
 #include "services/worker/options.h"
 
@@ -34,6 +35,7 @@ class Worker {
   const std::unique_ptr<Engine> engine_;
   const ChatAbilities abilities_;
   const absl::Duration timeout_;
+  Capacity capacity_;
 
   prometheus::Counter& completion_tokens_;
   prometheus::Family<prometheus::Counter>& transfers_;

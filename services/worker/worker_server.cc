@@ -3,7 +3,8 @@
 #include <httplib.h>
 #include <spdlog/spdlog.h>
 
-#include "proto/limits.h"
+#include "services/common/gate.h"
+#include "services/common/http_errors.h"
 #include "services/worker/chat_reply.h"
 #include "services/worker/hang_up.h"
 #include "services/worker/worker.h"
@@ -13,29 +14,13 @@ namespace {
 
 constexpr char kJson[] = "application/json";
 
-// The library's own reader has no limit for chunked or compressed bodies, and takes one without a
-// content type for a form of at most 8 KiB.
-absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
-                                     const httplib::ContentReader& read) {
-  if (request.is_multipart_form_data()) return InvalidArgument("the body must be JSON, not a form");
-  std::string body;
-  bool too_large = request.get_header_value<uint64_t>("Content-Length") > kMaxChatBytes;
-  const bool whole = read([&](const char* data, size_t size) {
-    too_large = too_large || body.size() + size > kMaxChatBytes;
-    if (!too_large) body.append(data, size);
-    return !too_large;
-  });
-  if (too_large) return OutOfRange("the body is over the limit of {} bytes", kMaxChatBytes);
-  if (!whole) return InvalidArgument("the body was cut off");
-  return body;
-}
-
 }  // namespace
 
 class WorkerServer::Routes {
  public:
-  Routes(httplib::Server& server, prometheus::Registry& metrics)
-      : metrics_(metrics),
+  Routes(httplib::Server& server, Gate& gate, prometheus::Registry& metrics)
+      : gate_(gate),
+        metrics_(metrics),
         requests_(Counters(metrics, "worker_requests_total", "Chat requests, by status code")) {
     server.Post("/v1/chat/completions",
                 [this](const httplib::Request& request, httplib::Response& response,
@@ -43,16 +28,16 @@ class WorkerServer::Routes {
                   const absl::Status status = Chat(request, response, read);
                   if (status.ok()) return;
                   Count(status);
-                  Fail(status, response);
+                  SetError(status, response);
                 });
     server.Get("/v1/models(?:/(.+))?",
                [this](const httplib::Request& request, httplib::Response& response) {
-                 const absl::Status status = Models(request.matches[1], response);
-                 if (!status.ok()) Fail(status, response);
+                 const absl::Status status = Models(request, response);
+                 if (!status.ok()) SetError(status, response);
                });
     server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
       if (response.status != 404 || !response.body.empty()) return;
-      Fail(NotFound("there is no route {} {:.128}", request.method, request.path), response);
+      SetError(NotFound("there is no route {} {:.128}", request.method, request.path), response);
     });
   }
 
@@ -67,13 +52,18 @@ class WorkerServer::Routes {
   }
 
  private:
+  absl::StatusOr<Pass> Admit(const httplib::Request& request) const {
+    return gate_.Admit({request.get_header_value("Authorization")}, Access::kRead);
+  }
+
   absl::Status Chat(const httplib::Request& request, httplib::Response& response,
                     const httplib::ContentReader& read) {
-    const auto body = ReadBody(request, read);
-    if (!body.ok()) response.set_header("Connection", "close");  // Some of it may be unread.
+    const auto body = ReadBody(request, read, response);
     RETURN_IF_ERROR(body.status());
+    ASSIGN_OR_RETURN(const Pass pass, Admit(request));
     ASSIGN_OR_RETURN(Worker* const worker, this->worker());
     ASSIGN_OR_RETURN(ChatRequest chat, ParseChatRequest(*body, worker->abilities()));
+    chat.tenant = pass.tenant;
     const ChatReply reply(worker->model(), chat);
     const auto interrupt = [watch = std::make_shared<HangUpWatch>(request)] {
       return watch->HungUp() ? Cancelled("the client has gone") : absl::OkStatus();
@@ -119,7 +109,9 @@ class WorkerServer::Routes {
     return absl::OkStatus();
   }
 
-  absl::Status Models(const std::string& id, httplib::Response& response) const {
+  absl::Status Models(const httplib::Request& request, httplib::Response& response) const {
+    RETURN_IF_ERROR(Admit(request).status());
+    const std::string id = request.matches[1];
     ASSIGN_OR_RETURN(const Worker* const worker, this->worker());
     const ModelText& text = worker->model();
     if (!id.empty() && id != text.name) return NotFound("there is no model {:.128}", id);
@@ -128,16 +120,12 @@ class WorkerServer::Routes {
     return absl::OkStatus();
   }
 
-  static void Fail(const absl::Status& status, httplib::Response& response) {
-    response.status = HttpStatus(status);
-    response.set_content(ErrorBody(status), kJson);
-  }
-
   void Count(const absl::Status& status) {
     requests_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();
     if (!status.ok() && HttpStatus(status) == 500) spdlog::error("chat: {}", Message(status));
   }
 
+  Gate& gate_;
   prometheus::Registry& metrics_;
   prometheus::Family<prometheus::Counter>& requests_;
   const int64_t created_ = absl::ToUnixSeconds(absl::Now());
@@ -145,8 +133,8 @@ class WorkerServer::Routes {
   std::atomic<bool> started_ = false;
 };
 
-WorkerServer::WorkerServer(httplib::Server& routes, prometheus::Registry& metrics)
-    : routes_(std::make_unique<Routes>(routes, metrics)) {}
+WorkerServer::WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Registry& metrics)
+    : routes_(std::make_unique<Routes>(routes, gate, metrics)) {}
 
 WorkerServer::~WorkerServer() = default;
 

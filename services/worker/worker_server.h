@@ -16,13 +16,14 @@ class Registry;
 namespace memshift {
 
 class Engine;
+class Gate;
 struct ModelText;
 
 // The worker with its HTTP routes, for a process to host. Stop the host before destroying it.
 class WorkerServer {
  public:
-  // Adds the routes, which answer 503 until Start. `metrics` must outlive the server.
-  WorkerServer(httplib::Server& routes, prometheus::Registry& metrics);
+  // Adds the routes, which answer 503 until Start. `gate` and `metrics` must outlive the server.
+  WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Registry& metrics);
   ~WorkerServer();
 
   // `model` must outlive the server.

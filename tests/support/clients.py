@@ -87,7 +87,8 @@ def kl(p, q):
 class Reflected:
     """A gRPC client that knows the API only through reflection."""
 
-    def __init__(self, server):
+    def __init__(self, server, *metadata):
+        self.metadata = metadata
         self.channel = grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)])
         self.pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
 
@@ -106,7 +107,7 @@ class Reflected:
 
     def call(self, service, name, timeout=300, **fields):
         call, request = self.method(service, name)
-        return call(request(**fields), timeout=timeout)
+        return call(request(**fields), timeout=timeout, metadata=self.metadata)
 
     def put(self, user, name, text, skip_encoding=False):
         memory = {"owner": {"user": user}, "id": name, "text": text}

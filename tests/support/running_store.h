@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "client/cpp/memory_client.h"
+#include "services/common/gate.h"
 #include "services/common/grpc_host.h"
 #include "services/memory_store/store_server.h"
 #include "tests/support/status.h"
@@ -47,7 +48,7 @@ class RunningStore {
   void Restart() {
     Stop();
     metrics_ = std::make_unique<prometheus::Registry>();
-    server_ = Must(StoreServer::Open(options, *metrics_));
+    server_ = Must(StoreServer::Open(options, gate_, *metrics_));
     host_ = Must(GrpcHost::Start({.address = "127.0.0.1:0", .stop_grace = absl::Milliseconds(100)},
                                  server_->services()));
     client_.emplace(host_->address());
@@ -77,6 +78,7 @@ class RunningStore {
 
  private:
   TestFolder folder_;
+  Gate gate_;
   std::unique_ptr<prometheus::Registry> metrics_;
   std::unique_ptr<StoreServer> server_;
   std::unique_ptr<GrpcHost> host_;

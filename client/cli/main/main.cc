@@ -5,6 +5,7 @@ int main(int argc, char** argv) {
     memshift::AddServerCommands(program);
     memshift::AddMemoryCommands(program);
     memshift::AddSessionCommands(program);
+    memshift::AddKeyCommands(program);
     memshift::AddChatCommand(program);
     memshift::AddDemoCommand(program);
     memshift::AddBenchCommand(program);

@@ -7,6 +7,7 @@
 #include "base/secret.h"
 #include "base/status.h"
 #include "services/common/chat_messages.h"
+#include "services/common/key_file.h"
 #include "services/worker/format_fields.h"
 #include "services/worker/outside/answer_start.h"
 #include "services/worker/outside/engine_check.h"
@@ -29,7 +30,7 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
 
 class OutsideEngine final : public Engine {
  public:
-  OutsideEngine(const ModelText& model, const WorkerOptions& options, const std::string& corrector)
+  OutsideEngine(const ModelText& model, const WorkerOptions& options, const Endpoint& corrector)
       : model_(model),
         options_(options.engine),
         // A corrector that hangs leaves the engine half of a request's time.
@@ -63,7 +64,8 @@ class OutsideEngine final : public Engine {
     *stage.mutable_prompt() = request.prefill.prompt();
     *stage.mutable_reuse() = request.prefill.reuse();
     if (request.prefill.has_session()) *stage.mutable_session() = request.prefill.session();
-    const absl::StatusOr<v1::StageResponse> staged = corrector_.Stage(stage, interrupt);
+    const absl::StatusOr<v1::StageResponse> staged =
+        corrector_.ForTenant(request.tenant).Stage(stage, interrupt);
     if (!staged.ok()) {
       RETURN_IF_ERROR(interrupt());
       if (IsClientsFault(staged.status())) return staged.status();
@@ -118,7 +120,9 @@ class OutsideEngine final : public Engine {
                                                             const Interrupt& interrupt) {
     ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
     ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
-    completion.salt = request.prefill.reuse().mode() == v1::MODE_FULL ? NewSecret() : exact_salt_;
+    completion.salt = request.prefill.reuse().mode() == v1::MODE_FULL
+                          ? NewSecret()
+                          : HashOfKey(salt_secret_ + request.tenant);
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
     return JoinAnswer(model_, {}, std::move(started.decoding));
   }
@@ -152,7 +156,9 @@ class OutsideEngine final : public Engine {
         bytes += part.text().size();
         if (part.memory().id().empty() || !part.text().empty()) continue;
         if (absl::IsDeadlineExceeded(fault)) return fault;
-        ASSIGN_OR_RETURN(const auto plan, corrector_.Plan(prompt, request.prefill.session()));
+        ASSIGN_OR_RETURN(
+            const auto plan,
+            corrector_.ForTenant(request.tenant).Plan(prompt, request.prefill.session()));
         return std::vector(plan.token_ids().begin(), plan.token_ids().end());
       }
     }
@@ -182,7 +188,7 @@ class OutsideEngine final : public Engine {
   const CorrectorClient corrector_;
   const std::unique_ptr<Connector> connector_;
   EngineCheck check_{model_, corrector_, *connector_};
-  const std::string exact_salt_ = NewSecret();  // of the worker's one tenant
+  const std::string salt_secret_ = NewSecret();
 };
 
 }  // namespace
@@ -197,7 +203,7 @@ absl::Status CheckEngineOptions(const EngineOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> AskModelName(const std::string& corrector) {
+absl::StatusOr<std::string> AskModelName(const Endpoint& corrector) {
   const CorrectorClient client(corrector);
   v1::Prompt prompt;
   prompt.mutable_segments()->add_parts()->mutable_tokens()->add_ids(0);
@@ -206,14 +212,15 @@ absl::StatusOr<std::string> AskModelName(const std::string& corrector) {
     const absl::StatusOr<v1::PlanResponse> plan = client.Plan(prompt);
     if (plan.ok()) return plan->model();
     if (!absl::IsUnavailable(plan.status()) || absl::Now() > end) return plan.status();
-    if (first) spdlog::info("there is no --model, so waiting for the corrector at {}", corrector);
+    if (first)
+      spdlog::info("there is no --model, so waiting for the corrector at {}", corrector.address);
     absl::SleepFor(absl::Milliseconds(250));
   }
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> MakeOutsideEngine(const ModelText& model,
                                                           const WorkerOptions& options,
-                                                          const std::string& corrector) {
+                                                          const Endpoint& corrector) {
   auto engine = std::make_unique<OutsideEngine>(model, options, corrector);
   absl::Status status = engine->Readiness();
   if (absl::IsFailedPrecondition(status)) return status;

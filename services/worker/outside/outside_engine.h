@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "client/cpp/endpoint.h"
 #include "core/model/model_text.h"
 #include "services/worker/engine.h"
 #include "services/worker/options.h"
@@ -12,13 +13,13 @@ namespace memshift {
 absl::Status CheckEngineOptions(const EngineOptions& options);
 
 // The model that a corrector runs. Waits for one that is starting.
-absl::StatusOr<std::string> AskModelName(const std::string& corrector);
+absl::StatusOr<std::string> AskModelName(const Endpoint& corrector);
 
 // Stages each prompt's KV in the corrector, hands it to vLLM or llama-server, and relays the
 // answer. After any fault of that, the engine prefills the whole prompt itself. Neither need be up
 // yet, but if both are, an engine of another model is refused at once.
 absl::StatusOr<std::unique_ptr<Engine>> MakeOutsideEngine(const ModelText& model,
                                                           const WorkerOptions& options,
-                                                          const std::string& corrector);
+                                                          const Endpoint& corrector);
 
 }  // namespace memshift

@@ -14,6 +14,8 @@ END = "data: [DONE]"
 _CODES = {
     "invalid_value": "INVALID_ARGUMENT",
     "context_length_exceeded": "OUT_OF_RANGE",
+    "invalid_api_key": "UNAUTHENTICATED",
+    "permission_denied": "PERMISSION_DENIED",
     "not_found": "NOT_FOUND",
     "resource_exhausted": "RESOURCE_EXHAUSTED",
     "unavailable": "UNAVAILABLE",
@@ -22,10 +24,9 @@ _CODES = {
 
 
 def request(worker: str, messages: Sequence[Json], fields: Json, timeout: float) -> httpx.Request:
-    base = worker if "://" in worker else f"http://{worker}"
     return httpx.Request(
         "POST",
-        base.removesuffix("/").removesuffix("/v1") + "/v1/chat/completions",
+        worker.removesuffix("/").removesuffix("/v1") + "/v1/chat/completions",
         json={"messages": messages, **fields},
         extensions={"timeout": httpx.Timeout(timeout).as_dict()},
     )

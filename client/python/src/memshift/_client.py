@@ -11,7 +11,7 @@ from memshift._errors import MemshiftError, from_grpc
 from memshift._kv import KvStream, StagedKv
 from memshift._prompts import Json, Prompt
 from memshift._retries import Attempts
-from memshift._rpc import CHANNEL_OPTIONS, Call, Result
+from memshift._rpc import Call, Line, Result
 
 Arguments = ParamSpec("Arguments")
 
@@ -85,10 +85,10 @@ class Client(BaseClient):
 
     def prefill(self, source: Prompt | StagedKv, *, rank: int = 0, ranks: int = 1) -> KvStream:
         """Streams KV, for one of `ranks` tensor-parallel ranks. Once begun, it is not retried."""
-        channel = self._channel(self._corrector)
+        line = self._line(self._corrector)
         return _retry(
             self._attempts(),
-            lambda timeout: KvStream(source, rank, ranks, channel, timeout)._open(),
+            lambda timeout: KvStream(source, rank, ranks, line, timeout)._open(),
         )
 
     def close(self) -> None:
@@ -104,17 +104,17 @@ class Client(BaseClient):
 
     def _connect(self) -> None:
         self._channels: dict[str, grpc.Channel] = {}
-        self._http = httpx.Client(trust_env=False)
+        self._http = httpx.Client(trust_env=False, verify=self._trust)
 
-    def _channel(self, target: str) -> grpc.Channel:
+    def _line(self, target: str) -> Line:
         if target not in self._channels:
-            self._channels.setdefault(target, grpc.insecure_channel(target, CHANNEL_OPTIONS))
-        return self._channels[target]
+            self._channels.setdefault(target, self._open_channel(grpc, target))
+        return Line(self._channels[target], self._headers)
 
     def _run(self, call: Call[Result]) -> Result:
         def attempt(timeout: float) -> Result:
             try:
-                return call.read(call.start(self._channel(self._target(call)), timeout))
+                return call.read(call.start(self._line(self._target(call)), timeout))
             except grpc.RpcError as error:
                 raise from_grpc(error) from None
 
@@ -123,6 +123,7 @@ class Client(BaseClient):
     def _post(self, messages: Sequence[Json], fields: Json, stream: bool) -> httpx.Response:
         def attempt(timeout: float) -> httpx.Response:
             request = _chat.request(self._worker, messages, {**fields, "stream": stream}, timeout)
+            request.headers.update(self._headers)
             with _chat.translating_errors():
                 response = self._http.send(request, stream=stream)
                 if response.is_success:

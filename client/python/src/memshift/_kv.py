@@ -16,7 +16,7 @@ from memshift._errors import error_of, from_grpc
 from memshift._notes import Memory
 from memshift._prompts import Prompt, memory_part, part_fields, plan_fields, prefill_fields
 from memshift._ring import Ring
-from memshift._rpc import Call, nothing
+from memshift._rpc import Call, Line, nothing
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class _Stream:
     report: dict[str, Any]
 
     def __init__(
-        self, source: Prompt | StagedKv, rank: int, ranks: int, channel: Any, timeout: float
+        self, source: Prompt | StagedKv, rank: int, ranks: int, line: Line, timeout: float
     ) -> None:
         fields = prefill_fields(source) if isinstance(source, Prompt) else {"staged": _name(source)}
         fields |= {"dense": True, "split": {"rank": rank, "ranks": ranks}}
@@ -143,7 +143,7 @@ class _Stream:
         self._layer = self._token = 0
         self._ended = False
         with self._closing_on_error():
-            self._call = Call("CorrectorService/Prefill", fields, nothing).start(channel, timeout)
+            self._call = Call("CorrectorService/Prefill", fields, nothing).start(line, timeout)
 
     def close(self) -> None:
         if self._call:

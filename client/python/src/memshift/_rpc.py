@@ -24,6 +24,12 @@ for _file in descriptor_pb2.FileDescriptorSet.FromString(
 
 
 @dataclass
+class Line:
+    channel: Any  # of `grpc` or of `grpc.aio`
+    headers: list[tuple[str, str]]
+
+
+@dataclass
 class Call(Generic[Result]):
     method: str  # as in "MemoryService/GetMemory"
     fields: dict[str, Any]
@@ -33,14 +39,14 @@ class Call(Generic[Result]):
     def is_for_store(self) -> bool:
         return self.method.startswith("MemoryService/")
 
-    def start(self, channel: Any, timeout: float) -> Any:
-        """Works on a channel of `grpc` or of `grpc.aio`."""
+    def start(self, line: Line, timeout: float) -> Any:
         method = _pool.FindMethodByName("memshift.v1." + self.method.replace("/", "."))
         request = message_factory.GetMessageClass(method.input_type)
         response = message_factory.GetMessageClass(method.output_type)
+        channel = line.channel
         shape = channel.unary_stream if method.server_streaming else channel.unary_unary
         send = shape(f"/memshift.v1.{self.method}", request.SerializeToString, response.FromString)
-        return send(request(**self.fields), timeout=timeout)
+        return send(request(**self.fields), timeout=timeout, metadata=line.headers)
 
 
 def nothing(response: object = None) -> None:

@@ -4,6 +4,7 @@ The scheduler's half claims all of a prompt but its last token. Each rank's half
 own heads in the background, and writes them to the paged cache only once they have all arrived.
 """
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,10 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
             raise ValueError("memshift needs each rank to hold every token of every layer")
         self._config = vllm_config
         self._corrector = transfer.get_from_extra_config("corrector", "127.0.0.1:7471")
+        # A service's credentials. The key comes from the environment, since vLLM logs its config.
+        files = ("tls_ca", "tls_cert", "tls_key")
+        self._credentials = {name: transfer.get_from_extra_config(name, None) for name in files}
+        self._credentials["api_key"] = os.environ.get("MEMSHIFT_API_KEY")
         self._block_size = kv_cache_config.kv_cache_groups[0].kv_cache_spec.block_size
         self._claims: dict[str, Load] = {}
         self._tried_at: dict[str, int] = {}  # a request's count of preemptions
@@ -81,7 +86,7 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
         attention = self._config.compilation_config.static_forward_context
         names = sorted(kv_caches, key=extract_layer_index)
         self._rank = Rank(
-            Client(self._corrector, model_timeout=FETCH_SECONDS, retries=0),
+            Client(self._corrector, model_timeout=FETCH_SECONDS, retries=0, **self._credentials),
             [(attention[name], kv_caches[name]) for name in names],
             self._config,
             self._block_size,

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "client/cpp/endpoint.h"
 #include "memshift/v1/chunk.grpc.pb.h"
 
 namespace memshift {
@@ -18,7 +19,7 @@ class StoreWatcher {
     std::function<void()> on_reset;  // Events were lost.
   };
 
-  StoreWatcher(const std::string& target, Handlers handlers);
+  StoreWatcher(const Endpoint& store, Handlers handlers);
   ~StoreWatcher();
 
   // Whether the store has lately confirmed that no edit or delete is unheard of. Without that, no
@@ -29,7 +30,7 @@ class StoreWatcher {
   void Loop();
   void Follow(grpc::ClientContext& context);
 
-  const std::string target_;
+  const Endpoint store_;
   const Handlers handlers_;
   const std::unique_ptr<v1::ChunkService::Stub> stub_;
   std::string cursor_;

@@ -17,10 +17,10 @@ constexpr absl::Duration kRetryDelay = absl::Milliseconds(100);
 
 }  // namespace
 
-StoreWatcher::StoreWatcher(const std::string& target, Handlers handlers)
-    : target_(target),
+StoreWatcher::StoreWatcher(const Endpoint& store, Handlers handlers)
+    : store_(store),
       handlers_(std::move(handlers)),
-      stub_(v1::ChunkService::NewStub(MakeChannel(target))),
+      stub_(v1::ChunkService::NewStub(MakeChannel(store))),
       thread_([this] { Loop(); }) {}
 
 StoreWatcher::~StoreWatcher() {
@@ -56,16 +56,17 @@ void StoreWatcher::Loop() {
 void StoreWatcher::Follow(grpc::ClientContext& context) {
   v1::WatchRequest request;
   request.set_cursor(cursor_);
+  SignCall(context, store_);
   const auto stream = stub_->Watch(&context, request);
   for (v1::WatchResponse message; stream->Read(&message); cursor_ = message.cursor()) {
     if (message.has_event()) handlers_.on_event(message.event());
     if (message.has_reset()) handlers_.on_reset();
     if (!message.has_heartbeat()) continue;
-    if (std::exchange(warned_, false)) spdlog::info("the store at {} is back", target_);
+    if (std::exchange(warned_, false)) spdlog::info("the store at {} is back", store_.address);
     const absl::MutexLock lock(&mutex_);
     lease_end_ = absl::Now() + FromProto(message.heartbeat().lease());
   }
-  const absl::Status status = CallStatus(stream->Finish(), target_);
+  const absl::Status status = CallStatus(stream->Finish(), store_.address);
   if (!absl::IsCancelled(status) && !HasLease() && !std::exchange(warned_, true)) {
     spdlog::warn("computing every prompt in full until the store answers: {}", Message(status));
   }
