@@ -15,8 +15,8 @@ namespace {
 // The flags that every trial has, and those of one kind.
 template <typename Options>
 struct TrialFlags {
-  void Add(Command command, Variant& variant) {
-    AddModelFlags(command, options.runtime);
+  void Add(Command command, Variant& variant, bool model_is_optional = false) {
+    AddModelFlags(command, options.runtime, model_is_optional);
     command.Add("--codec", codec, "How notes' KV is stored").OneOf(CodecNames());
     command.Add("--context", variant.context,
                 "What notes are encoded behind: default, none, or a file of invented notes");
@@ -98,8 +98,14 @@ void AddDoctor(Command command) {
   command.Add("--max-kl", options.max_kl, "The KL from full prefill that you accept").Range(0, 100);
   command.Add("--seconds", options.seconds, "How long to measure").Range(0, 86400);
   command.Add("--method", flags.method, "The reuse method");
-  flags.Add(command, options.base);
-  command.OnRun([&flags] {
+  flags.Add(command, options.base, /*model_is_optional=*/true);
+  auto& data = command.State<std::string>();
+  command.Add("--data", data, "Without --model: verify this data folder, which no store has open");
+  command.OnRun([&flags, &data] {
+    if (flags.options.runtime.model.empty()) {
+      return data.empty() ? InvalidArgument("--model or --data is required")
+                          : ShowFolderCheck(data, flags.json);
+    }
     RETURN_IF_ERROR(flags.Resolve(flags.options.base));
     return flags.Show(CheckSuitability(flags.options, DemoNotes(), DemoQuestions()),
                       FormatSuitability);
@@ -113,7 +119,8 @@ void AddEvalCommands(Command program) {
   AddLocomo(eval.Subcommand("locomo", "Compare the reuse methods on the LoCoMo benchmark"));
   AddReplay(eval.Subcommand("replay", "Compare repair with exact prefix caching on your own log"));
   AddSessionEvals(eval);
-  AddDoctor(program.Subcommand("doctor", "Tell whether repair suits a model, and at what ratio"));
+  AddDoctor(
+      program.Subcommand("doctor", "Tell whether repair suits a model, or verify a data folder"));
 }
 
 }  // namespace memshift

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <iostream>
 #include <optional>
 
 #include "absl/strings/str_join.h"
@@ -10,7 +11,7 @@
 #include "client/cli/credential_flags.h"
 #include "client/cli/import/command.h"
 #include "client/cli/note_json.h"
-#include "client/cli/terminal.h"
+#include "client/cli/print_json.h"
 #include "client/cpp/memory_client.h"
 #include "proto/limits.h"
 #include "services/common/address.h"
@@ -22,7 +23,7 @@ namespace {
 struct MemoryFlags {
   std::string server = kDefaultGrpcAddress;
   Credentials credentials;
-  double timeout = absl::ToDoubleSeconds(MemoryClient::kDefaultTimeout);
+  std::optional<double> timeout;
   std::optional<std::string> user;
   std::optional<std::string> space;
   bool json = false;
@@ -35,6 +36,7 @@ struct MemoryFlags {
   std::string filter;
   std::optional<std::string> if_etag;
   std::optional<int> ttl;
+  bool force = false;
   ImportFlags import;
 
   v1::Owner owner() const {
@@ -132,6 +134,24 @@ absl::Status Import(const MemoryFlags& flags, const MemoryClient& client) {
   return RunImport(flags.import, flags.owner(), flags.json, client);
 }
 
+absl::Status Erase(const MemoryFlags& flags, const MemoryClient& client) {
+  if (!flags.force) {
+    ASSIGN_OR_RETURN(const v1::GetUsageResponse usage, client.Usage(flags.owner()));
+    fmt::print(stderr, "Erase {} for good, with {} notes? [y/N] ",
+               Quoted(flags.space.value_or(flags.user.value_or(""))), usage.notes());
+    std::string answer;
+    std::getline(std::cin, answer);
+    answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
+    if (answer != "y" && answer != "yes")
+      return Cancelled("nothing was erased; --force does not ask");
+  }
+  ASSIGN_OR_RETURN(const v1::EraseOwnerResponse receipt, client.Erase(flags.owner()));
+  if (flags.json) return PrintJson(receipt);
+  Print(fmt::format("erased {} notes; receipt {}\n", receipt.notes(), receipt.id()));
+  for (const std::string& place : receipt.unreached()) Print("not reached: " + place + "\n");
+  return absl::OkStatus();
+}
+
 absl::Status ShowUsage(const MemoryFlags& flags, const MemoryClient& client) {
   ASSIGN_OR_RETURN(const v1::GetUsageResponse usage, client.Usage(flags.owner()));
   Print(flags.json ? fmt::format("{{\"notes\":{},\"bytes\":{}}}\n", usage.notes(), usage.bytes())
@@ -159,8 +179,9 @@ void AddMemoryCommands(Command program) {
       if (!flags.user && !flags.space && run != Import && run != ShowUsage) {
         return InvalidArgument("name whose notes with --user or --space");
       }
-      return run(flags,
-                 MemoryClient({flags.server, flags.credentials}, absl::Seconds(flags.timeout)));
+      const absl::Duration usual = run == Erase ? absl::Hours(1) : MemoryClient::kDefaultTimeout;
+      return run(flags, MemoryClient({flags.server, flags.credentials},
+                                     flags.timeout ? absl::Seconds(*flags.timeout) : usual));
     });
     return command;
   };
@@ -189,6 +210,8 @@ void AddMemoryCommands(Command program) {
   }
 
   AddImportFlags(declare("import", "Store the notes of a JSON or CSV file", Import), flags.import);
+  declare("erase", "Remove all that is stored or cached of an owner", Erase)
+      .Add("--force", flags.force, "Do not ask first");
   declare("usage", "Count the notes of an owner, or of all", ShowUsage);
 
   declare("export", "Print all notes as JSON Lines that import reads", Export);

@@ -1,10 +1,9 @@
-#include <google/protobuf/util/json_util.h>
 #include <google/protobuf/util/time_util.h>
 
 #include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/credential_flags.h"
-#include "client/cli/terminal.h"
+#include "client/cli/print_json.h"
 #include "client/cpp/session_client.h"
 #include "services/common/address.h"
 
@@ -18,15 +17,6 @@ struct SessionFlags {
   std::string id;
   bool json = false;
 };
-
-absl::Status PrintJson(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = options.preserve_proto_field_names = true;
-  std::string text;
-  if (!MessageToJsonString(message, &text, options).ok()) return Internal("cannot print as JSON");
-  Print(text + "\n");
-  return absl::OkStatus();
-}
 
 void PrintSummary(const v1::Session& session) {
   Print(fmt::format("{}\t{} of {} tokens live\t{}\texpires {}\n", OneLine(session.id()),

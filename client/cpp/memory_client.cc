@@ -186,4 +186,11 @@ absl::StatusOr<v1::GetUsageResponse> MemoryClient::Usage(const v1::Owner& owner)
   return Call<v1::GetUsageResponse>(&Stub::GetUsage, request);
 }
 
+absl::StatusOr<v1::EraseOwnerResponse> MemoryClient::Erase(const v1::Owner& owner) const {
+  RETURN_IF_ERROR(CheckName(owner));
+  v1::EraseOwnerRequest request;
+  *request.mutable_owner() = owner;
+  return Call<v1::EraseOwnerResponse>(&Stub::EraseOwner, request);
+}
+
 }  // namespace memshift

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <memory>
 #include <string>
@@ -45,6 +46,16 @@ class LruCache {
     for (auto found = keys_by_tag_.find(tag); found != keys_by_tag_.end();
          found = keys_by_tag_.find(tag)) {
       Remove(by_key_.at(*found->second.begin()));
+    }
+  }
+
+  // Drops the values whose key, or any of whose tags, starts so.
+  void DropPrefix(const std::string& prefix) {
+    const absl::MutexLock lock(&mutex_);
+    const auto starts = [&](const std::string& name) { return name.starts_with(prefix); };
+    for (auto next = by_age_.begin(); next != by_age_.end();) {
+      const Place entry = next++;
+      if (starts(entry->key) || std::ranges::any_of(entry->tags, starts)) Remove(entry);
     }
   }
 

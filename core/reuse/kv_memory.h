@@ -40,6 +40,9 @@ class KvMemory {
   LruCache<Chunk>& chunks() { return chunks_; }
   HostChunks& host_chunks() { return *host_chunks_; }
 
+  // The tag of all of a tenant's cached prefixes, which its users share.
+  static std::string TagOfPrefixes(const std::string& tenant) { return "prefixes of " + tenant; }
+
   // Drops the chunks that have this tag, in both tiers.
   void DropChunks(const std::string& tag);
   // Drops every cached KV that has this tag.

@@ -60,7 +60,7 @@ Rows PromptPrefixes::MatchWholeMemories(PrefixCache& cache, const std::string& s
 
 void PromptPrefixes::Keep(const Rows& rows, int exact_tokens) const {
   if (options_.mode == Mode::kFull) return;
-  std::vector<PrefixCache::Dependency> dependencies;
+  std::vector<PrefixCache::Dependency> dependencies{{0, KvMemory::TagOfPrefixes(options_.tenant)}};
   for (const PromptMemory& note : prompt_.memories) {
     if (!note.tag.empty()) dependencies.push_back({note.first, note.tag});
   }

@@ -108,10 +108,10 @@ void SessionTable::Withdraw(const std::string& tag) {
   DropWhere([&](const Entry& entry) { return entry.session.tags.contains(tag); });
 }
 
-void SessionTable::WithdrawAll() {
+void SessionTable::WithdrawWhere(const std::function<bool(const SessionName&)>& test) {
   const absl::MutexLock lock(&mutex_);
-  for (auto& [name, entry] : entries_) entry.withdrawn = entry.claimed;
-  DropWhere([](const Entry&) { return true; });
+  for (auto& [name, entry] : entries_) entry.withdrawn |= entry.claimed && test(name);
+  DropWhere([&](const Entry& entry) { return test(entry.view->name); });
 }
 
 void SessionTable::DropExpired() {

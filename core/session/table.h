@@ -73,7 +73,10 @@ class SessionTable {
 
   // Call these two after their namesakes of KvMemory.
   void Withdraw(const std::string& tag);
-  void WithdrawAll();
+  void WithdrawAll() {
+    WithdrawWhere([](const SessionName&) { return true; });
+  }
+  void WithdrawWhere(const std::function<bool(const SessionName&)>& test);
   void DropExpired();
 
   struct Usage {

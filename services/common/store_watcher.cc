@@ -1,4 +1,4 @@
-#include "services/corrector/store_watcher.h"
+#include "services/common/store_watcher.h"
 
 #include <grpcpp/channel.h>
 #include <spdlog/spdlog.h>
@@ -53,21 +53,39 @@ void StoreWatcher::Loop() {
   }
 }
 
+// If this is lost, the store waits out the lease.
+void StoreWatcher::Confirm(const std::string& cursor) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(2)));
+  SignCall(context, store_);
+  v1::ConfirmErasureRequest request;
+  request.set_watcher(id_);
+  request.set_cursor(cursor);
+  v1::ConfirmErasureResponse response;
+  stub_->ConfirmErasure(&context, request, &response);
+}
+
 void StoreWatcher::Follow(grpc::ClientContext& context) {
   v1::WatchRequest request;
   request.set_cursor(cursor_);
+  request.set_watcher(id_);
+  request.set_only_erasures(handlers_.only_erasures);
   SignCall(context, store_);
   const auto stream = stub_->Watch(&context, request);
   for (v1::WatchResponse message; stream->Read(&message); cursor_ = message.cursor()) {
     if (message.has_event()) handlers_.on_event(message.event());
     if (message.has_reset()) handlers_.on_reset();
+    if (handlers_.on_cursor) handlers_.on_cursor(message.cursor());
+    if (message.has_reset() || message.event().kind() == v1::NoteEvent::KIND_ERASED)
+      Confirm(message.cursor());
     if (!message.has_heartbeat()) continue;
     if (std::exchange(warned_, false)) spdlog::info("the store at {} is back", store_.address);
     const absl::MutexLock lock(&mutex_);
     lease_end_ = absl::Now() + FromProto(message.heartbeat().lease());
   }
   const absl::Status status = CallStatus(stream->Finish(), store_.address);
-  if (!absl::IsCancelled(status) && !HasLease() && !std::exchange(warned_, true)) {
+  if (!handlers_.only_erasures && !absl::IsCancelled(status) && !HasLease() &&
+      !std::exchange(warned_, true)) {
     spdlog::warn("computing every prompt in full until the store answers: {}", Message(status));
   }
 }

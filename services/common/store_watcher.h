@@ -6,17 +6,21 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "base/secret.h"
 #include "client/cpp/endpoint.h"
 #include "memshift/v1/chunk.grpc.pb.h"
 
 namespace memshift {
 
-// Follows the store's Watch stream on its own thread, and reconnects for as long as it lives.
+// Follows the store's Watch stream on its own thread, and reconnects for as long as it lives. An
+// erasure is confirmed when its handler has returned.
 class StoreWatcher {
  public:
   struct Handlers {
     std::function<void(const v1::NoteEvent&)> on_event;
-    std::function<void()> on_reset;  // Events were lost.
+    std::function<void()> on_reset;                     // Events were lost.
+    std::function<void(const std::string&)> on_cursor;  // once its message has been applied
+    bool only_erasures = false;  // as for a worker, whose corrector passes the stream on
   };
 
   StoreWatcher(const Endpoint& store, Handlers handlers);
@@ -29,10 +33,12 @@ class StoreWatcher {
  private:
   void Loop();
   void Follow(grpc::ClientContext& context);
+  void Confirm(const std::string& cursor) const;
 
   const Endpoint store_;
   const Handlers handlers_;
   const std::unique_ptr<v1::ChunkService::Stub> stub_;
+  const std::string id_ = NewSecret();
   std::string cursor_;
   bool warned_ = false;
 

@@ -57,6 +57,15 @@ void ShadowAudit::DropWithdrawn() {
   });
 }
 
+void ShadowAudit::Clear() {
+  const auto idle = [this] { return !auditing_; };
+  const absl::MutexLock lock(&mutex_);
+  ++requests_;
+  mutex_.Await(absl::Condition(&idle));
+  for (; !waiting_.empty(); waiting_.pop_back()) metrics_.CountDroppedAudit();
+  --requests_;
+}
+
 bool ShadowAudit::IsWithdrawn(const Sample& sample) {
   return std::ranges::any_of(sample.prompt.memories, [&](const PromptMemory& note) {
     return memory_.WasWithdrawn(note.tag, sample.read_at);
@@ -76,6 +85,7 @@ void ShadowAudit::Loop() {
     if (mutex_.AwaitWithTimeout(absl::Condition(&busy), kQuietTime) || waiting_.empty()) continue;
     Sample sample = std::move(waiting_.front());
     waiting_.pop_front();
+    auditing_ = true;
     mutex_.Unlock();
     const auto full = Prefill(batcher_, memory_, sample.prompt,
                               {.mode = Mode::kFull, .priority = Priority::kIdle}, hooks);
@@ -84,6 +94,7 @@ void ShadowAudit::Loop() {
                           Likeliest(full->logits) != Likeliest(sample.logits));
     }
     mutex_.Lock();
+    auditing_ = false;
     if (absl::IsCancelled(full.status()) && !IsWithdrawn(sample)) {
       waiting_.push_front(std::move(sample));
     } else if (!full.ok()) {

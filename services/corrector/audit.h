@@ -26,6 +26,8 @@ class ShadowAudit {
 
   // Forgets the waiting prompts that hold a withdrawn note.
   void DropWithdrawn();
+  // Forgets them all, the one in progress included.
+  void Clear();
 
  private:
   struct Sample {
@@ -47,6 +49,7 @@ class ShadowAudit {
   absl::BitGen random_ ABSL_GUARDED_BY(mutex_);
   std::deque<Sample> waiting_ ABSL_GUARDED_BY(mutex_);
   int requests_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool auditing_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };

@@ -23,6 +23,11 @@ ChunkClient::ChunkClient(const Model& model, Codec codec, const Endpoint& store,
       timeout_(timeout),
       stub_(v1::ChunkService::NewStub(MakeChannel(store))) {}
 
+void ChunkClient::SetCursor(const std::string& cursor) {
+  const std::lock_guard lock(mutex_);
+  cursor_ = cursor;
+}
+
 absl::Time ChunkClient::DeadlineFor(size_t bytes) const {
   return absl::Now() + timeout_ + absl::Seconds(bytes / kSlowLinkBytesPerSecond);
 }
@@ -126,6 +131,10 @@ absl::Status ChunkClient::Send(const std::string& tenant, v1::ChunkHeader header
   grpc::ClientContext context;
   SignCall(context, store_, tenant);
   context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
+  {
+    const std::lock_guard lock(mutex_);
+    header.set_cursor(cursor_);
+  }
   v1::WriteChunkResponse response;
   const auto stream = stub_->WriteChunk(&context, &response);
   const int parts = header.part_count();

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +37,9 @@ class ChunkClient {
                           std::span<const std::string> parts) const;
   absl::Status DropPages(const std::string& tenant, const v1::DropPagesRequest& request) const;
 
+  // How far this process has followed the store's changes, which each write states.
+  void SetCursor(const std::string& cursor);
+
   size_t MostBytes(size_t tokens) const { return tokens * model_.config().kv().token_bytes(); }
 
  private:
@@ -52,6 +56,8 @@ class ChunkClient {
   const Endpoint store_;
   const absl::Duration timeout_;
   const std::unique_ptr<v1::ChunkService::Stub> stub_;
+  mutable std::mutex mutex_;  // Guards cursor_.
+  std::string cursor_;
 };
 
 }  // namespace memshift

@@ -68,12 +68,9 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, co
       sessions_(runtime, *memory_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
-      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this), .on_reset = [this] {
-                         detector_.Clear();
-                         memory_->WithdrawAll();
-                         sessions_.table().WithdrawAll();
-                         audit_.DropWithdrawn();
-                       }}) {}
+      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this),
+                       .on_reset = std::bind_front(&Corrector::OnReset, this),
+                       .on_cursor = std::bind_front(&ChunkClient::SetCursor, &chunks_)}) {}
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
@@ -219,6 +216,7 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
 
 void Corrector::OnEvent(const v1::NoteEvent& event) {
   detector_.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
+  if (event.kind() == v1::NoteEvent::KIND_ERASED) return Erase(event);
   if (event.kind() != v1::NoteEvent::KIND_CREATED) {
     const std::string tag = ScopedName(event.tenant(), event.owner(), event.id());
     memory_->Withdraw(tag);
@@ -226,6 +224,29 @@ void Corrector::OnEvent(const v1::NoteEvent& event) {
     audit_.DropWithdrawn();
   }
   if (event.encode()) encode_queue_.AddPut(event);
+}
+
+// First whatever could still add the owner's KV to a cache, and then the caches.
+void Corrector::Erase(const v1::NoteEvent& erasure) {
+  const std::string prefix = ScopedName(erasure.tenant(), erasure.owner(), "");
+  running_.End(erasure);
+  encode_queue_.DropPrefix(prefix);
+  audit_.Clear();
+  staging_.Erase(erasure);
+  sessions_.Erase(erasure);
+  // A prefix may be of plain text, and does not say whose.
+  memory_->Withdraw(KvMemory::TagOfPrefixes(erasure.tenant()));
+  memory_->chunks().DropPrefix(prefix);
+  memory_->host_chunks().index().DropPrefix(prefix);
+}
+
+// Any erasure may have been among the lost events.
+void Corrector::OnReset() {
+  detector_.Clear();
+  encode_queue_.DropPrefix("");
+  audit_.Clear();
+  memory_->WithdrawAll();
+  sessions_.table().WithdrawAll();
 }
 
 }  // namespace memshift

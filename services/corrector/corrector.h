@@ -4,12 +4,13 @@
 #include <string>
 
 #include "core/session/turn.h"
+#include "services/common/store_watcher.h"
 #include "services/corrector/audit.h"
 #include "services/corrector/encode_queue.h"
 #include "services/corrector/options.h"
 #include "services/corrector/prompt_builder.h"
 #include "services/corrector/sessions.h"
-#include "services/corrector/store_watcher.h"
+#include "services/corrector/staging.h"
 
 namespace memshift {
 
@@ -42,6 +43,8 @@ class Corrector {
 
   const KvPool& pool() const { return memory_->pool(); }
   Sessions& sessions() { return sessions_; }
+  Staging& staging() { return staging_; }
+  RunningWork& running() { return running_; }
   void RefreshMetrics();
 
  private:
@@ -63,6 +66,8 @@ class Corrector {
                                                         v1::PrefillReport& report);
   absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event) const;
   void OnEvent(const v1::NoteEvent& event);
+  void Erase(const v1::NoteEvent& erasure);
+  void OnReset();
 
   const Runtime& runtime_;
   const std::optional<double> default_ratio_;
@@ -71,10 +76,12 @@ class Corrector {
   const std::unique_ptr<KvMemory> memory_;
   const ChunkEncoder encoder_;
   const MemoryClient notes_;
-  const ChunkClient chunks_;
+  ChunkClient chunks_;
   ChunkSupply supply_;
   NoteDetector detector_;
+  RunningWork running_;
   // These run threads that use the members above.
+  Staging staging_;
   Sessions sessions_;
   EncodeQueue encode_queue_;
   ShadowAudit audit_;

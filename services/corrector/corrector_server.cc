@@ -31,8 +31,10 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   grpc::Status Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
                     v1::PlanResponse* response) override {
-    return Reply(*context, *response,
-                 [&](const Caller& caller) { return corrector_->Plan(caller, *request); });
+    return Reply(*context, *response, [&](const Caller& caller) {
+      const auto running = Enter(*context, caller, request->prompt().user());
+      return corrector_->Plan(caller, *request);
+    });
   }
 
   grpc::Status Prefill(grpc::ServerContext* context, const v1::PrefillRequest* request,
@@ -41,6 +43,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
       // Staged KV has had its turn.
       ASSIGN_OR_RETURN(const auto seat,
                        request->has_staged() ? Capacity::Seat() : capacity_->Take());
+      const auto running = Enter(*context, caller, request->prompt().user());
       absl::Status status =
           hand_over_->Prefill(caller, *request, [&](const v1::PrefillResponse& message) {
             return stream->Write(message) ? absl::OkStatus() : Cancelled("the worker has gone");
@@ -56,6 +59,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
         *context, *response,
         [&](const Caller& caller) -> absl::StatusOr<v1::WarmResponse> {
           ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+          const auto running = Enter(*context, caller, request->user());
           return corrector_->Warm(caller, *request);
         },
         Access::kWrite);
@@ -66,6 +70,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
     return Reply(*context, *response,
                  [&](const Caller& caller) -> absl::StatusOr<v1::StageResponse> {
                    ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+                   const auto running = Enter(*context, caller, request->prompt().user());
                    auto staged = hand_over_->Stage(caller, *request);
                    metrics_.CountPrefill(staged.status());
                    return staged;
@@ -117,6 +122,11 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
     CorrectorServer::Service& host_;
   };
+
+  std::shared_ptr<void> Enter(grpc::ServerContext& context, const Caller& caller,
+                              const std::string& user) {
+    return corrector_->running().Enter(caller.tenant, user, [&context] { context.TryCancel(); });
+  }
 
   template <typename Response, typename Call>
   grpc::Status Reply(grpc::ServerContext& context, Response& response, const Call& call,

@@ -37,6 +37,17 @@ void EncodeQueue::AddPut(const v1::NoteEvent& event) {
   if (puts_.size() < kMostWaiting) puts_.push_back(event);
 }
 
+void EncodeQueue::DropPrefix(const std::string& prefix) {
+  const absl::MutexLock lock(&mutex_);
+  std::erase_if(missed_, [&](const Missed& missed) {
+    const Note& note = missed.note;
+    return (note.key.starts_with(prefix) || note.tag.starts_with(prefix)) &&
+           missed_keys_.erase(note.key) > 0;
+  });
+  const auto built = [this, due = started_] { return ended_ >= due; };
+  mutex_.Await(absl::Condition(&built));
+}
+
 size_t EncodeQueue::size() const {
   const absl::MutexLock lock(&mutex_);
   return missed_keys_.size() + puts_.size();
@@ -54,10 +65,12 @@ void EncodeQueue::Loop() {
         batch.push_back(std::move(missed_.front()));
       }
       if (batch.empty()) put = puts_.front();
+      ++started_;
     }
     const absl::Status status = batch.empty() ? BuildPut(put) : BuildMissed(batch);
     if (!status.ok() && !stopping_) spdlog::warn("cannot build a note's KV: {}", Message(status));
     const absl::MutexLock lock(&mutex_);
+    ++ended_;
     if (batch.empty()) puts_.pop_front();
     for (const Missed& missed : batch) missed_keys_.erase(missed.note.key);
   }

@@ -23,6 +23,9 @@ class EncodeQueue {
   void AddMissed(const Note& note, KvMemory::Version read_at);
   void AddPut(const v1::NoteEvent& event);
 
+  // Forgets the missed notes whose key or tag starts so, and waits for the build in progress.
+  void DropPrefix(const std::string& prefix);
+
   // The notes that wait or are being built.
   size_t size() const;
 
@@ -46,6 +49,8 @@ class EncodeQueue {
   std::deque<Missed> missed_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::string> missed_keys_ ABSL_GUARDED_BY(mutex_);  // also while being built
   std::deque<v1::NoteEvent> puts_ ABSL_GUARDED_BY(mutex_);                // likewise
+  uint64_t started_ ABSL_GUARDED_BY(mutex_) = 0;                          // builds
+  uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
   std::thread thread_;
 };
 

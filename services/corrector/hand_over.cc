@@ -83,7 +83,7 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
   response.mutable_report()->set_kv_bytes(dense.tokens.size() * runtime_.config.kv().token_bytes());
   *response.mutable_plan() = std::move(computed.plan);
   RETURN_IF_ERROR(caller.interrupt());  // Nobody would release it.
-  *response.mutable_kv() = staging_.Put(caller.tenant, std::move(dense));
+  *response.mutable_kv() = staging_.Put(caller.tenant, request.prompt().user(), std::move(dense));
   return response;
 }
 

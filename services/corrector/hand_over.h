@@ -35,7 +35,7 @@ class HandOver {
   Corrector& corrector_;
   RingDirectory rings_;
   DeviceRings device_rings_{runtime_.backend->device(0)};
-  Staging staging_;
+  Staging& staging_ = corrector_.staging();
 };
 
 }  // namespace memshift

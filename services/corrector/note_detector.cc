@@ -113,6 +113,7 @@ void NoteDetector::OnEvent(const v1::NoteEvent& event) {
   const absl::MutexLock lock(&mutex_);
   const auto found = by_key_.find(ScopedName(event.tenant(), event.owner(), ""));
   if (found == by_key_.end()) return;
+  if (event.kind() == v1::NoteEvent::KIND_ERASED) return Remove(found->second);
   const std::shared_ptr<User> user = *found->second;
   const absl::MutexLock writing(&user->mutex);
   user->finder.Remove(event.id());

@@ -6,6 +6,7 @@
 #include "client/cpp/token_ranges.h"
 #include "proto/limits.h"
 #include "services/common/durations.h"
+#include "services/common/running_work.h"
 #include "services/corrector/session_messages.h"
 
 namespace memshift {
@@ -40,6 +41,12 @@ Sessions::Sessions(const Runtime& runtime, KvMemory& memory, const ChunkClient& 
       table_(memory, {.ttl = options.session_ttl}),
       context_{*runtime.batcher, memory, pages_,
                std::bind_front(&Tokenizer::TokenBytes, runtime.tokenizer.get()), head_.get()} {}
+
+void Sessions::Erase(const v1::NoteEvent& erasure) {
+  table_.WithdrawWhere(
+      [&](const SessionName& name) { return Concerns(erasure, name.tenant, name.user); });
+  stored_.Flush();
+}
 
 absl::StatusOr<v1::ListSessionsResponse> Sessions::List(const Caller& caller,
                                                         const v1::ListSessionsRequest& request) {

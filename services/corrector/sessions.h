@@ -22,6 +22,8 @@ class Sessions {
   SessionTable& table() { return table_; }
   const SessionContext& context() const { return context_; }
 
+  void Erase(const v1::NoteEvent& erasure);
+
   absl::StatusOr<v1::ListSessionsResponse> List(const Caller& caller,
                                                 const v1::ListSessionsRequest& request);
   absl::StatusOr<v1::GetSessionResponse> Get(const Caller& caller,

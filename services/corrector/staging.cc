@@ -8,13 +8,13 @@
 
 namespace memshift {
 
-v1::StagedKv Staging::Put(const std::string& tenant, DenseRows rows) {
+v1::StagedKv Staging::Put(const std::string& tenant, const std::string& user, DenseRows rows) {
   v1::StagedKv name;
   name.set_ticket(NewSecret());
   name.set_cache_salt(absl::BytesToHexString(
       FieldHasher().Add(name.ticket()).AddArray(std::span<const TokenId>(rows.tokens)).Finish()));
   const absl::MutexLock lock(&mutex_);
-  by_ticket_[name.ticket()] = {tenant, name.cache_salt(), absl::Now() + kLifetime,
+  by_ticket_[name.ticket()] = {tenant, user, name.cache_salt(), absl::Now() + kLifetime,
                                std::make_shared<const DenseRows>(std::move(rows))};
   return name;
 }
@@ -49,6 +49,13 @@ absl::StatusOr<bool> Staging::Release(const Caller& caller, const v1::StagedKv& 
   const bool loaded = entry->confirmed.size() == entry->ranks;
   by_ticket_.erase(name.ticket());
   return loaded;
+}
+
+void Staging::Erase(const v1::NoteEvent& erasure) {
+  const absl::MutexLock lock(&mutex_);
+  std::erase_if(by_ticket_, [&](const auto& entry) {
+    return Concerns(erasure, entry.second.tenant, entry.second.user);
+  });
 }
 
 void Staging::DropExpired() {

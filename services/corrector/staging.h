@@ -12,6 +12,7 @@
 #include "core/kv/row_allocator.h"
 #include "core/text/token.h"
 #include "memshift/v1/corrector.pb.h"
+#include "services/common/running_work.h"
 #include "services/corrector/caller.h"
 
 namespace memshift {
@@ -29,7 +30,7 @@ class Staging {
  public:
   static constexpr absl::Duration kLifetime = absl::Minutes(1);
 
-  v1::StagedKv Put(const std::string& tenant, DenseRows rows);
+  v1::StagedKv Put(const std::string& tenant, const std::string& user, DenseRows rows);
   absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const Caller& caller,
                                                         const v1::StagedKv& name);
   // `rank` is below `ranks`.
@@ -37,9 +38,12 @@ class Staging {
   // Whether all ranks had confirmed.
   absl::StatusOr<bool> Release(const Caller& caller, const v1::StagedKv& name);
 
+  void Erase(const v1::NoteEvent& erasure);
+
  private:
   struct Entry {
     std::string tenant;
+    std::string user;
     std::string salt;
     absl::Time expiry;
     std::shared_ptr<const DenseRows> rows;

@@ -72,13 +72,15 @@ std::vector<PageParts> StoredPages::Read(std::span<const PageName> names) {
   return pages;
 }
 
+void StoredPages::Flush() {
+  const absl::MutexLock lock(&mutex_);
+  const uint64_t due = finished_ + jobs_.size();
+  const auto done = [&] { return finished_ >= due; };
+  mutex_.Await(absl::Condition(&done));
+}
+
 absl::Status StoredPages::DropSession(const SessionName& session) {
-  {
-    const absl::MutexLock lock(&mutex_);
-    const uint64_t due = finished_ + jobs_.size();
-    const auto done = [&] { return finished_ >= due; };
-    mutex_.Await(absl::Condition(&done));
-  }
+  Flush();
   v1::DropPagesRequest request;
   *request.add_pages() = ToChunkName({session});
   return store_.DropPages(session.tenant, request);

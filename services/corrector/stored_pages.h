@@ -22,6 +22,8 @@ class StoredPages final : public PageStore {
   std::vector<PageParts> Read(std::span<const PageName> names) override;
   void Drop(const PageName& name) override;
 
+  void Flush();  // Waits for the writes and drops that are queued.
+
   // Returns once the store has none of the session's pages, not even from an earlier corrector.
   absl::Status DropSession(const SessionName& session);
 

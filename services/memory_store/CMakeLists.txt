@@ -1,3 +1,3 @@
-memshift_library(memory_store memshift_client memshift_services_common absl::flat_hash_map absl::random_random
+memshift_library(memory_store memshift_client memshift_services_common absl::cleanup absl::flat_hash_map absl::random_random
                  absl::synchronization nlohmann_json::nlohmann_json PkgConfig::utf8proc
                  PkgConfig::xxhash RocksDB::rocksdb-shared ${STEMMER_LIBRARY})

@@ -8,12 +8,17 @@ namespace memshift {
 ChangeLog::ChangeLog(size_t capacity)
     : capacity_(capacity), run_(absl::Uniform<uint64_t>(absl::BitGen())) {}
 
-void ChangeLog::Append(v1::NoteEvent event) {
+uint64_t ChangeLog::Append(v1::NoteEvent event) {
   const std::lock_guard lock(mutex_);
   events_.push_back(std::move(event));
   if (events_.size() > capacity_) events_.pop_front();
-  ++end_;
   changed_.notify_all();
+  return ++end_;
+}
+
+uint64_t ChangeLog::PositionOf(const std::string& cursor) const {
+  ByteReader reader(cursor);
+  return reader.Integer<uint64_t>() == run_ ? reader.Integer<uint64_t>() : 0;
 }
 
 absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,

@@ -24,7 +24,11 @@ class ChangeLog {
 
   explicit ChangeLog(size_t capacity);
 
-  void Append(v1::NoteEvent event);
+  // Returns the position just after the event.
+  uint64_t Append(v1::NoteEvent event);
+
+  // 0 for a cursor that is not of this log.
+  uint64_t PositionOf(const std::string& cursor) const;
 
   // What follows `cursor`, waiting up to `patience` for it. An empty cursor means now, and one
   // that this log cannot honour gives a reset. Fails with UNAVAILABLE once the log is closed.

@@ -221,14 +221,38 @@ absl::Status ChunkFiles::Reclaim() {
   return absl::OkStatus();
 }
 
+absl::Status ChunkFiles::Purge() {
+  const std::lock_guard tidying(tidy_mutex_);
+  RETURN_IF_ERROR(DeleteDiscarded());
+  RETURN_IF_ERROR(Compact(0));
+  // As in Reclaim, a step at a time from the oldest file, but up to the last that has dead bytes.
+  for (uint64_t last = 0;;) {
+    rocksdb::ColumnFamilyMetaData metadata;
+    db_->GetColumnFamilyMetaData(&metadata);
+    const auto& files = metadata.blob_files;
+    for (auto file = files.rbegin(); last == 0 && file != files.rend(); ++file) {
+      if (file->garbage_blob_bytes > 0) last = file->blob_file_number;
+    }
+    size_t count = 0;
+    for (int64_t moved = 0;
+         count < files.size() && files[count].blob_file_number <= last && moved < step_; ++count) {
+      moved += files[count].total_blob_bytes - files[count].garbage_blob_bytes;
+    }
+    if (count == 0) return ShedOldFiles(*db_);
+    RETURN_IF_ERROR(Compact(std::min(1.0, (count + 0.5) / files.size())));
+  }
+}
+
 void ChunkFiles::ReclaimUntilStopped(const std::function<void()>& on_damage) {
   const auto has_work = [this] { return stopping_ || !discarded_.empty() || dead_bytes_ >= step_; };
   for (std::unique_lock lock(mutex_); !stopping_;) {
     const bool idle = !changed_.wait_for(lock, seconds(2), has_work);
     const int64_t reclaimed = dead_bytes_ >= step_ ? dead_bytes_ : 0;
     lock.unlock();
+    std::unique_lock tidying(tidy_mutex_);
     absl::Status status = DeleteDiscarded();
     if (status.ok() && reclaimed > 0) status = Reclaim();
+    tidying.unlock();
     // So that a crash loses only the last seconds of chunks.
     if (status.ok() && idle) status = FromRocks(db_->Flush({}));
     if (absl::IsDataLoss(status)) on_damage();

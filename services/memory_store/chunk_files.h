@@ -53,6 +53,9 @@ class ChunkFiles {
   // Fails unless the bytes match their checksum.
   absl::Status ReadPart(const ChunkRecord& chunk, int index, v1::ChunkPart& part) const;
 
+  // Returns once no file has a chunk that was discarded before. It may rewrite all the others.
+  absl::Status Purge();
+
   // Queues the chunk's rows for deletion. Does not touch the disk.
   void Discard(const ChunkRecord& chunk);
 
@@ -72,6 +75,7 @@ class ChunkFiles {
   const int64_t step_;  // How many dead bytes are worth a compaction.
   std::atomic<bool> stopping_ = false;
   std::thread reclaimer_;
+  std::mutex tidy_mutex_;  // Held while deleting and compacting.
 
   std::mutex mutex_;  // Guards the fields below.
   std::condition_variable changed_;

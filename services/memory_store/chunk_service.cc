@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/secret.h"
 #include "base/status.h"
 
 namespace memshift {
@@ -34,6 +35,11 @@ grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
         }
         ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(pass.tenant, request.header().name()));
         ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(pass.tenant, request.header()));
+        // After the draft exists, so that an erasure either refuses it here or waits for it.
+        if (watchers_.IsBehind(request.header().cursor(), pass.tenant,
+                               request.header().name().owner())) {
+          return Aborted("the chunk's owner has been erased");
+        }
         while (stream->Read(&request)) {
           if (!request.has_part()) return InvalidArgument("only parts may follow the header");
           RETURN_IF_ERROR(store->Append(draft, request.part(), interrupt));
@@ -89,7 +95,7 @@ grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRe
   lock.unlock();
   grpc::Status status = metrics_.Run("Watch", Access::kService, *context,
                                      [&](const Pass&, const Interrupt& interrupt) {
-                                       return Follow(request->cursor(), *stream, interrupt);
+                                       return Follow(*request, *stream, interrupt);
                                      });
   lock.lock();
   watches_.erase(context);
@@ -97,30 +103,54 @@ grpc::Status ChunkService::Watch(grpc::ServerContext* context, const v1::WatchRe
   return status;
 }
 
-absl::Status ChunkService::Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
+absl::Status ChunkService::Follow(const v1::WatchRequest& request,
+                                  grpc::ServerWriter<v1::WatchResponse>& stream,
                                   const Interrupt& interrupt) {
   using Clock = std::chrono::steady_clock;
   constexpr absl::Duration kPoll = absl::Milliseconds(100);  // A handler is not woken by a cancel.
+  if (request.watcher().size() > kMaxNameBytes)
+    return InvalidArgument("the watcher's id is too long");
+  const std::string watcher = request.watcher().empty() ? NewSecret() : request.watcher();
+  std::string cursor = request.cursor();
   v1::WatchResponse heartbeat;
   *heartbeat.mutable_heartbeat()->mutable_lease() =
-      google::protobuf::util::TimeUtil::NanosecondsToDuration(absl::ToInt64Nanoseconds(lease_));
+      google::protobuf::util::TimeUtil::NanosecondsToDuration(
+          absl::ToInt64Nanoseconds(watchers_.lease()));
 
   for (Clock::time_point due = Clock::now();;) {
     RETURN_IF_ERROR(interrupt());
     const absl::Duration patience = std::min(absl::FromChrono(due - Clock::now()), kPoll);
+    // Before the read, so that an erasure that the heartbeat does not follow waits for its lease.
+    watchers_.Renew(watcher);
     ASSIGN_OR_RETURN(ChangeLog::Batch batch, changes_.Read(cursor, patience));
     const Clock::time_point read_at = Clock::now();
-    for (const v1::WatchResponse& message : batch.messages) RETURN_IF_ERROR(Send(stream, message));
+    for (const v1::WatchResponse& message : batch.messages) {
+      if (request.only_erasures() && message.has_event() &&
+          message.event().kind() != v1::NoteEvent::KIND_ERASED)
+        continue;
+      RETURN_IF_ERROR(Send(stream, message));
+    }
     cursor = std::move(batch.cursor);
     if (batch.complete && read_at >= due) {
       heartbeat.set_cursor(cursor);
       RETURN_IF_ERROR(Send(stream, heartbeat));
-      due = read_at + absl::ToChronoNanoseconds(lease_ / 4);
+      due = read_at + absl::ToChronoNanoseconds(watchers_.lease() / 4);
     }
   }
 }
 
+grpc::Status ChunkService::ConfirmErasure(grpc::ServerContext* context,
+                                          const v1::ConfirmErasureRequest* request,
+                                          v1::ConfirmErasureResponse* /*response*/) {
+  return metrics_.Run("ConfirmErasure", Access::kService, *context,
+                      [&](const Pass&, const Interrupt&) {
+                        watchers_.Confirm(request->watcher(), request->cursor());
+                        return absl::OkStatus();
+                      });
+}
+
 void ChunkService::EndWatches() {
+  watchers_.Close();
   changes_.Close();
   // A watcher that has stopped reading leaves its handler blocked in a write.
   std::unique_lock lock(mutex_);

@@ -10,15 +10,16 @@
 #include "services/memory_store/chunk_store.h"
 #include "services/memory_store/session_pages.h"
 #include "services/memory_store/store_metrics.h"
+#include "services/memory_store/watchers.h"
 
 namespace memshift {
 
 // The gRPC edge of ChunkStore, SessionPages and ChangeLog.
 class ChunkService final : public v1::ChunkService::Service {
  public:
-  ChunkService(ChunkStore& chunks, SessionPages& pages, ChangeLog& changes, absl::Duration lease,
+  ChunkService(ChunkStore& chunks, SessionPages& pages, ChangeLog& changes, Watchers& watchers,
                StoreMetrics& metrics)
-      : chunks_(chunks), pages_(pages), changes_(changes), lease_(lease), metrics_(metrics) {}
+      : chunks_(chunks), pages_(pages), changes_(changes), watchers_(watchers), metrics_(metrics) {}
 
   grpc::Status WriteChunk(grpc::ServerContext* context,
                           grpc::ServerReader<v1::WriteChunkRequest>* stream,
@@ -30,17 +31,21 @@ class ChunkService final : public v1::ChunkService::Service {
   grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
                      grpc::ServerWriter<v1::WatchResponse>* stream) override;
 
+  grpc::Status ConfirmErasure(grpc::ServerContext* context,
+                              const v1::ConfirmErasureRequest* request,
+                              v1::ConfirmErasureResponse* response) override;
+
   void EndWatches();
 
  private:
   absl::StatusOr<ChunkStore*> StoreOf(const std::string& tenant, const v1::ChunkName& name);
-  absl::Status Follow(std::string cursor, grpc::ServerWriter<v1::WatchResponse>& stream,
-                      const Interrupt& interrupt);
+  absl::Status Follow(const v1::WatchRequest& request,
+                      grpc::ServerWriter<v1::WatchResponse>& stream, const Interrupt& interrupt);
 
   ChunkStore& chunks_;
   SessionPages& pages_;
   ChangeLog& changes_;
-  const absl::Duration lease_;
+  Watchers& watchers_;
   StoreMetrics& metrics_;
 
   std::mutex mutex_;  // Guards watches_.

@@ -57,11 +57,14 @@ ChunkStore::~ChunkStore() {
 
 // A chunk's rows last as long as its record: while it is cached, or a stream holds it.
 std::shared_ptr<ChunkRecord> ChunkStore::Hold(ChunkRecord chunk) {
-  ++held_;
-  return {new ChunkRecord(std::move(chunk)), [this](const ChunkRecord* released) {
+  auto* const record = new ChunkRecord(std::move(chunk));
+  const std::lock_guard lock(held_mutex_);
+  held_.insert(record);
+  return {record, [this](const ChunkRecord* released) {
             if (!closing_ && released->part_count > 0) files_->Discard(*released);
+            const std::lock_guard releasing(held_mutex_);
+            held_.erase(released);
             delete released;
-            --held_;
           }};
 }
 
@@ -197,13 +200,39 @@ absl::Status ChunkStore::Drop(const std::string& tenant, const v1::ChunkName& na
   return absl::OkStatus();
 }
 
+absl::Status ChunkStore::Erase(const std::string& owner_prefix, const Interrupt& interrupt) {
+  const uint64_t last = last_generation_;
+  const auto is_owners = [&](const ChunkRecord* chunk) {
+    return chunk->generation <= last && chunk->name.starts_with(owner_prefix);
+  };
+  const std::string notes = NoteKey(owner_prefix, "");
+  while (true) {
+    std::unique_lock lock(mutex_);
+    std::vector<std::string> names;
+    for (const Handle& chunk : by_use_) {
+      if (is_owners(chunk.get())) names.push_back(chunk->name);
+    }
+    for (auto link = links_.lower_bound({notes, ""});
+         link != links_.end() && link->first.starts_with(notes); ++link) {
+      names.push_back(link->second);
+    }
+    for (const std::string& name : names) DropLocked(name);
+    lock.unlock();
+    if (const std::lock_guard holding(held_mutex_); std::ranges::none_of(held_, is_owners)) break;
+    RETURN_IF_ERROR(interrupt());
+    absl::SleepFor(kInterruptPeriod);
+  }
+  return files_->Purge();
+}
+
 bool ChunkStore::HasRoom() const { return usage().bytes < budget_ - budget_ / 10; }
 
 ChunkStore::Usage ChunkStore::usage() const {
   const std::lock_guard lock(mutex_);
   Usage usage = usage_;
   usage.chunks = by_use_.size();
-  usage.pinned = held_ - usage.chunks;
+  const std::lock_guard holding(held_mutex_);
+  usage.pinned = held_.size() - usage.chunks;
   return usage;
 }
 

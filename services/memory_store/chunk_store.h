@@ -63,6 +63,10 @@ class ChunkStore {
 
   absl::Status Drop(const std::string& tenant, const v1::ChunkName& name);
 
+  // Drops an owner's chunks, and those that hang on their notes. Returns once no file has them. A
+  // stream that is reading or writing one is waited for.
+  absl::Status Erase(const std::string& owner_prefix, const Interrupt& interrupt);
+
   // Whether a few more chunks would evict none.
   bool HasRoom() const;
 
@@ -80,7 +84,8 @@ class ChunkStore {
   const int64_t budget_;
   const NoteStore* const notes_;
   std::atomic<uint64_t> last_generation_ = 0;
-  std::atomic<int64_t> held_ = 0;  // Records that exist, cached or not.
+  mutable std::mutex held_mutex_;      // Guards held_, and is taken last.
+  std::set<const ChunkRecord*> held_;  // Records that exist, cached or not.
   bool closing_ = false;
 
   std::mutex commit_mutex_;   // Keeps two writes of one chunk from losing each other's links.

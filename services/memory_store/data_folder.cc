@@ -72,9 +72,13 @@ absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
   // RocksDB syncs the files in its folder, but not the names that lead to it.
   std::filesystem::create_directory(root / "notes", error);
   if (error) return unusable(error.message());
-  if (!SyncFolder(root)) return unusable(std::strerror(errno));
+  if (!File(std::fopen((root / "erasures").c_str(), "ae")) || !SyncFolder(root))
+    return unusable(std::strerror(errno));
   SyncFolder(root / "..");  // The parent may be unreadable.
-  return DataFolder(root, std::move(file));
+  DataFolder folder(root, std::move(file), format.empty());
+  std::filesystem::remove_all(folder.scratch(), error);
+  if (error) return unusable(error.message());
+  return folder;
 }
 
 }  // namespace memshift

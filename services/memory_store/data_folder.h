@@ -17,13 +17,19 @@ class DataFolder {
   std::string notes() const { return path_ / "notes"; }
   std::string chunks() const { return path_ / "chunks"; }
   std::string pages() const { return path_ / "pages"; }
+  std::string erasures() const { return path_ / "erasures"; }
+  // For a backup or a restore in progress. Opening the folder removes it.
+  std::string scratch() const { return path_ / "notes.partial"; }
+
+  bool is_new() const { return is_new_; }
 
  private:
-  DataFolder(std::filesystem::path path, File format)
-      : path_(std::move(path)), format_(std::move(format)) {}
+  DataFolder(std::filesystem::path path, File format, bool is_new)
+      : path_(std::move(path)), format_(std::move(format)), is_new_(is_new) {}
 
   std::filesystem::path path_;
   File format_;  // Holds the lock.
+  bool is_new_;
 };
 
 }  // namespace memshift

@@ -1,5 +1,8 @@
 #include "services/memory_store/database.h"
 
+#include <algorithm>
+
+#include "absl/time/clock.h"
 #include "base/status.h"
 
 namespace memshift {
@@ -20,7 +23,7 @@ absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& pat
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.keep_log_file_num = 2;
   options.max_log_file_size = 1 << 20;
-  options.max_manifest_file_size = 4 << 20;
+  options.max_manifest_file_size = 1;  // Each change starts a new one; see ShedOldFiles.
   options.manifest_preallocation_size = 64 << 10;
   options.stats_dump_period_sec = 0;
   rocksdb::DB* db = nullptr;
@@ -33,6 +36,39 @@ absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
   rocksdb::Status status = db.Write(options, &batch);
   if (!status.ok() && db.Resume().ok()) status = db.Write(options, &batch);
   return FromRocks(status);
+}
+
+absl::Status ShedOldFiles(rocksdb::DB& db) {
+  // A new manifest starts with the state before its change, so it takes one more.
+  rocksdb::WriteBatch nothing;
+  RETURN_IF_ERROR(FromRocks(nothing.Delete("-")));
+  RETURN_IF_ERROR(WriteRows(db, {}, nothing));
+  RETURN_IF_ERROR(FromRocks(db.Flush({})));
+  std::vector<std::string> files;
+  RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetChildren(db.GetName(), &files)));
+  std::erase_if(files, [](const std::string& name) {
+    return !name.ends_with(".sst") && !name.ends_with(".blob") && !name.starts_with("MANIFEST");
+  });
+  // One that is not in use is either being read, and then goes, or being written.
+  for (const absl::Time end = absl::Now() + absl::Minutes(5); absl::Now() < end;
+       absl::SleepFor(absl::Milliseconds(10))) {
+    std::vector<std::string> live;
+    uint64_t manifest_size = 0;
+    RETURN_IF_ERROR(FromRocks(db.GetLiveFiles(live, &manifest_size, /*flush_memtable=*/false)));
+    std::erase_if(files, [&](const std::string& name) {
+      return std::ranges::count(live, "/" + name) > 0 ||
+             db.GetEnv()->FileExists(db.GetName() + "/" + name).IsNotFound();
+    });
+    if (files.empty()) return absl::OkStatus();
+  }
+  return Unavailable("old files of {} are still in use", db.GetName());
+}
+
+std::string PrefixEnd(std::string prefix) {
+  while (prefix.ends_with('\xff')) prefix.pop_back();
+  MEMSHIFT_CHECK(!prefix.empty());
+  ++prefix.back();
+  return prefix;
 }
 
 absl::StatusOr<std::optional<std::string>> RowReader::Get(const std::string& key) const {
@@ -48,10 +84,7 @@ absl::StatusOr<std::optional<std::string>> RowReader::Get(const std::string& key
 absl::Status RowReader::Scan(const std::string& prefix, const std::string& from,
                              Visitor visit) const {
   // Without a bound, the last step would walk over the deleted rows of other owners.
-  std::string end = prefix;
-  while (end.ends_with('\xff')) end.pop_back();
-  MEMSHIFT_CHECK(!end.empty());
-  ++end.back();
+  const std::string end = PrefixEnd(prefix);
   const rocksdb::Slice bound(end);
 
   rocksdb::ReadOptions options;

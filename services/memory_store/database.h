@@ -24,6 +24,13 @@ absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& pat
 absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
                        rocksdb::WriteBatch& batch);
 
+// For after a compaction: returns once the files that it replaced are gone, and with them the list
+// of files, which names their first and last keys.
+absl::Status ShedOldFiles(rocksdb::DB& db);
+
+// The first key past all that start with `prefix`.
+std::string PrefixEnd(std::string prefix);
+
 // Reads a database as of `snapshot`, or as it is at each call if that is null.
 class RowReader {
  public:

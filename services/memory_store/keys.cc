@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "absl/strings/escaping.h"
 #include "base/sha256.h"
 #include "services/memory_store/bytes.h"
 
@@ -39,6 +40,10 @@ std::string ReceiptKey(const std::string& tenant, const std::string& request_id)
 
 std::string UsagePrefix(const std::string& tenant, const v1::Owner& owner) {
   return 'u' + OwnerPrefix(tenant, owner);
+}
+
+std::string OwnerHash(const std::string& owner_prefix) {
+  return absl::BytesToHexString(FieldHasher().Add(owner_prefix).Finish());
 }
 
 std::string ExpiryKey(int64_t unix_seconds, const std::string& key) {

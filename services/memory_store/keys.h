@@ -33,6 +33,12 @@ std::string ReceiptKey(const std::string& tenant, const std::string& request_id)
 // An owner that is unset stands for the tenant. A stripe follows.
 std::string UsagePrefix(const std::string& tenant, const v1::Owner& owner);
 
+// Stands for an owner where their name may not be kept.
+std::string OwnerHash(const std::string& owner_prefix);
+
+// Says that this erasure has been applied.
+inline std::string ErasureKey(const std::string& id) { return 'e' + id; }
+
 inline constexpr char kExpiryPrefix[] = "x";
 
 // Says that the row under `key` is due to go in this second.
@@ -55,6 +61,7 @@ class IndexKeys {
   std::string Posting(uint64_t term, std::string_view id) const;
   std::string TermList(std::string_view id) const;
   std::string TotalsPrefix() const;
+  const std::string& prefix() const { return prefix_; }
 
  private:
   std::string prefix_;

@@ -110,4 +110,14 @@ grpc::Status MemoryService::GetUsage(grpc::ServerContext* context,
   });
 }
 
+grpc::Status MemoryService::EraseOwner(grpc::ServerContext* context,
+                                       const v1::EraseOwnerRequest* request,
+                                       v1::EraseOwnerResponse* response) {
+  return metrics_.Run(
+      "EraseOwner", Access::kWrite, *context, [&](const Pass& pass, const Interrupt& interrupt) {
+        ASSIGN_OR_RETURN(*response, upkeep_.Erase(pass.tenant, request->owner(), interrupt));
+        return absl::OkStatus();
+      });
+}
+
 }  // namespace memshift

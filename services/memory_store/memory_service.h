@@ -3,13 +3,15 @@
 #include "memshift/v1/memory.grpc.pb.h"
 #include "services/memory_store/note_store.h"
 #include "services/memory_store/store_metrics.h"
+#include "services/memory_store/upkeep.h"
 
 namespace memshift {
 
 // The gRPC edge of NoteStore.
 class MemoryService final : public v1::MemoryService::Service {
  public:
-  MemoryService(NoteStore& notes, StoreMetrics& metrics) : notes_(notes), metrics_(metrics) {}
+  MemoryService(NoteStore& notes, Upkeep& upkeep, StoreMetrics& metrics)
+      : notes_(notes), upkeep_(upkeep), metrics_(metrics) {}
 
   grpc::Status PutMemory(grpc::ServerContext* context, const v1::PutMemoryRequest* request,
                          v1::PutMemoryResponse* response) override;
@@ -30,9 +32,12 @@ class MemoryService final : public v1::MemoryService::Service {
                               v1::SearchMemoriesResponse* response) override;
   grpc::Status GetUsage(grpc::ServerContext* context, const v1::GetUsageRequest* request,
                         v1::GetUsageResponse* response) override;
+  grpc::Status EraseOwner(grpc::ServerContext* context, const v1::EraseOwnerRequest* request,
+                          v1::EraseOwnerResponse* response) override;
 
  private:
   NoteStore& notes_;
+  Upkeep& upkeep_;
   StoreMetrics& metrics_;
 };
 

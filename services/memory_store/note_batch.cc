@@ -43,6 +43,31 @@ absl::Status NoteBatch::Replace(const std::string& tenant, const v1::Memory* bef
   return absl::OkStatus();
 }
 
+absl::StatusOr<int64_t> NoteBatch::RemoveOwner(const std::string& tenant, const v1::Owner& owner) {
+  const std::string notes = NoteKey(OwnerPrefix(tenant, owner), "");
+  int64_t count = 0;
+  const auto remove = [&](std::string_view id, std::string_view value) -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const v1::Memory note, DecodeNote(value, owner, id));
+    const std::string key = notes + note.id();
+    if (note.has_expire_time()) RETURN_IF_ERROR(FromRocks(batch_.Delete(ExpiryKeyOf(note, key))));
+    Usage& usage = usage_[UsagePrefix(tenant, {}) + static_cast<char>(StripeOf(key))];
+    usage.notes -= 1;
+    usage.bytes -= BytesOf(&note);
+    ++count;
+    return true;
+  };
+  RETURN_IF_ERROR(RowReader(db_).Scan(notes, "", remove));
+  for (const std::string& prefix : PrefixesOf(tenant, owner)) {
+    RETURN_IF_ERROR(FromRocks(batch_.DeleteRange(prefix, PrefixEnd(prefix))));
+  }
+  return count;
+}
+
+std::vector<std::string> PrefixesOf(const std::string& tenant, const v1::Owner& owner) {
+  const std::string prefix = OwnerPrefix(tenant, owner);
+  return {NoteKey(prefix, ""), IndexKeys(prefix).prefix(), UsagePrefix(tenant, owner)};
+}
+
 absl::Status NoteBatch::Write() {
   RETURN_IF_ERROR(index_.Finish());
   for (const auto& [key, change] : usage_) {

@@ -18,6 +18,8 @@ class NoteBatch {
   // `before` is the note as the database has it. Either may be null. Call once for a note.
   absl::Status Replace(const std::string& tenant, const v1::Memory* before,
                        const v1::Memory* after);
+  // All of an owner's notes, with every stripe held. Returns how many there were.
+  absl::StatusOr<int64_t> RemoveOwner(const std::string& tenant, const v1::Owner& owner);
   int64_t growth() const { return growth_; }  // in bytes of usage
   rocksdb::WriteBatch& rows() { return batch_; }
   // Returns once it is on disk.
@@ -35,6 +37,9 @@ class NoteBatch {
   std::map<std::string, Usage> usage_;  // the changes, by key
   int64_t growth_ = 0;
 };
+
+// The prefixes of an owner's rows, but for their expiries.
+std::vector<std::string> PrefixesOf(const std::string& tenant, const v1::Owner& owner);
 
 absl::StatusOr<v1::GetUsageResponse> ReadUsage(const RowReader& rows, const std::string& tenant,
                                                const v1::Owner& owner);

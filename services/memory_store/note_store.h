@@ -14,6 +14,7 @@
 #include "base/interrupt.h"
 #include "memshift/v1/chunk.pb.h"
 #include "memshift/v1/memory.pb.h"
+#include "services/memory_store/erasure_log.h"
 
 namespace rocksdb {
 class DB;
@@ -68,6 +69,21 @@ class NoteStore {
                                                     const Interrupt& interrupt) const;
   absl::StatusOr<v1::GetUsageResponse> Usage(const std::string& tenant,
                                              const v1::Owner& owner) const;
+
+  // Deletes an owner's notes, and marks this erasure as applied. Returns how many there were. Tells
+  // `on_change` nothing.
+  absl::StatusOr<int64_t> Erase(const std::string& tenant, const v1::Owner& owner,
+                                const std::string& erasure);
+  // Rewrites the files that have held the owner's deleted rows.
+  absl::Status Purge(const std::string& tenant, const v1::Owner& owner);
+  // Erases and purges for those of the log that are not marked, as after a restore. Returns how
+  // many.
+  absl::StatusOr<int> Replay(const std::vector<LoggedErasure>& log);
+
+  // Links or copies the files into a new folder, as of one moment.
+  absl::Status Checkpoint(const std::string& path) const;
+  // Reads every row. Returns the number of notes, or DATA_LOSS.
+  absl::StatusOr<int64_t> Verify() const;
 
   // The checksum of the text stored under a NoteKey, or nothing if there is no such note.
   absl::StatusOr<std::optional<uint64_t>> TextChecksum(const std::string& note_key) const;

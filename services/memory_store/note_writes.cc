@@ -24,7 +24,6 @@ constexpr int64_t kSweepOverlapSeconds = 600;
 
 // Completes `note` as it is to be stored over `old`, which may be null.
 v1::PutOutcome Settle(v1::Memory& note, const v1::Memory* old) {
-  note.set_etag(NoteEtag(note));
   const auto now = TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(absl::Now()));
   if (!note.has_create_time()) *note.mutable_create_time() = old ? old->create_time() : now;
   const bool same = old && old->etag() == note.etag() && old->create_time() == note.create_time();
@@ -104,7 +103,8 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
       results.emplace_back(status);
       continue;
     }
-    if (note.id().empty()) note.set_id(NewSecret());
+    if (note.id().empty()) note.set_id(receipt ? receipt->NewId(results.size()) : NewSecret());
+    note.set_etag(NoteEtag(note));
     keys.push_back(NoteKey(OwnerPrefix(tenant, note.owner()), note.id()));
     *results.emplace_back(v1::PutMemoryResponse())->mutable_memory() = std::move(note);
   }

@@ -1,5 +1,6 @@
 #include "services/memory_store/receipt.h"
 
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "services/memory_store/bytes.h"
 #include "services/memory_store/keys.h"
@@ -15,6 +16,11 @@ constexpr absl::Duration kReceiptLife = absl::Hours(24);
 Receipt::Receipt(const std::string& tenant, const std::string& request_id, FieldHasher& request)
     : key_(ReceiptKey(tenant, request_id)),
       digest_(request.Add(request_id).Finish().substr(0, 16)) {}
+
+std::string Receipt::NewId(size_t index) const {
+  return absl::BytesToHexString(
+      FieldHasher().Add(digest_).Add(std::to_string(index)).Finish().substr(0, 16));
+}
 
 absl::StatusOr<bool> Receipt::Replay(const RowReader& rows, std::span<PutResult> results) const {
   ASSIGN_OR_RETURN(const auto value, rows.Get(key_));
@@ -39,8 +45,7 @@ absl::Status Receipt::Record(std::span<const PutResult> results, rocksdb::WriteB
     if (result.ok()) {
       kept.set_outcome(result->outcome());
       v1::Memory& note = *kept.mutable_memory();
-      note.set_id(result->memory().id());
-      note.set_etag(result->memory().etag());
+
       *note.mutable_create_time() = result->memory().create_time();
       *note.mutable_update_time() = result->memory().update_time();
     }

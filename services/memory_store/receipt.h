@@ -12,7 +12,8 @@ namespace memshift {
 
 using PutResult = absl::StatusOr<v1::PutMemoryResponse>;
 
-// What is remembered of a write with a request id, in the write's own batch. It holds no text.
+// What is remembered of a write with a request id, in the write's own batch. It holds nothing
+// of a note but its times, so an erasure need not find it.
 class Receipt {
  public:
   // `request` has hashed all that the write asks for.
@@ -20,8 +21,11 @@ class Receipt {
 
   const std::string& key() const { return key_; }
 
-  // Whether the write has been done. If so, the notes in `results` get the ids, etags, times and
-  // outcomes that they had then.
+  // For the note at this index that has no id: the same in each try.
+  std::string NewId(size_t index) const;
+
+  // Whether the write has been done. If so, `results` get the times and outcomes that they had
+  // then.
   absl::StatusOr<bool> Replay(const RowReader& rows, std::span<PutResult> results) const;
   absl::Status Record(std::span<const PutResult> results, rocksdb::WriteBatch& batch) const;
 

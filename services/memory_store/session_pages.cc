@@ -54,6 +54,15 @@ absl::Status SessionPages::Drop(const std::string& tenant, const v1::DropPagesRe
   return absl::OkStatus();
 }
 
+absl::Status SessionPages::Erase(const std::string& owner_prefix, const Interrupt& interrupt) {
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(expiries_,
+                  [&](const auto& entry) { return entry.first.starts_with(owner_prefix); });
+  }
+  return chunks_->Erase(owner_prefix, interrupt);
+}
+
 void SessionPages::DropExpired() {
   const absl::Time now = absl::Now();
   const std::lock_guard lock(mutex_);

@@ -22,6 +22,8 @@ class SessionPages {
   absl::StatusOr<ChunkStore*> Use(const std::string& tenant, const v1::ChunkName& page);
   absl::Status Drop(const std::string& tenant, const v1::DropPagesRequest& request);
 
+  absl::Status Erase(const std::string& owner_prefix, const Interrupt& interrupt);
+
   const ChunkStore& chunks() const { return *chunks_; }
 
  private:

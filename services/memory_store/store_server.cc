@@ -7,6 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "services/memory_store/backup_service.h"
 #include "services/memory_store/chunk_service.h"
 #include "services/memory_store/data_folder.h"
 #include "services/memory_store/keys.h"
@@ -40,7 +41,10 @@ struct StoreServer::Parts {
   std::unique_ptr<NoteStore> notes;
   std::unique_ptr<ChunkStore> chunks;
   std::unique_ptr<SessionPages> pages;
+  std::optional<Watchers> watchers;
+  std::optional<Upkeep> upkeep;
   std::optional<StoreMetrics> metrics;
+  std::optional<BackupService> backup_service;
   std::optional<MemoryService> memory_service;
   std::optional<ChunkService> chunk_service;
   std::atomic<bool> stopping = false;
@@ -66,6 +70,8 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
                                  .compress = options.compression != "none",
                                  .on_change = std::bind_front(&Parts::OnChange, parts.get())};
   ASSIGN_OR_RETURN(parts->notes, NoteStore::Open(notes));
+  ASSIGN_OR_RETURN(const auto erasures, ReadErasureLog(parts->folder.erasures()));
+  RETURN_IF_ERROR(parts->notes->Replay(erasures).status());
   const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
                                    .budget = options.kv_disk_budget};
   ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, parts->notes.get()));
@@ -73,8 +79,12 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
                                   .budget = options.recall_disk_budget};
   ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
   parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks(), gate);
-  parts->memory_service.emplace(*parts->notes, *parts->metrics);
-  parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, options.watch_lease,
+  parts->watchers.emplace(parts->changes, options.watch_lease, !parts->folder.is_new());
+  parts->upkeep.emplace(parts->folder, *parts->notes, *parts->chunks, *parts->pages,
+                        *parts->watchers);
+  parts->backup_service.emplace(*parts->upkeep, *parts->metrics);
+  parts->memory_service.emplace(*parts->notes, *parts->upkeep, *parts->metrics);
+  parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, *parts->watchers,
                                *parts->metrics);
   parts->sweeper.emplace(absl::Seconds(1), std::bind_front(&Parts::DeleteExpired, parts.get()));
   return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
@@ -85,7 +95,7 @@ StoreServer::StoreServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)
 StoreServer::~StoreServer() = default;
 
 std::vector<grpc::Service*> StoreServer::services() {
-  return {&*parts_->memory_service, &*parts_->chunk_service};
+  return {&*parts_->memory_service, &*parts_->chunk_service, &*parts_->backup_service};
 }
 
 void StoreServer::RefreshMetrics() { parts_->metrics->RecordUsage(); }

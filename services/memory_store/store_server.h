@@ -25,7 +25,7 @@ class StoreServer {
                                                            prometheus::Registry& metrics);
   ~StoreServer();
 
-  // MemoryService and ChunkService. Stop their host before destroying this.
+  // Stop their host before destroying this.
   std::vector<grpc::Service*> services();
 
   // Ends the open Watch streams and any later one, so that the host can stop at once.

@@ -10,6 +10,7 @@
 #include "core/model/runtime.h"
 #include "services/common/gate.h"
 #include "services/corrector/corrector_server.h"
+#include "services/corrector/watch_relay.h"
 #include "services/memory_store/json_api.h"
 #include "services/memory_store/store_server.h"
 #include "services/worker/built_in_engine.h"
@@ -56,6 +57,7 @@ struct Node::Parts {
     if (grpc != nullptr) grpc->SetServing(false);
     if (worker) worker->Drain(absl::Seconds(options.drain_timeout));
     if (store != nullptr) store->EndWatches();
+    if (relay) relay->EndWatches();
     if (grpc != nullptr) grpc->Stop();
     if (http) http->Stop();
   }
@@ -72,6 +74,10 @@ struct Node::Parts {
     if (roles.corrector) {
       for (grpc::Service* service : corrector.emplace(*gate, metrics).services())
         services.push_back(service);
+    }
+    if (roles.corrector && !roles.store) {
+      services.push_back(
+          &relay.emplace(*gate, Endpoint(options.store_address, options.credentials)));
     }
     if (!services.empty()) {
       GrpcHostOptions host = options.grpc;
@@ -129,7 +135,7 @@ struct Node::Parts {
                      options.worker.engine.is_outside()
                          ? MakeOutsideEngine(model, options.worker, corrector_address)
                          : MakeBuiltInEngine(*runtime, options.worker, corrector_address));
-    if (worker) worker->Start(model, std::move(engine), options.worker);
+    if (worker) worker->Start(model, std::move(engine), corrector_address, options.worker);
     return absl::OkStatus();
   }
 
@@ -155,6 +161,7 @@ struct Node::Parts {
   std::unique_ptr<ModelText> text;  // in place of the runtime, in front of an outside engine
   std::unique_ptr<StoreServer> store;
   std::optional<CorrectorServer> corrector;
+  std::optional<WatchRelay> relay;
   std::optional<WorkerServer> worker;
   std::unique_ptr<GrpcHost> grpc;
   std::optional<HttpHost> http;

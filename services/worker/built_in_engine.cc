@@ -35,6 +35,11 @@ class BuiltInEngine final : public Engine {
     return Unavailable("cannot reach the corrector at {}", corrector_address_);
   }
 
+  void Forget(
+      const std::function<bool(const std::string&, const std::string&)>& concerned) override {
+    pool_.held().DropWhere([&](const HeldTurns::Key& key) { return concerned(key[0], key[1]); });
+  }
+
   int64_t KvBytes() override {
     const RowAllocator& rows = pool_.kv().rows();
     return pool_.kv().shape().token_bytes() * (rows.capacity() - rows.available());

@@ -53,6 +53,9 @@ class Engine {
                                                           const Interrupt& interrupt,
                                                           PromptReport& report) = 0;
   virtual absl::Status Readiness() = 0;
+  // Drops what it keeps between the answers of these users.
+  virtual void Forget(const std::function<bool(const std::string& tenant,
+                                               const std::string& user)>& /*concerned*/) {}
   virtual int64_t KvBytes() { return 0; }  // that it holds in this process
 };
 

@@ -18,6 +18,12 @@ void HeldTurns::Put(const Key& key, Turn turn) {
       by_age_.insert(by_age_.end(), {key, std::make_shared<Turn>(std::move(turn)), absl::Now()});
 }
 
+void HeldTurns::DropWhere(const std::function<bool(const Key&)>& test) {
+  const std::lock_guard lock(mutex_);
+  by_age_.remove_if(
+      [&](const Entry& entry) { return test(entry.key) && by_key_.erase(entry.key) > 0; });
+}
+
 bool HeldTurns::EvictOlderThan(absl::Time time) {
   const std::lock_guard lock(mutex_);
   if (by_age_.empty() || by_age_.front().put >= time) return false;

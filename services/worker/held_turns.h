@@ -31,6 +31,7 @@ class HeldTurns {
   // Null if there is none.
   std::shared_ptr<const Turn> Find(const Key& key);
   void Put(const Key& key, Turn turn);
+  void DropWhere(const std::function<bool(const Key&)>& test);
   // Drops the oldest. False if there is none.
   bool EvictOne() { return EvictOlderThan(absl::InfiniteFuture()); }
 

@@ -5,8 +5,8 @@
 
 namespace memshift {
 
-Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options,
-               prometheus::Registry& metrics)
+Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+               const WorkerOptions& options, prometheus::Registry& metrics)
     : model_(model),
       engine_(std::move(engine)),
       abilities_{model.config.vocabulary, options.engine.is_outside()},
@@ -17,7 +17,17 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Wor
       transfers_(Counters(metrics, "worker_transfers_total", "Prompts, by how their KV came")),
       prefill_seconds_(Histograms(metrics, "worker_prefill_seconds", "Time to the first token")),
       running_gauge_(Gauges(metrics, "worker_running_requests", "Requests in progress").Add({})),
-      kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})) {}
+      kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})),
+      watcher_(
+          corrector,
+          {.on_event = std::bind_front(&Worker::Erase, this),
+           .on_reset = [this] { engine_->Forget([](const auto&, const auto&) { return true; }); },
+           .only_erasures = true}) {}
+
+void Worker::Erase(const v1::NoteEvent& erasure) {
+  answers_.End(erasure);
+  engine_->Forget(std::bind_front(Concerns, erasure));
+}
 
 absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
                                                       const Interrupt& interrupt) {
@@ -28,16 +38,21 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
     ++running_;
   }
   const absl::Time start = absl::Now();
-  const auto check = [this, start, interrupt] {
+  const auto erased = std::make_shared<std::atomic<bool>>();
+  auto entry =
+      answers_.Enter(request.tenant, request.prefill.prompt().user(), [erased] { *erased = true; });
+  const auto check = [this, start, interrupt, erased] {
+    if (*erased) return Aborted("an erasure has ended the request");
     if (out_of_grace_) return Unavailable("the worker is stopping");
     if (absl::Now() - start < timeout_) return interrupt();
     return DeadlineExceeded("the request took over {}", absl::FormatDuration(timeout_));
   };
-  std::shared_ptr<Answer> answer(new Answer(model_, std::move(request), check),
-                                 [this, seat = std::move(seat)](Answer* ended) mutable {
-                                   seat.reset();
-                                   End(ended);
-                                 });
+  std::shared_ptr<Answer> answer(
+      new Answer(model_, std::move(request), check),
+      [this, seat = std::move(seat), entry = std::move(entry)](Answer* ended) mutable {
+        seat.reset();
+        End(ended, std::move(entry));
+      });
   const absl::Status begun = answer->Begin(*engine_);
   if (absl::IsUnauthenticated(begun) || absl::IsPermissionDenied(begun)) {
     return Internal("a service refuses another's credentials: {}", Message(begun));
@@ -49,9 +64,10 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
   return answer;
 }
 
-void Worker::End(Answer* answer) {
+void Worker::End(Answer* answer, std::shared_ptr<void> entry) {
   completion_tokens_.Increment(answer->report().completion_tokens);
   delete answer;
+  entry.reset();
   const absl::MutexLock lock(&mutex_);
   --running_;
 }

@@ -7,6 +7,8 @@
 #include "absl/synchronization/mutex.h"
 #include "services/common/metrics.h"
 #include "services/common/overload.h"
+#include "services/common/running_work.h"
+#include "services/common/store_watcher.h"
 #include "services/worker/answer.h"
 #include "services/worker/options.h"
 
@@ -15,8 +17,8 @@ namespace memshift {
 // Starts answers, and keeps count of them. Threads may share one.
 class Worker {
  public:
-  Worker(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options,
-         prometheus::Registry& metrics);
+  Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+         const WorkerOptions& options, prometheus::Registry& metrics);
 
   const ModelText& model() const { return model_; }
   const ChatAbilities& abilities() const { return abilities_; }
@@ -29,7 +31,8 @@ class Worker {
   void Drain(absl::Duration grace);
 
  private:
-  void End(Answer* answer);
+  void End(Answer* answer, std::shared_ptr<void> entry);
+  void Erase(const v1::NoteEvent& erasure);
 
   const ModelText& model_;
   const std::unique_ptr<Engine> engine_;
@@ -47,6 +50,8 @@ class Worker {
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> out_of_grace_ = false;
+  RunningWork answers_;
+  StoreWatcher watcher_;
 };
 
 }  // namespace memshift

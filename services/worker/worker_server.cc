@@ -41,8 +41,9 @@ class WorkerServer::Routes {
     });
   }
 
-  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options) {
-    worker_ = std::make_unique<Worker>(model, std::move(engine), options, metrics_);
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+             const WorkerOptions& options) {
+    worker_ = std::make_unique<Worker>(model, std::move(engine), corrector, options, metrics_);
     started_ = true;
   }
 
@@ -139,8 +140,8 @@ WorkerServer::WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Regi
 WorkerServer::~WorkerServer() = default;
 
 void WorkerServer::Start(const ModelText& model, std::unique_ptr<Engine> engine,
-                         const WorkerOptions& options) {
-  routes_->Start(model, std::move(engine), options);
+                         const Endpoint& corrector, const WorkerOptions& options) {
+  routes_->Start(model, std::move(engine), corrector, options);
 }
 
 absl::Status WorkerServer::Readiness() const {

@@ -15,6 +15,7 @@ class Registry;
 
 namespace memshift {
 
+struct Endpoint;
 class Engine;
 class Gate;
 struct ModelText;
@@ -27,7 +28,8 @@ class WorkerServer {
   ~WorkerServer();
 
   // `model` must outlive the server.
-  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const WorkerOptions& options);
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+             const WorkerOptions& options);
 
   // OK if a request could be answered now.
   absl::Status Readiness() const;

@@ -47,6 +47,7 @@ def test_import_names_bad_rows_and_keeps_the_rest(store: Server) -> None:
     "content",
     [
         "id,text\na,tea\n",
+        "```csv\nid,text\na,tea\n```\n",
         "My notes;;\r\n\r\n;ID ; Text\r\n0;a;tea\r\n;;\r\n",
         'sep=\t\n"text"\t"id"\n"tea"\t"a"',
         '[{"id": "a", "text": "tea"}]',

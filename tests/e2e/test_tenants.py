@@ -95,7 +95,14 @@ def test_two_tenants_with_the_same_text_share_nothing(tier, keys, notes):
 
 def test_every_call_is_guarded_by_its_role(tier, keys):
     server = tier.start("serve", "--keys", keys.file)
-    writes = {"PutMemory", "BatchPutMemories", "DeleteMemory", "Warm", "DeleteSession"}
+    writes = {
+        "PutMemory",
+        "BatchPutMemories",
+        "DeleteMemory",
+        "EraseOwner",
+        "Warm",
+        "DeleteSession",
+    }
     callers = [
         Reflected(server, ("authorization", f"Bearer {k}"))
         for k in ("x", keys.reader, keys.a, keys.service)
@@ -107,9 +114,17 @@ def test_every_call_is_guarded_by_its_role(tier, keys):
         started = reply(iter([]) if method.client_streaming else request(), metadata=api.metadata)
         return code_of(lambda: next(started, None) if method.server_streaming else started.result())
 
-    for service in "MemoryService", "ChunkService", "CorrectorService", "SessionService":
+    for service in (
+        f"{name}Service" for name in ("Memory", "Chunk", "Backup", "Corrector", "Session")
+    ):
         for method in callers[0].pool.FindServiceByName(f"memshift.v1.{service}").methods:
-            least = 3 if service == "ChunkService" else 2 if method.name in writes else 1
+            least = (
+                3
+                if service in ("ChunkService", "BackupService")
+                else 2
+                if method.name in writes
+                else 1
+            )
             codes = [code(api, service, method) for api in callers]
             assert codes[:least] == ["UNAUTHENTICATED", *["PERMISSION_DENIED"] * 2][:least], (
                 method.name

@@ -65,6 +65,8 @@ class CsvRecords final : public RecordParser {
     return End(Broken("has a quote out of place"));
   }
 
+  bool InRow() const override { return bytes_ > 0; }
+
   absl::Status Finish() override {
     return row_ ? End(Broken("has a quote that is never closed")) : absl::OkStatus();
   }

@@ -59,6 +59,8 @@ class JsonRecords final : public RecordParser {
     return absl::OkStatus();
   }
 
+  bool InRow() const override { return in_list_ || !outer_.text.empty(); }
+
   absl::Status Finish() override {
     if (!in_list_) return EndOuter();
     if (!item_.text.empty()) RETURN_IF_ERROR(EndItem());

@@ -24,6 +24,8 @@ absl::Status ReadRecords(std::FILE* file, const RecordSink& sink) {
   while (true) {
     ASSIGN_OR_RETURN(const auto piece, reader.NextPiece());
     if (!piece) break;
+    // Text that is copied from a chat or a wiki comes in a fence.
+    if (!piece->goes_on && parser && piece->text == "```" && !parser->InRow()) continue;
     if (!parser) {
       if (std::ranges::all_of(piece->text, absl::ascii_isspace)) continue;
       parser = StartJson(piece->text, sink);

@@ -39,6 +39,7 @@ class RecordParser {
  public:
   virtual ~RecordParser() = default;
   virtual absl::Status Push(const LineReader::Line& piece) = 0;
+  virtual bool InRow() const = 0;
   virtual absl::Status Finish() = 0;
 };
 

@@ -6,6 +6,7 @@ int main(int argc, char** argv) {
     memshift::AddMemoryCommands(program);
     memshift::AddSessionCommands(program);
     memshift::AddKeyCommands(program);
+    memshift::AddBackupCommands(program);
     memshift::AddChatCommand(program);
     memshift::AddDemoCommand(program);
     memshift::AddBenchCommand(program);

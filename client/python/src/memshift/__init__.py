@@ -10,7 +10,7 @@ from memshift._errors import (
     UnavailableError,
 )
 from memshift._kv import AsyncKvStream, KvLayer, KvLayout, KvStream, Plan, StagedKv
-from memshift._notes import Hit, Memory, NewMemory, PutResult, Usage
+from memshift._notes import Erasure, Hit, Memory, NewMemory, PutResult, Usage
 from memshift._prompts import Prompt, memory_part, text_part
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "AsyncKvStream",
     "Client",
     "ConflictError",
+    "Erasure",
     "Hit",
     "InvalidRequestError",
     "KvLayer",

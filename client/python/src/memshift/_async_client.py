@@ -46,6 +46,7 @@ class AsyncClient(BaseClient):
     search = _method(_notes.search)
     delete = _method(_notes.delete)
     usage = _method(_notes.usage)
+    erase = _method(_notes.erase)
     plan = _method(_kv.plan)
     warm = _method(_kv.warm)
     stage = _method(_kv.stage)

@@ -25,8 +25,10 @@ class BaseClient:
     ) -> None:
         """`server` is HOST:PORT of the store, and of the corrector unless that is named.
 
-        A call of the store ends within `timeout` seconds, and any other within `model_timeout`,
-        its retries included. `tls_ca` turns TLS on; it and the next two are paths of PEM files.
+        A call of the store ends within `timeout` seconds, and an erasure or any other call within
+        `model_timeout`, its retries included.
+
+        `tls_ca` turns TLS on; it and the next two are paths of PEM files.
         """
         self._store = server
         self._corrector = corrector or server
@@ -53,5 +55,5 @@ class BaseClient:
         return self._store if call.is_for_store else self._corrector
 
     def _attempts(self, call: Call[Any] | None = None) -> Attempts:
-        quick = call is not None and call.is_for_store
+        quick = call is not None and call.is_for_store and not call.slow
         return Attempts(self._retries, self._timeout if quick else self._model_timeout)

@@ -16,6 +16,7 @@ _CODES = {
     "context_length_exceeded": "OUT_OF_RANGE",
     "invalid_api_key": "UNAUTHENTICATED",
     "permission_denied": "PERMISSION_DENIED",
+    "aborted": "ABORTED",
     "not_found": "NOT_FOUND",
     "resource_exhausted": "RESOURCE_EXHAUSTED",
     "unavailable": "UNAVAILABLE",

@@ -44,6 +44,7 @@ class Client(BaseClient):
     search = _method(_notes.search)
     delete = _method(_notes.delete)
     usage = _method(_notes.usage)
+    erase = _method(_notes.erase)
     plan = _method(_kv.plan)
     warm = _method(_kv.warm)
     stage = _method(_kv.stage)

@@ -62,6 +62,18 @@ class Usage:
     bytes: int  # of their texts and metadata
 
 
+@dataclass(frozen=True)
+class Erasure:
+    """A receipt, as memory.proto describes it."""
+
+    id: str
+    erase_time: datetime
+    notes: int
+    confirmed_processes: int
+    lapsed_processes: int
+    unreached: list[str]
+
+
 def _json(fields: Mapping[str, Any] | None) -> str:
     return json.dumps(dict(fields), ensure_ascii=False) if fields else ""
 
@@ -204,3 +216,14 @@ def usage(*, user: str | None = None, space: str | None = None) -> Call[Usage]:
     """Of an owner, or with none of the whole tenant."""
     fields = {} if user is None and space is None else {"owner": _owner(user, space)}
     return Call("MemoryService/GetUsage", fields, lambda reply: Usage(reply.notes, reply.bytes))
+
+
+def erase(*, user: str | None = None, space: str | None = None) -> Call[Erasure]:
+    """Removes an owner's notes, KV and sessions from every cache and file."""
+
+    def read(reply: Any) -> Erasure:
+        time = reply.erase_time.ToDatetime(timezone.utc)
+        processes = reply.confirmed_processes, reply.lapsed_processes
+        return Erasure(reply.id, time, reply.notes, *processes, list(reply.unreached))
+
+    return Call("MemoryService/EraseOwner", {"owner": _owner(user, space)}, read, slow=True)

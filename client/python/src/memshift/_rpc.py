@@ -34,6 +34,7 @@ class Call(Generic[Result]):
     method: str  # as in "MemoryService/GetMemory"
     fields: dict[str, Any]
     read: Callable[[Any], Result]
+    slow: bool = False  # for one of the store
 
     @property
     def is_for_store(self) -> bool:

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "memshift/v1/chunk.pb.h"
+
+namespace memshift {
+
+// Whether work of this user may hold what an erasure removes. Any user may have read a space.
+inline bool Concerns(const v1::NoteEvent& erasure, const std::string& tenant,
+                     const std::string& user) {
+  return erasure.tenant() == tenant &&
+         (erasure.owner().has_space() || erasure.owner().user() == user);
+}
+
+// The requests in progress, so that an erasure can end those that it concerns. Threads may share
+// one.
+class RunningWork {
+ public:
+  // The work counts until the result is gone. `cancel` must not block.
+  std::shared_ptr<void> Enter(std::string tenant, std::string user, std::function<void()> cancel) {
+    const absl::MutexLock lock(&mutex_);
+    const uint64_t number = ++entered_;
+    running_[number] = {std::move(tenant), std::move(user), std::move(cancel)};
+    return {nullptr, [this, number](void*) {
+              const absl::MutexLock leaving(&mutex_);
+              running_.erase(number);
+            }};
+  }
+
+  // Returns once all that had begun has ended.
+  void End(const v1::NoteEvent& erasure) {
+    const absl::MutexLock lock(&mutex_);
+    std::vector<uint64_t> cancelled;
+    for (const auto& [number, work] : running_) {
+      if (!Concerns(erasure, work.tenant, work.user)) continue;
+      work.cancel();
+      cancelled.push_back(number);
+    }
+    for (const uint64_t number : cancelled) {
+      const auto ended = [&] { return !running_.contains(number); };
+      mutex_.Await(absl::Condition(&ended));
+    }
+  }
+
+ private:
+  struct Work {
+    std::string tenant;
+    std::string user;
+    std::function<void()> cancel;
+  };
+
+  absl::Mutex mutex_;
+  uint64_t entered_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<uint64_t, Work> running_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace memshift

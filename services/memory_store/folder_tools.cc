@@ -1,0 +1,108 @@
+#include "services/memory_store/folder_tools.h"
+
+#include <grpcpp/channel.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "client/cpp/channel.h"
+#include "memshift/v1/backup.grpc.pb.h"
+#include "services/memory_store/data_folder.h"
+#include "services/memory_store/note_store.h"
+
+namespace memshift {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Opening would otherwise make an empty one.
+absl::StatusOr<DataFolder> OpenExisting(const std::string& path) {
+  if (std::error_code error; fs::exists(fs::path(path) / "notes/CURRENT", error))
+    return DataFolder::Open(path);
+  return NotFound("'{}' is not a whole data folder or backup", path);
+}
+
+absl::StatusOr<DataFolder> OpenEmpty(const std::string& path) {
+  ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(path));
+  std::error_code error;
+  if (!fs::is_empty(folder.notes(), error)) {
+    return FailedPrecondition("'{}' is in the way: move it, or name another folder",
+                              folder.notes());
+  }
+  fs::create_directory(folder.scratch(), error);
+  if (error) return FailedPrecondition("{}: {}", folder.scratch(), error.message());
+  return folder;
+}
+
+// Puts the scratch folder in place as the notes, once it has been erased from and checked.
+absl::StatusOr<int64_t> Adopt(const DataFolder& folder) {
+  ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder.erasures()));
+  ASSIGN_OR_RETURN(auto notes, NoteStore::Open({.path = folder.scratch()}));
+  RETURN_IF_ERROR(notes->Replay(log).status());
+  ASSIGN_OR_RETURN(const int64_t count, notes->Verify());
+  notes.reset();
+  std::error_code error;
+  sync();
+  fs::rename(folder.scratch(), folder.notes(), error);
+  if (error) return FailedPrecondition("{}: {}", folder.notes(), error.message());
+  sync();
+  return count;
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> VerifyFolder(const std::string& path) {
+  ASSIGN_OR_RETURN(const DataFolder folder, OpenExisting(path));
+  RETURN_IF_ERROR(ReadErasureLog(folder.erasures()).status());
+  ASSIGN_OR_RETURN(const auto notes, NoteStore::Open({.path = folder.notes()}));
+  return notes->Verify();
+}
+
+absl::StatusOr<int64_t> BackUp(const Endpoint& store, const std::string& path,
+                               absl::Duration timeout) {
+  ASSIGN_OR_RETURN(const DataFolder folder, OpenEmpty(path));
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  SignCall(context, store);
+  const auto stub = v1::BackupService::NewStub(MakeChannel(store));
+  const auto stream = stub->ReadBackup(&context, {});
+  absl::Status written;
+  for (v1::ReadBackupResponse piece; stream->Read(&piece);) {
+    const fs::path name = fs::path(folder.scratch()) / fs::path(piece.file()).filename();
+    std::ofstream file(name, std::ios::binary | std::ios::app);
+    if (file << piece.data() << std::flush) continue;
+    written = ResourceExhausted("cannot write {}", name.string());
+    context.TryCancel();
+  }
+  written.Update(CallStatus(stream->Finish(), store.address));
+  RETURN_IF_ERROR(written);
+  return Adopt(folder);
+}
+
+absl::StatusOr<int64_t> Restore(const RestoreOptions& options) {
+  ASSIGN_OR_RETURN(const DataFolder backup, OpenExisting(options.backup));
+  std::error_code error;
+  if (options.erasures.empty() && !options.no_erasures &&
+      !fs::exists(fs::path(options.data) / "erasures", error)) {
+    return FailedPrecondition(
+        "users who were erased after the backup would come back: give the old data folder's log "
+        "with --erasures, or pass --no-erasures");
+  }
+  std::vector<LoggedErasure> given;
+  if (!options.erasures.empty()) {
+    ASSIGN_OR_RETURN(given, ReadErasureLog(options.erasures));
+  }
+  ASSIGN_OR_RETURN(const DataFolder folder, OpenEmpty(options.data));
+  for (const LoggedErasure& erasure : given)
+    RETURN_IF_ERROR(AppendToErasureLog(folder.erasures(), erasure));
+  // It may have the KV of users whom the log erases.
+  fs::remove_all(folder.chunks(), error);
+  if (!error) fs::copy(backup.notes(), folder.scratch(), error);
+  if (error)
+    return FailedPrecondition("cannot restore into '{}': {}", options.data, error.message());
+  return Adopt(folder);
+}
+
+}  // namespace memshift

@@ -1,0 +1,72 @@
+#include "services/memory_store/watchers.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/status.h"
+#include "services/memory_store/keys.h"
+
+namespace memshift {
+
+void Watchers::Renew(const std::string& watcher) {
+  const absl::Time now = absl::Now();
+  const absl::MutexLock lock(&mutex_);
+  by_id_[watcher].lease_end = now + lease_;
+  std::erase_if(by_id_,
+                [&](const auto& entry) { return entry.second.lease_end + 2 * lease_ < now; });
+}
+
+void Watchers::Confirm(const std::string& watcher, const std::string& cursor) {
+  const absl::MutexLock lock(&mutex_);
+  if (const auto found = by_id_.find(watcher); found != by_id_.end()) {
+    found->second.confirmed = std::max(found->second.confirmed, changes_.PositionOf(cursor));
+  }
+}
+
+absl::Status Watchers::Announce(const std::string& tenant, const v1::Owner& owner,
+                                v1::EraseOwnerResponse& receipt) {
+  const absl::MutexLock lock(&mutex_);
+  // Those with leases from before a restart come back first, or have lost them.
+  mutex_.AwaitWithDeadline(absl::Condition(&closed_), all_known_);
+  v1::NoteEvent event;
+  event.set_kind(v1::NoteEvent::KIND_ERASED);
+  event.set_tenant(tenant);
+  *event.mutable_owner() = owner;
+  const uint64_t position = erased_at_[OwnerHash(OwnerPrefix(tenant, owner))] =
+      changes_.Append(event);
+  // A later heartbeat comes after the event, so it renews only a watcher that has applied it.
+  std::set<std::string> leased;
+  absl::Time last_end = absl::InfinitePast();
+  for (const auto& [id, watcher] : by_id_) {
+    if (watcher.lease_end <= absl::Now()) continue;
+    leased.insert(id);
+    last_end = std::max(last_end, watcher.lease_end);
+  }
+  const auto confirmed = [&] {
+    return std::ranges::count_if(leased, [&](const std::string& id) {
+      const auto found = by_id_.find(id);
+      return found != by_id_.end() && found->second.confirmed >= position;
+    });
+  };
+  const auto done = [&] { return closed_ || confirmed() == leased.size(); };
+  mutex_.AwaitWithDeadline(absl::Condition(&done), last_end);
+  if (closed_) return Unavailable("the store is stopping");
+  receipt.set_confirmed_processes(confirmed());
+  receipt.set_lapsed_processes(leased.size() - confirmed());
+  return absl::OkStatus();
+}
+
+bool Watchers::IsBehind(const std::string& cursor, const std::string& tenant,
+                        const v1::Owner& owner) const {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = erased_at_.find(OwnerHash(OwnerPrefix(tenant, owner)));
+  return !cursor.empty() && found != erased_at_.end() &&
+         changes_.PositionOf(cursor) < found->second;
+}
+
+void Watchers::Close() {
+  const absl::MutexLock lock(&mutex_);
+  closed_ = true;
+}
+
+}  // namespace memshift
