@@ -9,6 +9,7 @@ inline constexpr size_t kMaxNameBytes = 256;  // A tenant, a user, a space, or a
 inline constexpr size_t kMaxTextBytes = 1 << 20;
 inline constexpr size_t kMaxMetadataBytes = 64 << 10;
 inline constexpr int kMaxJsonDepth = 64;  // Of a chat request, and of a metadata filter.
+inline constexpr size_t kMaxEncodingContextBytes = 16 << 10;
 inline constexpr size_t kMaxQueryBytes = 16 << 10;
 inline constexpr size_t kMaxBatchNotes = 1000;  // Also a page, and a search's results.
 

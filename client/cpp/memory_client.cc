@@ -193,4 +193,18 @@ absl::StatusOr<v1::EraseOwnerResponse> MemoryClient::Erase(const v1::Owner& owne
   return Call<v1::EraseOwnerResponse>(&Stub::EraseOwner, request);
 }
 
+absl::Status MemoryClient::SetEncodingContext(const std::string& text) const {
+  RETURN_IF_ERROR(CheckUtf8("context", text));
+  v1::SetEncodingContextRequest request;
+  request.set_text(text);
+  return Call<v1::SetEncodingContextResponse>(&Stub::SetEncodingContext, request).status();
+}
+
+absl::StatusOr<std::string> MemoryClient::EncodingContext() const {
+  ASSIGN_OR_RETURN(const auto response,
+                   Call<v1::GetEncodingContextResponse>(&Stub::GetEncodingContext,
+                                                        v1::GetEncodingContextRequest()));
+  return response.text();
+}
+
 }  // namespace memshift

@@ -48,6 +48,8 @@ class MemoryClient {
   absl::StatusOr<v1::SearchMemoriesResponse> Search(const v1::Owner& owner,
                                                     const std::string& query, int limit = 0,
                                                     const std::string& metadata_filter = "") const;
+  absl::Status SetEncodingContext(const std::string& text) const;
+  absl::StatusOr<std::string> EncodingContext() const;
   // It may take minutes, so give the client a long timeout.
   absl::StatusOr<v1::EraseOwnerResponse> Erase(const v1::Owner& owner) const;
   // An owner that is unset stands for the tenant.

@@ -37,7 +37,22 @@ class LruCache {
       place->second = by_age_.insert(by_age_.end(), {key, std::move(value)});
     }
     Use(place->second, tag);
-    while (bytes_ > budget_bytes_) Remove(by_age_.begin());
+    while (bytes_ > budget_bytes_) RemoveOldest();
+  }
+
+  // A pinned value is dropped but never evicted. False if it is not here to be pinned, or pins
+  // would take over half of the budget.
+  bool SetPinned(const std::string& key, bool pinned) {
+    const absl::MutexLock lock(&mutex_);
+    const auto found = by_key_.find(key);
+    if (found == by_key_.end()) return !pinned;
+    Entry& entry = *found->second;
+    if (entry.pinned == pinned) return true;
+    const size_t size = entry.value->bytes();
+    if (pinned && pinned_bytes_ + size > budget_bytes_ / 2) return false;
+    pinned_bytes_ = pinned ? pinned_bytes_ + size : pinned_bytes_ - size;
+    entry.pinned = pinned;
+    return true;
   }
 
   // Drops the values that have this tag.
@@ -59,18 +74,15 @@ class LruCache {
     }
   }
 
-  // False if the cache is empty.
+  // False if nothing can go.
   bool EvictOne() {
     const absl::MutexLock lock(&mutex_);
-    if (by_age_.empty()) return false;
-    Remove(by_age_.begin());
+    if (bytes_ == pinned_bytes_) return false;
+    RemoveOldest();
     return true;
   }
 
-  void Clear() {
-    while (EvictOne()) {
-    }
-  }
+  void Clear() { DropPrefix(""); }
 
   size_t bytes() const {
     const absl::MutexLock lock(&mutex_);
@@ -82,6 +94,7 @@ class LruCache {
     std::string key;
     std::shared_ptr<const Value> value;
     absl::flat_hash_set<std::string> tags;
+    bool pinned = false;
   };
   using Place = typename std::list<Entry>::iterator;
 
@@ -90,7 +103,13 @@ class LruCache {
     if (!tag.empty() && entry->tags.insert(tag).second) keys_by_tag_[tag].insert(entry->key);
   }
 
+  void RemoveOldest() {
+    while (by_age_.front().pinned) Use(by_age_.begin(), "");
+    Remove(by_age_.begin());
+  }
+
   void Remove(Place entry) {
+    if (entry->pinned) pinned_bytes_ -= entry->value->bytes();
     for (const std::string& tag : entry->tags) {
       const auto found = keys_by_tag_.find(tag);
       found->second.erase(entry->key);
@@ -108,6 +127,7 @@ class LruCache {
   absl::flat_hash_map<std::string, absl::flat_hash_set<std::string>> keys_by_tag_
       ABSL_GUARDED_BY(mutex_);
   size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t pinned_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

@@ -27,6 +27,8 @@ constexpr char kInventedNotes[] =
     "the lake. It was great to get outside!\n"
     "Tags: work, hiking, children\n";
 
+}  // namespace
+
 absl::StatusOr<std::vector<TokenId>> RenderEncodingContext(const Runtime& runtime,
                                                            std::string_view invented_notes) {
   const ChatMessage chat[] = {{"system", {{kSystemPrompt}}},
@@ -42,8 +44,6 @@ absl::StatusOr<std::vector<TokenId>> RenderEncodingContext(const Runtime& runtim
   RETURN_IF_ERROR(segments.status());
   return segments->front().tokens;
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<TokenId>> LoadEncodingContext(const Runtime& runtime,
                                                          const std::string& source, int pool_rows) {

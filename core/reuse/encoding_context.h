@@ -16,4 +16,8 @@ namespace memshift {
 absl::StatusOr<std::vector<TokenId>> LoadEncodingContext(const Runtime& runtime,
                                                          const std::string& source, int pool_rows);
 
+// The same of these notes, uncut.
+absl::StatusOr<std::vector<TokenId>> RenderEncodingContext(const Runtime& runtime,
+                                                           std::string_view invented_notes);
+
 }  // namespace memshift

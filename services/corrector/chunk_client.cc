@@ -23,6 +23,15 @@ ChunkClient::ChunkClient(const Model& model, Codec codec, const Endpoint& store,
       timeout_(timeout),
       stub_(v1::ChunkService::NewStub(MakeChannel(store))) {}
 
+std::vector<v1::NoteEvent> ChunkClient::HotNotes() const {
+  grpc::ClientContext context;
+  SignCall(context, store_);
+  context.set_deadline(absl::ToChronoTime(DeadlineFor(0)));
+  v1::ListHotNotesResponse response;
+  stub_->ListHotNotes(&context, {}, &response);
+  return {response.notes().begin(), response.notes().end()};
+}
+
 void ChunkClient::SetCursor(const std::string& cursor) {
   const std::lock_guard lock(mutex_);
   cursor_ = cursor;

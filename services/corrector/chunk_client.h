@@ -37,6 +37,9 @@ class ChunkClient {
                           std::span<const std::string> parts) const;
   absl::Status DropPages(const std::string& tenant, const v1::DropPagesRequest& request) const;
 
+  // As ListHotNotes, and none after a failure.
+  std::vector<v1::NoteEvent> HotNotes() const;
+
   // How far this process has followed the store's changes, which each write states.
   void SetCursor(const std::string& cursor);
 

@@ -54,13 +54,16 @@ absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Ve
   absl::Status status;
   while (!notes.empty()) {
     RETURN_IF_ERROR(interrupt());
+    const ChunkEncoder& encoder = *notes[0]->encoder;
     std::vector<std::span<const TokenId>> batch{notes[0]->tokens};
     for (size_t tokens = batch[0].size(); batch.size() < notes.size();) {
       tokens += notes[batch.size()]->tokens.size();
-      if (tokens > batch_tokens_) break;
+      if (tokens > std::min(batch_tokens_, encoder.capacity()) ||
+          notes[batch.size()]->encoder.get() != &encoder)
+        break;
       batch.emplace_back(notes[batch.size()]->tokens);
     }
-    const auto chunks = encoder_.Encode(batch, interrupt);
+    const auto chunks = encoder.Encode(batch, interrupt);
     for (size_t i = 0; i < batch.size(); ++i) {
       absl::Status built = chunks.status();
       if (built.ok()) {

@@ -15,13 +15,13 @@ class ChunkSupply {
  public:
   using Lookup = absl::StatusOr<std::shared_ptr<const Chunk>>;
 
-  ChunkSupply(KvMemory& memory, const ChunkEncoder& encoder, const ChunkClient& store,
-              CorrectorMetrics& metrics, int batch_tokens)
+  ChunkSupply(KvMemory& memory, const ChunkClient& store, CorrectorMetrics& metrics,
+              int batch_tokens)
       : memory_(memory),
-        encoder_(encoder),
+
         store_(store),
         metrics_(metrics),
-        batch_tokens_(std::min(batch_tokens, encoder.capacity())) {}
+        batch_tokens_(batch_tokens) {}
 
   // The errors are those of ChunkClient::Read.
   std::vector<Lookup> Find(std::span<const Note* const> notes, KvMemory::Version read_at,
@@ -40,7 +40,7 @@ class ChunkSupply {
   void Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk);
 
   KvMemory& memory_;
-  const ChunkEncoder& encoder_;
+
   const ChunkClient& store_;
   CorrectorMetrics& metrics_;
   const int batch_tokens_;  // of one encoding pass

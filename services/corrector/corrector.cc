@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   std::unique_ptr<Corrector> corrector(new Corrector(runtime, options, store, metrics,
                                                      std::move(memory), std::move(context), codec,
                                                      std::move(head)));
-  if (corrector->encoder_.capacity() < 1) {
+  if (corrector->encoders_.usual()->capacity() < 1) {
     return InvalidArgument(
         "the encoding context leaves no room for a note in the model's context and --kv-pool");
   }
@@ -59,18 +59,18 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, co
       detect_by_default_(options.detect),
       metrics_(metrics),
       memory_(std::move(memory)),
-      encoder_(*runtime.batcher, *memory_, std::move(encoding_context), codec),
+      encoders_(runtime, *memory_, std::move(encoding_context), codec),
       notes_(store, options.store_timeout),
       chunks_(*runtime.model, codec, store, options.store_timeout),
       // Short passes, since a request may have to wait for one.
-      supply_(*memory_, encoder_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
+      supply_(*memory_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
       detector_(options.detect_cache),
       sessions_(runtime, *memory_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
       watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this),
                        .on_reset = std::bind_front(&Corrector::OnReset, this),
-                       .on_cursor = std::bind_front(&ChunkClient::SetCursor, &chunks_)}) {}
+                       .on_cursor = std::bind_front(&Corrector::OnCursor, this)}) {}
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
@@ -80,7 +80,7 @@ absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
 
 absl::StatusOr<BuiltPrompt> Corrector::Build(const Caller& caller, const v1::Prompt& prompt,
                                              const v1::SessionOptions& session) {
-  PromptBuilder builder = Builder(caller, prompt.user());
+  PromptBuilder builder = Builder(caller, prompt.user(), watcher_.HasLease());
   if ((prompt.has_detect() ? prompt.detect() : detect_by_default_) && watcher_.HasLease()) {
     builder.DetectWith(detector_, caller.interrupt);
   }
@@ -164,7 +164,7 @@ std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
     chunks.push_back(lookups[i].value_or(nullptr));
     if (lookups[i].ok()) continue;
     SetFallback(lookups[i].status(), report);
-    if (notes[i]->tokens.size() <= encoder_.capacity()) missed.push_back(notes[i]);
+    if (notes[i]->tokens.size() <= notes[i]->encoder->capacity()) missed.push_back(notes[i]);
   }
   return chunks;
 }
@@ -173,7 +173,7 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
                                                  const v1::WarmRequest& request) {
   const KvMemory::Version read_at = memory_->version();
   ASSIGN_OR_RETURN(const auto notes,
-                   Builder(caller, request.user()).BuildNotes(request.memories()));
+                   Builder(caller, request.user(), /*leased=*/true).BuildNotes(request.memories()));
   v1::WarmResponse response;
   std::vector<const Note*> missing;
   absl::flat_hash_set<std::string> seen;
@@ -193,6 +193,11 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
   }
   RETURN_IF_ERROR(supply_.Build(missing, read_at, caller.interrupt));
   response.set_encoded(missing.size());
+  for (size_t i = 0; request.has_pin() && i < notes.size(); ++i) {
+    if (memory_->chunks().SetPinned(notes[i].key, request.pin())) continue;
+    return ResourceExhausted("only the first {} are pinned: pins may take half of --chunk-cache",
+                             i);
+  }
   return response;
 }
 
@@ -201,22 +206,24 @@ void Corrector::RefreshMetrics() {
   metrics_.SetSessionGauges(sessions_.table().usage(), sessions_.context().pages.bytes());
 }
 
-PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user) const {
-  return {runtime_, encoder_, notes_.ForTenant(caller.tenant).WithDeadline(caller.deadline),
+PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user, bool leased) {
+  const MemoryClient store = notes_.ForTenant(caller.tenant).WithDeadline(caller.deadline);
+  return {runtime_, leased ? encoders_.Find(caller.tenant, store) : encoders_.usual(), store,
           caller.tenant, user};
 }
 
-absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& event) const {
+absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& event) {
   google::protobuf::RepeatedPtrField<v1::Part> parts;
   v1::MemoryReference& reference = *parts.Add()->mutable_memory();
   reference.set_id(event.id());
   reference.set_space(event.owner().space());
-  return Builder({event.tenant()}, event.owner().user()).BuildNotes(parts);
+  return Builder({event.tenant()}, event.owner().user(), /*leased=*/true).BuildNotes(parts);
 }
 
 void Corrector::OnEvent(const v1::NoteEvent& event) {
   detector_.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
   if (event.kind() == v1::NoteEvent::KIND_ERASED) return Erase(event);
+  if (event.kind() == v1::NoteEvent::KIND_CONTEXT_SET) return encoders_.Clear();
   if (event.kind() != v1::NoteEvent::KIND_CREATED) {
     const std::string tag = ScopedName(event.tenant(), event.owner(), event.id());
     memory_->Withdraw(tag);
@@ -240,9 +247,15 @@ void Corrector::Erase(const v1::NoteEvent& erasure) {
   memory_->host_chunks().index().DropPrefix(prefix);
 }
 
+void Corrector::OnCursor(const std::string& cursor) {
+  chunks_.SetCursor(cursor);
+  if (!std::exchange(asked_for_hot_notes_, true)) encode_queue_.AddHot(chunks_.HotNotes());
+}
+
 // Any erasure may have been among the lost events.
 void Corrector::OnReset() {
   detector_.Clear();
+  encoders_.Clear();
   encode_queue_.DropPrefix("");
   audit_.Clear();
   memory_->WithdrawAll();

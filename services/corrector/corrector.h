@@ -11,6 +11,7 @@
 #include "services/corrector/prompt_builder.h"
 #include "services/corrector/sessions.h"
 #include "services/corrector/staging.h"
+#include "services/corrector/tenant_encoders.h"
 
 namespace memshift {
 
@@ -58,28 +59,30 @@ class Corrector {
                                          const PrefillHooks& hooks);
   absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
                                     const v1::SessionOptions& session);
-  PromptBuilder Builder(const Caller& caller, const std::string& user) const;
+  PromptBuilder Builder(const Caller& caller, const std::string& user, bool leased);
   std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
                                                         const std::vector<const Note*>& notes,
                                                         KvMemory::Version read_at,
                                                         std::vector<const Note*>& missed,
                                                         v1::PrefillReport& report);
-  absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event) const;
+  absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event);
   void OnEvent(const v1::NoteEvent& event);
   void Erase(const v1::NoteEvent& erasure);
   void OnReset();
+  void OnCursor(const std::string& cursor);
 
   const Runtime& runtime_;
   const std::optional<double> default_ratio_;
   const bool detect_by_default_;
   CorrectorMetrics& metrics_;
   const std::unique_ptr<KvMemory> memory_;
-  const ChunkEncoder encoder_;
+  TenantEncoders encoders_;
   const MemoryClient notes_;
   ChunkClient chunks_;
   ChunkSupply supply_;
   NoteDetector detector_;
   RunningWork running_;
+  bool asked_for_hot_notes_ = false;  // the watcher's thread's
   // These run threads that use the members above.
   Staging staging_;
   Sessions sessions_;

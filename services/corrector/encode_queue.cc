@@ -37,6 +37,11 @@ void EncodeQueue::AddPut(const v1::NoteEvent& event) {
   if (puts_.size() < kMostWaiting) puts_.push_back(event);
 }
 
+void EncodeQueue::AddHot(const std::vector<v1::NoteEvent>& notes) {
+  const absl::MutexLock lock(&mutex_);
+  hot_.insert(hot_.end(), notes.begin(), notes.end());
+}
+
 void EncodeQueue::DropPrefix(const std::string& prefix) {
   const absl::MutexLock lock(&mutex_);
   std::erase_if(missed_, [&](const Missed& missed) {
@@ -50,28 +55,34 @@ void EncodeQueue::DropPrefix(const std::string& prefix) {
 
 size_t EncodeQueue::size() const {
   const absl::MutexLock lock(&mutex_);
-  return missed_keys_.size() + puts_.size();
+  return missed_keys_.size() + puts_.size() + hot_.size();
 }
 
 void EncodeQueue::Loop() {
-  const auto work = [this] { return stopping_ || !missed_.empty() || !puts_.empty(); };
-  while (true) {
+  const auto work = [this] {
+    return stopping_ || !missed_.empty() || !puts_.empty() || !hot_.empty();
+  };
+  for (bool hottest = true;;) {
     std::vector<Missed> batch;
     v1::NoteEvent put;
+    bool is_hot = false;
     {
       const absl::MutexLock lock(&mutex_, absl::Condition(&work));
       if (stopping_) return;
       for (; !missed_.empty() && batch.size() < kBatchNotes; missed_.pop_front()) {
         batch.push_back(std::move(missed_.front()));
       }
-      if (batch.empty()) put = puts_.front();
+      is_hot = batch.empty() && puts_.empty();
+      if (batch.empty()) put = (is_hot ? hot_ : puts_).front();
       ++started_;
     }
-    const absl::Status status = batch.empty() ? BuildPut(put) : BuildMissed(batch);
+    bool was_stored = false;
+    const absl::Status status = batch.empty() ? BuildPut(put, was_stored) : BuildMissed(batch);
     if (!status.ok() && !stopping_) spdlog::warn("cannot build a note's KV: {}", Message(status));
     const absl::MutexLock lock(&mutex_);
     ++ended_;
-    if (batch.empty()) puts_.pop_front();
+    if (batch.empty()) (is_hot ? hot_ : puts_).pop_front();
+    if (is_hot && std::exchange(hottest, false) && was_stored) hot_.clear();
     for (const Missed& missed : batch) missed_keys_.erase(missed.note.key);
   }
 }
@@ -87,7 +98,7 @@ absl::Status EncodeQueue::BuildMissed(const std::vector<Missed>& batch) {
   return supply_.Build(notes, oldest, interrupt_);
 }
 
-absl::Status EncodeQueue::BuildPut(const v1::NoteEvent& event) {
+absl::Status EncodeQueue::BuildPut(const v1::NoteEvent& event, bool& was_stored) {
   const KvMemory::Version read_at = memory_.version();
   const auto notes = read_note_(event);
   // It was deleted meanwhile, or is too long to be a chunk.
@@ -98,6 +109,8 @@ absl::Status EncodeQueue::BuildPut(const v1::NoteEvent& event) {
     const Note* const one[] = {&note};
     // The same text may have a chunk already, which writing again links to this note too.
     const auto found = supply_.Find(one, read_at, absl::InfiniteFuture()).front();
+    was_stored = found.ok();
+    if (was_stored && !event.encode()) continue;
     RETURN_IF_ERROR(found.ok() ? supply_.Store(note, **found, read_at)
                                : supply_.Build(one, read_at, interrupt_));
   }

@@ -22,6 +22,9 @@ class EncodeQueue {
 
   void AddMissed(const Note& note, KvMemory::Version read_at);
   void AddPut(const v1::NoteEvent& event);
+  // Notes that were in use before this process started, the hottest first. They go last, and only
+  // if the hottest has no chunk, as with a new model.
+  void AddHot(const std::vector<v1::NoteEvent>& notes);
 
   // Forgets the missed notes whose key or tag starts so, and waits for the build in progress.
   void DropPrefix(const std::string& prefix);
@@ -37,7 +40,7 @@ class EncodeQueue {
 
   void Loop();
   absl::Status BuildMissed(const std::vector<Missed>& batch);
-  absl::Status BuildPut(const v1::NoteEvent& event);
+  absl::Status BuildPut(const v1::NoteEvent& event, bool& was_stored);
 
   KvMemory& memory_;
   ChunkSupply& supply_;
@@ -49,6 +52,7 @@ class EncodeQueue {
   std::deque<Missed> missed_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::string> missed_keys_ ABSL_GUARDED_BY(mutex_);  // also while being built
   std::deque<v1::NoteEvent> puts_ ABSL_GUARDED_BY(mutex_);                // likewise
+  std::deque<v1::NoteEvent> hot_ ABSL_GUARDED_BY(mutex_);                 // likewise
   uint64_t started_ ABSL_GUARDED_BY(mutex_) = 0;                          // builds
   uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
   std::thread thread_;

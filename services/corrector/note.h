@@ -1,10 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/text/token.h"
+#include "core/reuse/encoder.h"
 #include "memshift/v1/chunk.pb.h"
 
 namespace memshift {
@@ -13,6 +14,7 @@ namespace memshift {
 struct Note {
   std::vector<TokenId> tokens;
   std::string tenant;
+  std::shared_ptr<const ChunkEncoder> encoder;  // the tenant's
   v1::ChunkName name;
   std::optional<v1::NoteLink> link;  // if the request named a stored note
   std::string key;                   // of the chunk in this process

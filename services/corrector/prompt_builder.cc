@@ -7,10 +7,10 @@
 
 namespace memshift {
 
-PromptBuilder::PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder,
+PromptBuilder::PromptBuilder(const Runtime& runtime, std::shared_ptr<const ChunkEncoder> encoder,
                              MemoryClient store, std::string tenant, std::string user)
     : runtime_(runtime),
-      encoder_(encoder),
+      encoder_(std::move(encoder)),
       store_(std::move(store)),
       tenant_(std::move(tenant)),
       user_(std::move(user)) {}
@@ -122,9 +122,9 @@ absl::StatusOr<std::vector<Note>> PromptBuilder::BuildNotes(
   for (const Source& source : sources_) {
     RETURN_IF_ERROR(CheckLength(source.text().size()));
     ASSIGN_OR_RETURN(auto tokens, Tokenize(source));
-    if (tokens.size() > encoder_.capacity()) {
+    if (tokens.size() > encoder_->capacity()) {
       return OutOfRange("a memory has {} tokens, but only {} can be encoded", tokens.size(),
-                        encoder_.capacity());
+                        encoder_->capacity());
     }
     if (!tokens.empty()) notes.push_back(MakeNote(source, std::move(tokens)));
   }
@@ -203,8 +203,8 @@ absl::StatusOr<v1::Owner> PromptBuilder::NoteOwner(const v1::MemoryReference& re
 }
 
 Note PromptBuilder::MakeNote(const Source& source, std::vector<TokenId> tokens) const {
-  Note note{.tokens = std::move(tokens), .tenant = tenant_};
-  note.name.set_digest(encoder_.Digest(note.tokens));
+  Note note{.tokens = std::move(tokens), .tenant = tenant_, .encoder = encoder_};
+  note.name.set_digest(encoder_->Digest(note.tokens));
   // Content that a request brings is never shared beyond its user.
   if (source.stored) {
     *note.name.mutable_owner() = source.stored->owner();

@@ -22,8 +22,8 @@ struct BuiltPrompt : Transcript {
 // All that a client can get wrong in a prompt is refused here.
 class PromptBuilder {
  public:
-  PromptBuilder(const Runtime& runtime, const ChunkEncoder& encoder, MemoryClient store,
-                std::string tenant, std::string user);
+  PromptBuilder(const Runtime& runtime, std::shared_ptr<const ChunkEncoder> encoder,
+                MemoryClient store, std::string tenant, std::string user);
 
   // Makes memories of the stored notes that Build finds in plain text. If the store cannot be
   // asked, the text stays plain.
@@ -56,7 +56,7 @@ class PromptBuilder {
 
   const Runtime& runtime_;
   const ModelConfig& config_ = runtime_.model->config();
-  const ChunkEncoder& encoder_;
+  const std::shared_ptr<const ChunkEncoder> encoder_;
   const MemoryClient store_;
   const std::string tenant_;
   const std::string user_;

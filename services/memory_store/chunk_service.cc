@@ -7,6 +7,7 @@
 
 #include "base/secret.h"
 #include "base/status.h"
+#include "services/memory_store/keys.h"
 
 namespace memshift {
 namespace {
@@ -145,6 +146,24 @@ grpc::Status ChunkService::ConfirmErasure(grpc::ServerContext* context,
   return metrics_.Run("ConfirmErasure", Access::kService, *context,
                       [&](const Pass&, const Interrupt&) {
                         watchers_.Confirm(request->watcher(), request->cursor());
+                        return absl::OkStatus();
+                      });
+}
+
+grpc::Status ChunkService::ListHotNotes(grpc::ServerContext* context,
+                                        const v1::ListHotNotesRequest* /*request*/,
+                                        v1::ListHotNotesResponse* response) {
+  return metrics_.Run("ListHotNotes", Access::kService, *context,
+                      [&](const Pass&, const Interrupt&) {
+                        for (const std::string& key : chunks_.HotNotes(kMaxBatchNotes)) {
+                          const std::optional<NoteName> name = ParseNoteKey(key);
+                          if (!name) continue;
+                          v1::NoteEvent& note = *response->add_notes();
+                          note.set_kind(v1::NoteEvent::KIND_CREATED);
+                          note.set_tenant(name->tenant);
+                          *note.mutable_owner() = name->owner;
+                          note.set_id(name->id);
+                        }
                         return absl::OkStatus();
                       });
 }

@@ -35,6 +35,9 @@ class ChunkService final : public v1::ChunkService::Service {
                               const v1::ConfirmErasureRequest* request,
                               v1::ConfirmErasureResponse* response) override;
 
+  grpc::Status ListHotNotes(grpc::ServerContext* context, const v1::ListHotNotesRequest* request,
+                            v1::ListHotNotesResponse* response) override;
+
   void EndWatches();
 
  private:

@@ -225,6 +225,18 @@ absl::Status ChunkStore::Erase(const std::string& owner_prefix, const Interrupt&
   return files_->Purge();
 }
 
+std::vector<std::string> ChunkStore::HotNotes(size_t most) const {
+  std::vector<std::string> keys;
+  std::set<std::string_view> seen;
+  const std::lock_guard lock(mutex_);
+  for (auto chunk = by_use_.rbegin(); chunk != by_use_.rend() && keys.size() < most; ++chunk) {
+    const auto& links = (*chunk)->links;
+    if (!links.empty() && seen.insert(links.begin()->first).second)
+      keys.push_back(links.begin()->first);
+  }
+  return keys;
+}
+
 bool ChunkStore::HasRoom() const { return usage().bytes < budget_ - budget_ / 10; }
 
 ChunkStore::Usage ChunkStore::usage() const {

@@ -67,6 +67,9 @@ class ChunkStore {
   // stream that is reading or writing one is waited for.
   absl::Status Erase(const std::string& owner_prefix, const Interrupt& interrupt);
 
+  // The keys of the notes whose chunks were used last, the latest first.
+  std::vector<std::string> HotNotes(size_t most) const;
+
   // Whether a few more chunks would evict none.
   bool HasRoom() const;
 

@@ -39,6 +39,8 @@ std::string OwnerHash(const std::string& owner_prefix);
 // Says that this erasure has been applied.
 inline std::string ErasureKey(const std::string& id) { return 'e' + id; }
 
+inline std::string EncodingContextKey(const std::string& tenant) { return 'c' + tenant; }
+
 inline constexpr char kExpiryPrefix[] = "x";
 
 // Says that the row under `key` is due to go in this second.

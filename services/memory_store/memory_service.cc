@@ -120,4 +120,23 @@ grpc::Status MemoryService::EraseOwner(grpc::ServerContext* context,
       });
 }
 
+grpc::Status MemoryService::SetEncodingContext(grpc::ServerContext* context,
+                                               const v1::SetEncodingContextRequest* request,
+                                               v1::SetEncodingContextResponse* /*response*/) {
+  return metrics_.Run("SetEncodingContext", Access::kWrite, *context,
+                      [&](const Pass& pass, const Interrupt&) {
+                        return notes_.SetEncodingContext(pass.tenant, request->text());
+                      });
+}
+
+grpc::Status MemoryService::GetEncodingContext(grpc::ServerContext* context,
+                                               const v1::GetEncodingContextRequest* /*request*/,
+                                               v1::GetEncodingContextResponse* response) {
+  return metrics_.Run(
+      "GetEncodingContext", Access::kRead, *context, [&](const Pass& pass, const Interrupt&) {
+        ASSIGN_OR_RETURN(*response->mutable_text(), notes_.EncodingContext(pass.tenant));
+        return absl::OkStatus();
+      });
+}
+
 }  // namespace memshift

@@ -35,6 +35,13 @@ class MemoryService final : public v1::MemoryService::Service {
   grpc::Status EraseOwner(grpc::ServerContext* context, const v1::EraseOwnerRequest* request,
                           v1::EraseOwnerResponse* response) override;
 
+  grpc::Status SetEncodingContext(grpc::ServerContext* context,
+                                  const v1::SetEncodingContextRequest* request,
+                                  v1::SetEncodingContextResponse* response) override;
+  grpc::Status GetEncodingContext(grpc::ServerContext* context,
+                                  const v1::GetEncodingContextRequest* request,
+                                  v1::GetEncodingContextResponse* response) override;
+
  private:
   NoteStore& notes_;
   Upkeep& upkeep_;

@@ -70,6 +70,9 @@ class NoteStore {
   absl::StatusOr<v1::GetUsageResponse> Usage(const std::string& tenant,
                                              const v1::Owner& owner) const;
 
+  absl::Status SetEncodingContext(const std::string& tenant, const std::string& text);
+  absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const;
+
   // Deletes an owner's notes, and marks this erasure as applied. Returns how many there were. Tells
   // `on_change` nothing.
   absl::StatusOr<int64_t> Erase(const std::string& tenant, const v1::Owner& owner,

@@ -34,6 +34,9 @@ def test_three_ranks_use_one_ranks_chunks_and_feed_an_unsplit_worker(tier, serve
     parts = [{"text": user}, *({"text": text, "memory": {}} for text in notes)]
     prompt = {"user": user, "segments": {"parts": [*parts, {"text": "Ana's cat is called"}]}}
     ranks = Reflected(split)
+    eventually(lambda: metric(split, "corrector_encode_queue") == 0)  # Its look at the hot notes.
+    stored = 'corrector_chunk_lookups_total{result="stored"}'
+    before = metric(split, stored)
     # A regression magnifies the rounding of its probes.
     for reuse, same in [
         ({"mode": "MODE_FULL"}, 0.002),
@@ -43,7 +46,7 @@ def test_three_ranks_use_one_ranks_chunks_and_feed_an_unsplit_worker(tier, serve
         one, three = (client.prefill(prompt, reuse=reuse)[2] for client in (api, ranks))
         assert three.report.chunk_hits == one.report.chunk_hits
         assert kl(one.logits, three.logits) <= same
-    assert metric(split, 'corrector_chunk_lookups_total{result="stored"}') == 4
+    assert metric(split, stored) - before == 4
     reply = chat(tier.worker(split), *map(note, notes), "What is the name of Ana's cat?", user=user)
     assert "Biscuit" in answer(reply)
 

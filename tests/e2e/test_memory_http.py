@@ -40,6 +40,8 @@ def test_every_call_answers_as_the_file_says(store):
     call("GetMemory", 404, id="a", **ANA)
     assert call("GetUsage") == {"notes": "1", "bytes": "3"}
     assert call("EraseOwner", **ANA)["notes"] == "1"
+    call("SetEncodingContext", text="Invented")
+    assert call("GetEncodingContext") == {"text": "Invented"}
     assert called == OPENAPI["paths"].keys()
 
 

@@ -89,6 +89,9 @@ def test_two_tenants_with_the_same_text_share_nothing(tier, keys, notes):
         == http(worker, "GET", "/v1/models").status_code
         == 401
     )
+    a.set_encoding_context("Bo likes rain.\nBo has a dog.\n")
+    eventually(lambda: a.warm(notes, user="bc") > 0)
+    assert ab.warm(notes, user="bc") == a.warm(notes, user="bc") == 0
     everything = keys.file.read_text() + store.log() + corrector.log() + worker.log()
     assert not any(secret in everything for secret in (keys.a, keys.service, "Porto"))
 
@@ -100,6 +103,7 @@ def test_every_call_is_guarded_by_its_role(tier, keys):
         "BatchPutMemories",
         "DeleteMemory",
         "EraseOwner",
+        "SetEncodingContext",
         "Warm",
         "DeleteSession",
     }

@@ -45,6 +45,7 @@ class Client(BaseClient):
     delete = _method(_notes.delete)
     usage = _method(_notes.usage)
     erase = _method(_notes.erase)
+    set_encoding_context = _method(_notes.set_encoding_context)
     plan = _method(_kv.plan)
     warm = _method(_kv.warm)
     stage = _method(_kv.stage)

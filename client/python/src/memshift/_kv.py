@@ -90,10 +90,15 @@ def plan(prompt: Prompt) -> Call[Plan]:
     return Call("CorrectorService/Plan", plan_fields(prompt), _read_plan)
 
 
-def warm(memories: Iterable[Memory | str], *, user: str = "") -> Call[int]:
-    """Returns once the memories' KV is stored and hot, with the number that had to be built."""
+def warm(memories: Iterable[Memory | str], *, user: str = "", pin: bool | None = None) -> Call[int]:
+    """Returns once the memories' KV is stored and hot, with the number that had to be built.
+
+    With `pin`, True keeps it hot, and False lets it go again.
+    """
     parts = [part_fields(memory_part(memory)) for memory in memories]
-    return Call("CorrectorService/Warm", {"user": user, "memories": parts}, lambda r: r.encoded)
+    return Call(
+        "CorrectorService/Warm", {"user": user, "memories": parts, "pin": pin}, lambda r: r.encoded
+    )
 
 
 def stage(prompt: Prompt) -> Call[StagedKv]:

@@ -227,3 +227,8 @@ def erase(*, user: str | None = None, space: str | None = None) -> Call[Erasure]
         return Erasure(reply.id, time, reply.notes, *processes, list(reply.unreached))
 
     return Call("MemoryService/EraseOwner", {"owner": _owner(user, space)}, read, slow=True)
+
+
+def set_encoding_context(text: str) -> Call[None]:
+    """Invented notes in the shape of the tenant's own, or "" for the corrector's."""
+    return Call("MemoryService/SetEncodingContext", {"text": text}, nothing)
