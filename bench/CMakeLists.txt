@@ -3,3 +3,6 @@ add_subdirectory(quality)
 
 add_executable(device_bench device/main.cc)
 target_link_libraries(device_bench PRIVATE memshift_cli)
+
+add_executable(store_bench store/main.cc)
+target_link_libraries(store_bench PRIVATE memshift_memory_store)

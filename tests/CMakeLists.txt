@@ -13,6 +13,7 @@ memshift_test(services/memory_store memshift_memory_store memshift_client)
 memshift_test(services/worker memshift_worker)
 memshift_test(bench/quality memshift_quality)
 memshift_test(client/cli memshift_cli)
+memshift_test(fuzz memshift_cli)
 
 if(MEMSHIFT_CUDA)
   file(GLOB simulator CONFIGURE_DEPENDS kernels/simulator/*.cc)
@@ -23,6 +24,8 @@ if(MEMSHIFT_CUDA)
   # Its own functions, even in a process that has loaded the real libraries.
   target_link_options(cuda_simulator PRIVATE LINKER:--no-undefined,-Bsymbolic-functions)
 endif()
+
+add_library(faulty_disk MODULE support/faulty_disk/preload.cc)
 
 # Programs through which the Python tests reach the libraries.
 foreach(probe text_probe logits_probe repair_probe)

@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+from gpu_check import shapes
 
 pytest.register_assert_rewrite("support")
 
@@ -46,6 +47,12 @@ def serve(tmp_path_factory):
 @pytest.fixture(scope="session")
 def api(serve):
     return Reflected(serve)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A model's folder for --random-weights."""
+    return shapes.write_model(shapes.SMALL, tmp_path / "tiny")
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from huggingface_hub import snapshot_download
 from servers.process import Running, free_port, run_server
 
 ROOT = Path(__file__).parents[2]
+BINARY = ROOT / "build/bin/memshift"
 VLLM = ROOT / ".tools/vllm/bin/vllm"
 
 
@@ -18,7 +19,7 @@ def model_folder(model: str) -> Path:
 
 def memshift(role: str, *flags: object) -> AbstractContextManager[Running]:
     port = free_port()
-    command = [ROOT / "build/bin/memshift", role, "--http", f"127.0.0.1:{port}", *flags]
+    command = [BINARY, role, "--http", f"127.0.0.1:{port}", *flags]
     return run_server(command, port, "/healthz")
 
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import httpx
@@ -19,6 +20,11 @@ class Running:
     url: str
     pid: int
     _log: IO[bytes]
+
+    def resident_mib(self, field: str = "VmRSS") -> int:
+        """VmHWM is the peak."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) // 1024
 
     def log(self) -> str:
         file = self._log.fileno()

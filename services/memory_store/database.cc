@@ -1,11 +1,34 @@
 #include "services/memory_store/database.h"
 
+#include <rocksdb/cache.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/table.h>
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
 
 namespace memshift {
+namespace {
+
+// In place of RocksDB's log file, at which Debian's build aborts once the disk is full. Lower
+// levels print keys.
+class OurLog final : public rocksdb::Logger {
+ public:
+  OurLog() : Logger(rocksdb::WARN_LEVEL) {}
+
+  using Logger::Logv;
+  void LogHeader(const char* /*format*/, va_list /*values*/) override {}
+  void Logv(const char* format, va_list values) override {
+    char line[512];
+    std::vsnprintf(line, sizeof line, format, values);
+    spdlog::debug("rocksdb: {}", line);
+  }
+};
+
+}  // namespace
 
 absl::Status FromRocks(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
@@ -14,15 +37,25 @@ absl::Status FromRocks(const rocksdb::Status& status) {
   return Internal("the store's disk failed ({})", status.ToString());
 }
 
+rocksdb::Options NoteDatabaseOptions(bool compress) {
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = rocksdb::NewLRUCache(32 << 20, /*num_shard_bits=*/2);
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  table.checksum = rocksdb::kXXH3;
+  rocksdb::Options rocks;
+  rocks.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  rocks.compression = compress ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
+  rocks.write_buffer_size = 16 << 20;
+  rocks.level_compaction_dynamic_level_bytes = true;
+  return rocks;
+}
+
 absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& path,
                                                           rocksdb::Options options) {
   options.create_if_missing = true;
   // Both databases and the sockets fit the usual limit of 1,024 descriptors.
   options.max_open_files = 256;
-  // RocksDB's own files stay small, and its log, which at lower levels prints keys, stays quiet.
-  options.info_log_level = rocksdb::WARN_LEVEL;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = 1 << 20;
+  options.info_log = std::make_shared<OurLog>();
   options.max_manifest_file_size = 1;  // Each change starts a new one; see ShedOldFiles.
   options.manifest_preallocation_size = 64 << 10;
   options.stats_dump_period_sec = 0;

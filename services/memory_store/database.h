@@ -16,6 +16,8 @@ namespace memshift {
 // A full disk is RESOURCE_EXHAUSTED, and damage is DATA_LOSS.
 absl::Status FromRocks(const rocksdb::Status& status);
 
+rocksdb::Options NoteDatabaseOptions(bool compress);
+
 // Creates the database if it is missing.
 absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& path,
                                                           rocksdb::Options options);

@@ -1,9 +1,6 @@
 #include "services/memory_store/note_store.h"
 
-#include <rocksdb/cache.h>
-#include <rocksdb/filter_policy.h>
 #include <rocksdb/snapshot.h>
-#include <rocksdb/table.h>
 
 #include "base/status.h"
 #include "proto/limits.h"
@@ -36,16 +33,8 @@ absl::StatusOr<v1::Memory> ReadNote(const RowReader& rows, const std::string& te
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<NoteStore>> NoteStore::Open(Options options) {
-  rocksdb::BlockBasedTableOptions table;
-  table.block_cache = rocksdb::NewLRUCache(32 << 20, /*num_shard_bits=*/2);
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  table.checksum = rocksdb::kXXH3;
-  rocksdb::Options rocks;
+  rocksdb::Options rocks = NoteDatabaseOptions(options.compress);
   if (options.env) rocks.env = options.env;
-  rocks.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  rocks.compression = options.compress ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
-  rocks.write_buffer_size = 16 << 20;
-  rocks.level_compaction_dynamic_level_bytes = true;
   ASSIGN_OR_RETURN(auto db, OpenDatabase(options.path, rocks));
   return std::unique_ptr<NoteStore>(new NoteStore(std::move(options), std::move(db)));
 }

@@ -15,14 +15,6 @@ MODULE = binary().parents[1] / "lib/libmemshift_cuda.so"
 needs_cuda_build = pytest.mark.skipif(not MODULE.exists(), reason="it is built only where nvcc is")
 
 
-@pytest.fixture
-def tiny(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench/gpu_check")
-    import shapes
-
-    return shapes.write_model(shapes.SMALL, tmp_path / "tiny")
-
-
 def simulated(*flags):
     device = ["--device", "cuda", "--cuda-module", SIMULATOR]
     return [*device, "--random-weights", "--kv-pool", "8MiB", *flags]

@@ -11,27 +11,13 @@ import memshift
 import pytest
 from memshift import NewMemory, Prompt
 from support import agent
+from support.chunks import files_with, write_chunk
 from support.clients import Reflected, chat, events, eventually, metric, note, post_chat
 from support.memory_commands import memory, report, texts
 from support.processes import Server, error_line, run
 
 GONE, SECRET = "zelda@example.com", "marzipan"
-PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
 PLAIN = ("--compression", "none")
-
-
-def files_with(folder, text):
-    return [
-        path.name
-        for path in folder.rglob("*")
-        if path.is_file() and text.encode() in path.read_bytes()
-    ]
-
-
-def write_chunk(api, user, **header):
-    call, request = api.method("ChunkService", "WriteChunk")
-    header |= {"name": {"owner": {"user": user}, "digest": bytes(32)}, "part_count": 1}
-    call(iter([request(header=header), request(part=PART)]))
 
 
 def test_no_file_keeps_a_word_a_name_or_a_chunk_and_lookalikes_are_untouched(tier):

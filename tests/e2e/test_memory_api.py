@@ -7,8 +7,9 @@ from datetime import datetime, timedelta, timezone
 import grpc
 import memshift
 import pytest
-from memshift import NewMemory, Usage
-from support.clients import Reflected, eventually, metric
+from memshift import NewMemory, Prompt, Usage
+from support.clients import Reflected, eventually, metric, note
+from support.memory_commands import memory
 
 ANA = {"user": "ana"}
 
@@ -29,7 +30,6 @@ def test_parallel_puts_with_one_request_id_make_one_note_even_across_a_crash(tie
         return api.call("MemoryService", "PutMemory", memory=memory, request_id="once")
 
     api = Reflected(store)
-    api.call("MemoryService", "GetUsage")  # Reflection is not for several threads.
     with ThreadPoolExecutor(16) as pool:
         first, *others = pool.map(put, [api] * 16)
     assert others == [first] * 15
@@ -146,3 +146,37 @@ def test_usage_follows_any_writes(client):
         own = [size for (other, _), size in sizes.items() if other == owner]
         assert client.usage(**dict([owner])) == Usage(len(own), sum(own))
         assert client.usage() == Usage(len(sizes), sum(sizes.values()))
+
+
+def test_lookalike_users_are_apart_in_lists_chats_and_erasures(tier, tiny):
+    client = memshift.Client(tier.start("serve", "--random-weights", model=tiny).grpc)
+    users = ["a", "ab", "a_b", "a/b", "%", "..", "ana@example.com"]
+    for length, user in enumerate(users, 1):
+        client.put("x" * length, user=user, id="note", encode=False)
+    messages = [{"role": "user", "content": [note(id="note"), {"type": "text", "text": "?"}]}]
+    for length, user in enumerate(users, 1):
+        assert [found.text for found in client.list(user=user)] == ["x" * length]
+        assert list(client.plan(Prompt(messages, user=user)).token_ids).count(ord("x")) == length
+        assert client.erase(user=user).notes == 1
+    with pytest.raises(memshift.InvalidRequestError, match="user is empty"):
+        client.put("x", user="")
+
+
+def test_odd_text_comes_back_whole_and_an_edit_keeps_the_creation_time(store, client):
+    for text in "a\0b", "東京👩\u200d👩\u200d👧", "e\u0301":
+        assert client.get(client.put(text, **ANA).id, **ANA).text == text
+    row = '{"id": "a", "text": "%s", "created_at": "2024-11-03T01:30:00-07:00"}'
+    assert "surrogate" in memory(store, "import", "-", stdin=row % "\\ud83d").stderr
+    memory(store, "import", "-", stdin=row % "tea")
+    edited = client.put("coffee", id="a", **ANA)
+    assert edited.create_time == datetime(2024, 11, 3, 8, 30, tzinfo=timezone.utc)
+
+
+def test_pages_give_each_survivor_once_across_a_delete(client):
+    ids = [f"{number:03}" for number in range(251)]
+    client.put_many(NewMemory("tea", id=id, **ANA) for id in ids)
+    pages = client.list(page_size=100, **ANA)
+    seen = [next(pages).id for _ in range(100)]
+    for id in "050", "100", "200":
+        client.delete(id, **ANA)
+    assert seen + [found.id for found in pages] == [id for id in ids if id not in ("100", "200")]

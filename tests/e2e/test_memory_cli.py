@@ -1,9 +1,6 @@
 """`memshift store` and `memshift memory` as whole processes."""
 
-import itertools
 import json
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -12,9 +9,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support.clients import Reflected, page
 from support.memory_commands import memory, report, texts
 from support.processes import Server, error_line, run
-
-PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
-PART_COUNT = 7
 
 
 def test_a_note_is_put_found_and_deleted(store: Server) -> None:
@@ -93,53 +87,3 @@ def test_sigterm_ends_a_watch_and_exits_cleanly(store: Server) -> None:
     assert store.stop() == 0
     with pytest.raises(grpc.RpcError, match="the store is stopping"):
         list(stream)
-
-
-def write_until_killed(store: Server, first: int, count: int) -> list[int]:
-    """Writes numbered notes and chunks, kills the store in their midst, and returns the numbers
-    of the acknowledged notes."""
-    client = Reflected(store)
-    put, put_request = client.method("MemoryService", "PutMemory")
-    write, write_request = client.method("ChunkService", "WriteChunk")
-    numbers = itertools.count(first)
-    acknowledged: list[int] = []
-    enough = threading.Event()
-
-    def work() -> None:
-        try:
-            for number in itertools.islice(numbers, count):
-                put(put_request(memory={"owner": {"user": "ana"}, "id": str(number), "text": "t"}))
-                acknowledged.append(number)
-                if len(acknowledged) >= count:
-                    enough.set()
-                header = {"name": {"digest": b"%32d" % number}, "part_count": PART_COUNT}
-                parts = [write_request(part=PART)] * PART_COUNT
-                write(iter([write_request(header=header), *parts]))
-        finally:
-            enough.set()
-
-    with ThreadPoolExecutor() as pool:
-        for _ in range(4):
-            pool.submit(work)
-        enough.wait()
-        store.kill()
-    assert len(acknowledged) >= count
-    return acknowledged
-
-
-def test_kill_9_loses_no_acknowledged_note_and_leaves_no_half_chunk(tmp_path: Path) -> None:
-    flags = ["--data", str(tmp_path), "--kv-disk-budget", "64MiB"]
-    acknowledged: list[int] = []
-    for turn in range(5):
-        with Server("store", *flags) as store:
-            acknowledged += write_until_killed(store, first=turn * 200, count=30 + turn)
-
-    with Server("store", *flags) as store:
-        assert {str(number) for number in acknowledged} <= texts(store).keys()
-        read, request = Reflected(store).method("ChunkService", "ReadChunks")
-        messages = list(read(request(chunks=[{"digest": b"%32d" % n} for n in range(1000)])))
-    assert all(message.part_index == 0 for message in messages if message.HasField("fault"))
-    parts = [message for message in messages if message.HasField("part")]
-    assert parts
-    assert len(parts) == PART_COUNT * len({message.chunk_index for message in parts})
-    assert all(message.part.data == PART["data"] for message in parts)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import threading
 import time
 
 import grpc
@@ -88,15 +89,19 @@ class Reflected:
     """A gRPC client that knows the API only through reflection."""
 
     def __init__(self, server, *metadata):
-        self.metadata = metadata
+        self.metadata, self.lock, self.classes = metadata, threading.Lock(), {}
         self.channel = grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)])
         self.pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
 
     def method(self, service, name):
         """The call, and the class of its request."""
-        found = self.pool.FindServiceByName(f"memshift.v1.{service}").methods_by_name[name]
-        request = message_factory.GetMessageClass(found.input_type)
-        response = message_factory.GetMessageClass(found.output_type)
+        with self.lock:
+            found = self.pool.FindServiceByName(f"memshift.v1.{service}").methods_by_name[name]
+            file = found.containing_service.file.name
+            if file not in self.classes:
+                self.classes[file] = message_factory.GetMessageClassesForFiles([file], self.pool)
+            request = message_factory.GetMessageClass(found.input_type)
+            response = message_factory.GetMessageClass(found.output_type)
         shape = "_".join(
             "stream" if streams else "unary"
             for streams in (found.client_streaming, found.server_streaming)

@@ -17,10 +17,11 @@ CHANNEL_OPTIONS = [
 ]
 
 _pool = descriptor_pool.DescriptorPool()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(
-    (files("memshift") / "api.binpb").read_bytes()
-).file:
+_api = descriptor_pb2.FileDescriptorSet.FromString((files("memshift") / "api.binpb").read_bytes())
+for _file in _api.file:
     _pool.Add(_file)
+# All at once: threads that race to make a message's class crash the interpreter.
+_classes = message_factory.GetMessageClassesForFiles([file.name for file in _api.file], _pool)
 
 
 @dataclass
@@ -42,8 +43,8 @@ class Call(Generic[Result]):
 
     def start(self, line: Line, timeout: float) -> Any:
         method = _pool.FindMethodByName("memshift.v1." + self.method.replace("/", "."))
-        request = message_factory.GetMessageClass(method.input_type)
-        response = message_factory.GetMessageClass(method.output_type)
+        request = _classes[method.input_type.full_name]
+        response = _classes[method.output_type.full_name]
         channel = line.channel
         shape = channel.unary_stream if method.server_streaming else channel.unary_unary
         send = shape(f"/memshift.v1.{self.method}", request.SerializeToString, response.FromString)

@@ -53,8 +53,9 @@ class MemshiftStore(BaseStore):  # type: ignore[misc]
             GetOp: self._get,
             PutOp: self._put,
             SearchOp: self._search,
+            ListNamespacesOp: self._list_namespaces,
         }
-        return [run.get(type(op), self._list_namespaces)(op) for op in ops]
+        return [run[type(op)](op) for op in ops]
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return await asyncio.to_thread(self.batch, list(ops))
