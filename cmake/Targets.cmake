@@ -4,7 +4,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-
 function(memshift_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(memshift_${name} STATIC ${sources})
-  target_include_directories(memshift_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(memshift_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(memshift_${name} PUBLIC ${ARGN})
 endfunction()
 

@@ -13,5 +13,5 @@ endforeach()
 
 add_library(memshift_proto STATIC ${sources})
 set_target_properties(memshift_proto PROPERTIES UNITY_BUILD OFF) # protoc repeats its static names.
-target_include_directories(memshift_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(memshift_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(memshift_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)

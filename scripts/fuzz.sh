@@ -3,7 +3,7 @@
 # What it finds lands in tests/fuzz/inputs, which the tests replay.
 set -euo pipefail
 out=build/fuzz
-flags=(-std=c++20 -O1 -g1 -DNDEBUG -I. -isystem build/proto "-fsanitize=fuzzer,address,undefined"
+flags=(-std=c++20 -O1 -g1 -DNDEBUG -w -I. -isystem build/proto "-fsanitize=fuzzer,address,undefined"
   -fno-sanitize-recover=all)
 mkdir -p $out
 

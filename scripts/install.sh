@@ -23,14 +23,18 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+install_uv() {
+  [[ -x .tools/python/bin/pip ]] || python3 -m venv .tools/python
+  [[ -x .tools/python/bin/uv ]] || .tools/python/bin/pip install --quiet uv
+}
+
 # install_python PURPOSE, from scripts/requirements-PURPOSE.txt
 install_python() {
   local requirements=scripts/requirements-$1.txt
   local installed=.tools/python/installed-$1.txt
   ! cmp -s "$requirements" "$installed" || return 0
   echo "Installing the Python packages of $requirements" >&2
-  [[ -x .tools/python/bin/pip ]] || python3 -m venv .tools/python
-  [[ -x .tools/python/bin/uv ]] || .tools/python/bin/pip install --quiet uv
+  install_uv
   .tools/python/bin/uv pip install --quiet --native-tls --python .tools/python -r "$requirements"
   cp "$requirements" "$installed"
 }
@@ -88,6 +92,18 @@ install_program() {
 }
 
 install_buf() { install_program buf buf buf; }
+
+# Without micromamba, the tests that need these are skipped.
+install_deploy_tools() {
+  command -v micromamba >/dev/null || return 0
+  install_program helm helm kubernetes-helm
+  install_program kube-apiserver kubernetes kubernetes-server
+  install_program kubectl kubectl kubernetes-client
+  install_program etcd etcd etcd
+  install_program docker-compose compose docker-compose
+  install_program promtool prometheus prometheus
+  install_program grpcurl grpcurl grpcurl
+}
 
 install_llama_server() { install_program llama-server llama 'llama.cpp=*=cpu*'; }
 

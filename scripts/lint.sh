@@ -31,6 +31,13 @@ tidy() {
     xargs --no-run-if-empty --max-procs "$(nproc)" --max-args 1 clang-tidy-22 --quiet -p build
 }
 
+# Against the latest release's tag, or before the first against the last commit.
+keeps_released_api() {
+  local base
+  base=$(git describe --tags --abbrev=0 --match 'v*' 2>/dev/null || echo HEAD)
+  git archive "$base" proto | buf breaking proto --against '-#format=tar,subdir=proto'
+}
+
 failed=()
 check() {
   echo "== $1"
@@ -39,6 +46,8 @@ check() {
 check clang-format each '\.(h|cc|cuh|cu)$' clang-format-22 --dry-run --Werror
 check 'buf lint' buf lint proto
 check 'buf format' buf format --diff --exit-code proto
+check 'buf breaking' keeps_released_api
+check actionlint each '^\.github/workflows/' actionlint
 check ruff each '\.py$' ruff check --quiet
 check 'ruff format' each '\.py$' ruff format --quiet --diff
 check mypy each '^(bench|client|scripts)/.*\.py$' mypy --no-error-summary

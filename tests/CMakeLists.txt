@@ -35,7 +35,7 @@ foreach(probe text_probe logits_probe repair_probe)
   target_link_libraries(${probe} PRIVATE memshift_reuse GTest::gmock)
 endforeach()
 
-foreach(folder reference e2e)
+foreach(folder reference e2e fleet deploy)
   add_test(NAME python.${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/.tools/python/bin/python -m pytest tests/${folder})
   set_tests_properties(python.${folder} PROPERTIES

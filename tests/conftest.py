@@ -6,6 +6,7 @@ from gpu_check import shapes
 pytest.register_assert_rewrite("support")
 
 from support.clients import Reflected  # noqa: E402
+from support.postgres import Postgres  # noqa: E402
 from support.processes import MODEL, Server  # noqa: E402
 
 
@@ -15,9 +16,11 @@ class Tier:
     def __init__(self, stack, data):
         self.stack = stack
         self.data = data
+        self.records = ""
 
-    def start(self, role, *flags, model=MODEL, **ports):
-        flags += ("--data", self.data) if role in ("store", "serve") else ()
+    def start(self, role, *flags, model=MODEL, data=None, **ports):
+        if role in ("store", "serve"):
+            flags += ("--data", data or self.data, "--records", self.records)
         flags += ("--model", model) if model and role != "store" else ()
         return self.stack.enter_context(Server(role, *flags, **ports))
 
@@ -29,6 +32,19 @@ class Tier:
 def tier(tmp_path):
     with ExitStack() as stack:
         yield Tier(stack, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["embedded", "postgres"])
+def both_records(request, tier):
+    """Runs a test twice, with each place for the tier's records."""
+    if request.param == "postgres":
+        tier.records = request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -30,6 +30,14 @@ class EmptyService final : public v1::MemoryService::Service {
   }
 };
 
+class Unwritten final : public RocksReader<Transaction> {
+ public:
+  using RocksReader::RocksReader;
+  absl::Status Commit(rocksdb::WriteBatch&, std::vector<v1::NoteEvent>) override {
+    return absl::OkStatus();
+  }
+};
+
 // 1 KB of words, the common ones more often.
 v1::Memory RandomNote(std::mt19937& random) {
   v1::Memory note;
@@ -64,8 +72,10 @@ absl::StatusOr<double> BareRate(const std::vector<v1::Memory>& notes) {
                    OpenDatabase(folder->path(), NoteDatabaseOptions(/*compress=*/true)));
   std::vector<rocksdb::WriteBatch> batches;
   for (const v1::Memory& note : notes) {
-    NoteBatch batch(*db);
+    Unwritten transaction(*db);
+    NoteBatch batch(transaction);
     RETURN_IF_ERROR(batch.Replace("default", nullptr, &note));
+    RETURN_IF_ERROR(batch.Write());
     batches.push_back(batch.rows());
   }
   rocksdb::WriteOptions synced;

@@ -12,6 +12,7 @@ struct BackupFlags {
   Endpoint store{kDefaultGrpcAddress};
   double timeout = 3600;
   RestoreOptions folders;
+  std::string records;
   bool json = false;
 };
 
@@ -49,7 +50,15 @@ void AddBackupCommands(Command program) {
               "The log of erasures, if --data does not have it");
   restore.Add("--no-erasures", flags.folders.no_erasures, "Restore without any log");
   restore.OnRun([&flags] { return ShowNoteCount(Restore(flags.folders), "restored", flags.json); });
-  for (Command command : {backup, restore}) command.Add("--json", flags.json, "Print JSON");
+
+  Command migrate = program.Subcommand("migrate", "Move a stopped store's notes into PostgreSQL");
+  migrate.Add("--data", flags.folders.data, "The data folder, which keeps only its KV").Required();
+  migrate.Add("--records", flags.records, "The URL of an empty database").Required();
+  migrate.OnRun([&flags] {
+    return ShowNoteCount(Migrate(flags.folders.data, flags.records), "moved", flags.json);
+  });
+  for (Command command : {backup, restore, migrate})
+    command.Add("--json", flags.json, "Print JSON");
 }
 
 }  // namespace memshift

@@ -1,6 +1,8 @@
+#include "bench/load.h"
 #include "bench/long_session.h"
 #include "bench/speed.h"
 #include "client/cli/commands.h"
+#include "client/cli/credential_flags.h"
 #include "client/cli/server_flags.h"
 #include "client/cli/terminal.h"
 #include "proto/limits.h"
@@ -44,6 +46,42 @@ void AddSessionBench(Command command) {
   });
 }
 
+struct LoadFlags {
+  std::vector<std::string> files;
+  std::optional<std::string> server;
+  Credentials credentials;
+  bool json = false;
+};
+
+absl::Status RunLoad(const LoadFlags& flags) {
+  RETURN_IF_ERROR(flags.credentials.Check());
+  std::vector<LoadPlan> plans;
+  for (const std::string& file : flags.files) {
+    ASSIGN_OR_RETURN(plans.emplace_back(), LoadPlan::Read(file));
+    if (!plans.back().insecure && flags.credentials.tls_ca.empty())
+      return InvalidArgument("{} is not \"insecure\", so it needs --tls-ca", file);
+  }
+  nlohmann::ordered_json results;
+  bool failed = false;
+  for (const LoadPlan& plan : plans) {
+    ASSIGN_OR_RETURN(const auto result,
+                     MeasureLoad(plan, {flags.server.value_or(plan.host), flags.credentials}));
+    results.push_back(result);
+    failed |= !result["errors"].empty();
+  }
+  Print(flags.json ? results.dump() + "\n" : FormatLoad(results));
+  return failed ? Aborted("some calls failed") : absl::OkStatus();
+}
+
+void AddLoadBench(Command command) {
+  auto& flags = command.State<LoadFlags>();
+  command.Add("FILE", flags.files, "Configurations of ghz, in JSON").Required();
+  command.Add("--server", flags.server, "HOST:PORT, in place of the files' own");
+  AddCredentialFlags(command, flags.credentials);
+  command.Add("--json", flags.json, "Print the results as JSON");
+  command.OnRun([&flags] { return RunLoad(flags); });
+}
+
 }  // namespace
 
 void AddBenchCommand(Command program) {
@@ -61,6 +99,7 @@ void AddBenchCommand(Command program) {
   AddRoleFlags(command, flags.node);
   command.Add("--json", flags.json, "Print the results as JSON");
   command.OnRun([&flags] { return RunBench(flags); });
+  AddLoadBench(command.Subcommand("load", "Load a running server with gRPC calls"));
   AddSessionBench(command.Subcommand("sessions", "Time a long session's turns, pruned and not"));
 }
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "client/cli/byte_size.h"
-#include "services/common/process.h"
+#include "services/common/logging.h"
 
 namespace memshift {
 namespace {
@@ -35,6 +35,7 @@ struct Command::Program {
   std::vector<std::shared_ptr<void>> states;
   std::function<absl::Status()> action;
   std::string log_level = "info";
+  std::string log_format = "text";
 };
 
 Flag Flag::Required() { return Flag(option_->required()); }
@@ -107,6 +108,7 @@ template Flag Command::AddBytes(const std::string&, uint64_t&, const std::string
 
 void Command::OnRun(std::function<absl::Status()> action) {
   Add("--log-level", program_->log_level, "What to log on stderr: debug, info, warn, error or off");
+  Add("--log-format", program_->log_format, "How to log").OneOf({"text", "json"});
   // CLI11 calls a subcommand back before its parent, and the innermost command is the one meant.
   app_->callback([program = program_, action = std::move(action)] {
     if (!program->action) program->action = action;
@@ -129,7 +131,7 @@ int RunProgram(int argc, const char* const* argv, const std::function<void(Comma
     fmt::print(stderr, "{}", app.help());
     return 2;
   }
-  absl::Status status = StartLogging(program.log_level);
+  absl::Status status = StartLogging(program.log_level, program.log_format);
   if (status.ok()) status = program.action();
   if (status.ok() && (std::fflush(stdout) != 0 || std::ferror(stdout))) {
     status = DataLoss("cannot write to standard output");

@@ -19,10 +19,18 @@ void AddServer(Command command, const NodeOptions& defaults) {
   const Roles& roles = options.roles;
   if (roles.store) {
     command.Add("--data", options.store.data, "The data folder, created if it is missing");
+    command.Add("--records", options.store.records,
+                "Keep the notes in this postgres:// database, which stores can share");
+    command
+        .Add("--record-connections", options.store.record_connections,
+             "The most connections to it, beside three for upkeep")
+        .Range(1, 1024);
   } else if (roles.corrector) {
-    command.Add("--store", options.store_address, "HOST:PORT of the store's gRPC");
+    command.Add("--store", options.store_address,
+                "HOST:PORT of each store's gRPC, split by commas; a name may stand for many");
   } else {
-    command.Add("--corrector", options.corrector_address, "HOST:PORT of the corrector's gRPC");
+    command.Add("--corrector", options.corrector_address,
+                "HOST:PORT of each corrector's gRPC, split by commas; a name may stand for many");
   }
   if (roles.store || roles.corrector) {
     command.Add("--grpc", options.grpc.address,

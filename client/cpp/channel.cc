@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/file.h"
+#include "base/request_scope.h"
 #include "base/status.h"
 #include "proto/limits.h"
 
@@ -25,13 +26,15 @@ bool IsThisMachine(const std::string& target) {
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server) {
-  const auto& [target, credentials] = server;
+std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server, bool own_connection) {
+  const auto& [target, credentials, name] = server;
   grpc::ChannelArguments arguments;
+  if (own_connection) arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 800);  // gRPC adds up to 20% of jitter.
-  if (IsThisMachine(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (!name.empty()) arguments.SetSslTargetNameOverride(name);
+  if (IsThisMachine(target) || !name.empty()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (credentials.tls_ca.empty()) {
     return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
   }
@@ -46,6 +49,7 @@ void SignCall(grpc::ClientContext& context, const Endpoint& server, const std::s
   const std::string& key = server.credentials.api_key;
   if (!key.empty()) context.AddMetadata("authorization", "Bearer " + key);
   if (!tenant.empty()) context.AddMetadata(kTenantHeader, tenant);
+  if (!RequestScope::id().empty()) context.AddMetadata(kRequestIdHeader, RequestScope::id());
 }
 
 absl::Status Credentials::Check() const {

@@ -15,7 +15,7 @@ namespace memshift {
 
 // A channel to the memshift server at HOST:PORT. It connects at the first call, takes the API's
 // largest messages, retries a lost server at least once a second, and uses no proxy for loopback.
-std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server);
+std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server, bool own_connection = false);
 
 // Gives a call its key. Only a service may name a tenant.
 void SignCall(grpc::ClientContext& context, const Endpoint& server, const std::string& tenant = "");

@@ -25,6 +25,7 @@ struct Endpoint {
 
   std::string address;  // HOST:PORT
   Credentials credentials;
+  std::string name;  // The host that `address` was looked up from, which a certificate must name.
 };
 
 }  // namespace memshift

@@ -33,6 +33,22 @@ absl::StatusOr<Address> ParseAddress(const std::string& text) {
   return address;
 }
 
+std::vector<Address> Resolve(const Address& address) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(address.host.c_str(), nullptr, &hints, &found) != 0) return {};
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+    char host[NI_MAXHOST];
+    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, host, sizeof host, nullptr, 0,
+                    NI_NUMERICHOST) == 0) {
+      addresses.push_back({host, address.port});
+    }
+  }
+  freeaddrinfo(found);
+  return addresses;
+}
+
 bool IsLoopback(const Address& address) {
   in_addr four{};
   in6_addr six{};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -23,6 +24,9 @@ struct Address {
 
 // Reads HOST:PORT or [IPV6]:PORT.
 absl::StatusOr<Address> ParseAddress(const std::string& text);
+
+// The numeric addresses that a name stands for now, or none.
+std::vector<Address> Resolve(const Address& address);
 
 // Of names, only "localhost" counts.
 bool IsLoopback(const Address& address);

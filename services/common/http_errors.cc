@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/secret.h"
 #include "proto/limits.h"
+#include "services/common/logging.h"
 #include "services/common/overload.h"
 
 namespace memshift {
@@ -89,6 +91,13 @@ absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
   auto body = ReadBoundedBody(request, read);
   if (!body.ok()) response.set_header("Connection", "close");  // Some of it may be unread.
   return body;
+}
+
+std::string BeginRequest(const httplib::Request& request, httplib::Response& response) {
+  std::string id = UsableRequestId(request.get_header_value(kRequestIdHeader));
+  if (id.empty()) id = NewSecret();
+  response.set_header(kRequestIdHeader, id);
+  return id;
 }
 
 }  // namespace memshift

@@ -25,4 +25,7 @@ absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
                                      const httplib::ContentReader& read,
                                      httplib::Response& response);
 
+// The caller's request id or a new one, which the response will name.
+std::string BeginRequest(const httplib::Request& request, httplib::Response& response);
+
 }  // namespace memshift

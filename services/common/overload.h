@@ -46,6 +46,8 @@ class Capacity {
                          absl::Seconds(1));
   }
 
+  int taken() const { return std::min<int>(taken_, most_); }
+
  private:
   const int most_;
   const char* const what_;

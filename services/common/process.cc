@@ -1,9 +1,6 @@
 #include "services/common/process.h"
 
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 #include <semaphore.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -33,27 +30,6 @@ void CatchStopSignals() {
 }
 
 }  // namespace
-
-absl::Status StartLogging(const std::string& level) {
-  const spdlog::level::level_enum parsed = spdlog::level::from_str(level);
-  if (parsed == spdlog::level::off && level != "off") {
-    return InvalidArgument("no log level '{}': use debug, info, warn, error or off", level);
-  }
-  // Never destroyed, because gRPC's threads may log while the process exits.
-  static const auto* const logger =
-      new std::shared_ptr<spdlog::logger>(spdlog::stderr_logger_mt("memshift"));
-  (*logger)->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
-  (*logger)->set_level(parsed);
-  spdlog::set_default_logger(*logger);
-
-  gpr_set_log_function([](gpr_log_func_args* log) { (*logger)->debug("grpc: {}", log->message); });
-  google::protobuf::SetLogHandler([](google::protobuf::LogLevel severity, const char*, int,
-                                     const std::string& message) {
-    const bool fatal = severity == google::protobuf::LOGLEVEL_FATAL;
-    (*logger)->log(fatal ? spdlog::level::critical : spdlog::level::debug, "protobuf: {}", message);
-  });
-  return absl::OkStatus();
-}
 
 void AnnounceReady(const std::string& grpc_address, const std::string& http_address) {
   CatchStopSignals();

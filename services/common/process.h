@@ -7,10 +7,6 @@
 
 namespace memshift {
 
-// Sends spdlog to stderr at the named level, with gRPC's and protobuf's own logs as debug lines.
-// No caller may log a note's text, metadata or a query.
-absl::Status StartLogging(const std::string& level);
-
 // Prints the only line that a server writes to stdout, leaving out an empty address:
 //   memshift ready grpc=HOST:PORT http=HOST:PORT
 // From then on the first SIGTERM or SIGINT ends WaitForStopSignal, and not the process.

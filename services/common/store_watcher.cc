@@ -17,11 +17,8 @@ constexpr absl::Duration kRetryDelay = absl::Milliseconds(100);
 
 }  // namespace
 
-StoreWatcher::StoreWatcher(const Endpoint& store, Handlers handlers)
-    : store_(store),
-      handlers_(std::move(handlers)),
-      stub_(v1::ChunkService::NewStub(MakeChannel(store))),
-      thread_([this] { Loop(); }) {}
+StoreWatcher::StoreWatcher(const Peers& sources, Handlers handlers)
+    : sources_(sources), handlers_(std::move(handlers)), thread_([this] { Loop(); }) {}
 
 StoreWatcher::~StoreWatcher() {
   {
@@ -45,45 +42,52 @@ void StoreWatcher::Loop() {
     grpc::ClientContext context;
     context.set_deadline(absl::ToChronoTime(absl::Now() + kCallLength));
     call_ = &context;
+    const auto source = source_ = sources_.Any();
     mutex_.Unlock();
-    Follow(context);
+    Follow(*source, context);
     mutex_.Lock();
     call_ = nullptr;
     mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kRetryDelay);
   }
 }
 
+void StoreWatcher::LeaveIfDown() {
+  const absl::MutexLock lock(&mutex_);
+  if (call_ != nullptr && source_ != sources_.Any()) call_->TryCancel();
+}
+
 // If this is lost, the store waits out the lease.
-void StoreWatcher::Confirm(const std::string& cursor) const {
+void StoreWatcher::Confirm(const Peer& source, const std::string& cursor) const {
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(2)));
-  SignCall(context, store_);
+  SignCall(context, source.endpoint);
   v1::ConfirmErasureRequest request;
   request.set_watcher(id_);
   request.set_cursor(cursor);
   v1::ConfirmErasureResponse response;
-  stub_->ConfirmErasure(&context, request, &response);
+  source.chunks->ConfirmErasure(&context, request, &response);
 }
 
-void StoreWatcher::Follow(grpc::ClientContext& context) {
+void StoreWatcher::Follow(const Peer& source, grpc::ClientContext& context) {
   v1::WatchRequest request;
   request.set_cursor(cursor_);
   request.set_watcher(id_);
   request.set_only_erasures(handlers_.only_erasures);
-  SignCall(context, store_);
-  const auto stream = stub_->Watch(&context, request);
+  SignCall(context, source.endpoint);
+  const auto stream = source.chunks->Watch(&context, request);
   for (v1::WatchResponse message; stream->Read(&message); cursor_ = message.cursor()) {
     if (message.has_event()) handlers_.on_event(message.event());
     if (message.has_reset()) handlers_.on_reset();
     if (handlers_.on_cursor) handlers_.on_cursor(message.cursor());
     if (message.has_reset() || message.event().kind() == v1::NoteEvent::KIND_ERASED)
-      Confirm(message.cursor());
+      Confirm(source, message.cursor());
     if (!message.has_heartbeat()) continue;
-    if (std::exchange(warned_, false)) spdlog::info("the store at {} is back", store_.address);
+    if (std::exchange(warned_, false))
+      spdlog::info("the store at {} is back", source.endpoint.address);
     const absl::MutexLock lock(&mutex_);
     lease_end_ = absl::Now() + FromProto(message.heartbeat().lease());
   }
-  const absl::Status status = CallStatus(stream->Finish(), store_.address);
+  const absl::Status status = CallStatus(stream->Finish(), source.endpoint.address);
   if (!handlers_.only_erasures && !absl::IsCancelled(status) && !HasLease() &&
       !std::exchange(warned_, true)) {
     spdlog::warn("computing every prompt in full until the store answers: {}", Message(status));

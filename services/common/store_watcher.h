@@ -7,12 +7,11 @@
 
 #include "absl/synchronization/mutex.h"
 #include "base/secret.h"
-#include "client/cpp/endpoint.h"
-#include "memshift/v1/chunk.grpc.pb.h"
+#include "services/common/peers.h"
 
 namespace memshift {
 
-// Follows the store's Watch stream on its own thread, and reconnects for as long as it lives. An
+// Follows any store's Watch stream on its own thread, and reconnects for as long as it lives. An
 // erasure is confirmed when its handler has returned.
 class StoreWatcher {
  public:
@@ -23,7 +22,7 @@ class StoreWatcher {
     bool only_erasures = false;  // as for a worker, whose corrector passes the stream on
   };
 
-  StoreWatcher(const Endpoint& store, Handlers handlers);
+  StoreWatcher(const Peers& sources, Handlers handlers);
   ~StoreWatcher();
 
   // Whether the store has lately confirmed that no edit or delete is unheard of. Without that, no
@@ -32,12 +31,12 @@ class StoreWatcher {
 
  private:
   void Loop();
-  void Follow(grpc::ClientContext& context);
-  void Confirm(const std::string& cursor) const;
+  void Follow(const Peer& source, grpc::ClientContext& context);
+  void Confirm(const Peer& source, const std::string& cursor) const;
+  void LeaveIfDown();
 
-  const Endpoint store_;
+  const Peers& sources_;
   const Handlers handlers_;
-  const std::unique_ptr<v1::ChunkService::Stub> stub_;
   const std::string id_ = NewSecret();
   std::string cursor_;
   bool warned_ = false;
@@ -46,7 +45,9 @@ class StoreWatcher {
   absl::Time lease_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   grpc::ClientContext* call_ ABSL_GUARDED_BY(mutex_) = nullptr;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<const Peer> source_ ABSL_GUARDED_BY(mutex_);  // of the call
   std::thread thread_;
+  Ticker ticker_{absl::Seconds(1), [this] { LeaveIfDown(); }};
 };
 
 }  // namespace memshift

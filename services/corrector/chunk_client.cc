@@ -3,46 +3,66 @@
 #include <grpcpp/channel.h>
 #include <xxhash.h>
 
-#include "absl/time/clock.h"
-#include "client/cpp/channel.h"
+#include <thread>
+
+#include "base/request_scope.h"
+#include "proto/limits.h"
 
 namespace memshift {
 namespace {
-
-constexpr double kSlowLinkBytesPerSecond = 100e6;
 
 uint64_t Checksum(const std::string& data) { return XXH3_64bits(data.data(), data.size()); }
 
 }  // namespace
 
-ChunkClient::ChunkClient(const Model& model, Codec codec, const Endpoint& store,
-                         absl::Duration timeout)
-    : model_(model),
-      codec_(codec),
-      store_(store),
-      timeout_(timeout),
-      stub_(v1::ChunkService::NewStub(MakeChannel(store))) {}
+// A session's pages stay together.
+std::shared_ptr<const Peer> ChunkClient::StoreOf(const v1::ChunkName& name) const {
+  return calls_.stores().For(name.session().empty() ? name.digest()
+                                                    : name.owner().user() + name.session());
+}
 
 std::vector<v1::NoteEvent> ChunkClient::HotNotes() const {
-  grpc::ClientContext context;
-  SignCall(context, store_);
-  context.set_deadline(absl::ToChronoTime(DeadlineFor(0)));
-  v1::ListHotNotesResponse response;
-  stub_->ListHotNotes(&context, {}, &response);
-  return {response.notes().begin(), response.notes().end()};
+  const Peers::List stores = calls_.stores().Ranked("");
+  std::vector<v1::NoteEvent> notes;
+  for (const auto& store : stores) {
+    const auto hot =
+        calls_.Call(*store, "", &v1::ChunkService::Stub::ListHotNotes, v1::ListHotNotesRequest());
+    if (!hot.ok()) continue;
+    std::copy_n(hot->notes().begin(),
+                std::min<size_t>(hot->notes_size(), kMaxBatchNotes / stores.size()),
+                std::back_inserter(notes));
+  }
+  return notes;
 }
 
-void ChunkClient::SetCursor(const std::string& cursor) {
-  const std::lock_guard lock(mutex_);
-  cursor_ = cursor;
+std::vector<ChunkClient::Lookup> ChunkClient::Read(std::span<const Note* const> notes,
+                                                   absl::Time deadline) const {
+  std::map<std::shared_ptr<const Peer>, std::vector<size_t>> shares;
+  for (size_t i = 0; i < notes.size(); ++i) shares[StoreOf(notes[i]->name)].push_back(i);
+  std::vector<Lookup> results(notes.size());
+  const auto read = [&, id = RequestScope::id()](const decltype(shares)::value_type& share) {
+    const RequestScope scope(id);
+    std::vector<const Note*> own;
+    own.reserve(share.second.size());
+    for (const size_t i : share.second) own.push_back(notes[i]);
+    std::vector<Lookup> found = ReadFrom(*share.first, own, deadline);
+    for (size_t i = 0; i < own.size(); ++i) results[share.second[i]] = std::move(found[i]);
+  };
+  std::vector<std::jthread> others;
+  for (const auto& share : shares) {
+    if (&share == &*shares.rbegin()) {
+      read(share);
+    } else {
+      others.emplace_back(read, std::cref(share));
+    }
+  }
+  others.clear();
+  return results;
 }
 
-absl::Time ChunkClient::DeadlineFor(size_t bytes) const {
-  return absl::Now() + timeout_ + absl::Seconds(bytes / kSlowLinkBytesPerSecond);
-}
-
-std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
-    std::span<const Note* const> notes, absl::Time deadline) const {
+std::vector<ChunkClient::Lookup> ChunkClient::ReadFrom(const Peer& store,
+                                                       std::span<const Note* const> notes,
+                                                       absl::Time deadline) const {
   v1::ReadChunksRequest request;
   size_t bytes = 0;
   for (const Note* note : notes) {
@@ -50,20 +70,19 @@ std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> ChunkClient::Read(
     bytes += MostBytes(note->tokens.size());
   }
   grpc::ClientContext context;
-  SignCall(context, store_, notes.front()->tenant);
-  context.set_deadline(absl::ToChronoTime(std::min(deadline, DeadlineFor(bytes))));
+  calls_.Prepare(context, store, notes.front()->tenant, bytes, deadline);
   std::vector<std::shared_ptr<Chunk>> chunks(notes.size());
   std::vector<absl::Status> faults(notes.size());
-  const auto stream = stub_->ReadChunks(&context, request);
+  const auto stream = store.chunks->ReadChunks(&context, request);
   for (v1::ReadChunksResponse message; stream->Read(&message);) {
     const size_t index = message.chunk_index();
     if (index < notes.size() && faults[index].ok()) {
       faults[index] = TakePart(message, *notes[index], chunks[index]);
     }
   }
-  const absl::Status ended = CallStatus(stream->Finish(), store_.address);
+  const absl::Status ended = CallStatus(stream->Finish(), store.endpoint.address);
 
-  std::vector<absl::StatusOr<std::shared_ptr<const Chunk>>> results;
+  std::vector<Lookup> results;
   for (size_t i = 0; i < notes.size(); ++i) {
     if (faults[i].ok() && chunks[i] != nullptr && chunks[i]->imported()) {
       results.emplace_back(std::move(chunks[i]));
@@ -93,10 +112,10 @@ std::vector<std::vector<std::string>> ChunkClient::ReadParts(const std::string& 
                                                              const v1::ReadChunksRequest& request,
                                                              size_t bytes) const {
   grpc::ClientContext context;
-  SignCall(context, store_, tenant);
-  context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
+  const auto store = StoreOf(request.chunks(0));
+  calls_.Prepare(context, *store, tenant, bytes);
   std::vector<std::vector<std::string>> chunks(request.chunks_size());
-  const auto stream = stub_->ReadChunks(&context, request);
+  const auto stream = store->chunks->ReadChunks(&context, request);
   for (v1::ReadChunksResponse message; stream->Read(&message);) {
     if (message.chunk_index() < chunks.size() && message.has_part() &&
         Checksum(message.part().data()) == message.part().checksum()) {
@@ -128,24 +147,23 @@ absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkN
 
 absl::Status ChunkClient::DropPages(const std::string& tenant,
                                     const v1::DropPagesRequest& request) const {
-  grpc::ClientContext context;
-  SignCall(context, store_, tenant);
-  context.set_deadline(absl::ToChronoTime(DeadlineFor(0)));
-  v1::DropPagesResponse response;
-  return CallStatus(stub_->DropPages(&context, request, &response), store_.address);
+  // From all, since the stores may have been others when a page was written.
+  absl::Status status;
+  for (const auto& store : calls_.stores().Ranked("")) {
+    status.Update(
+        calls_.Call(*store, tenant, &v1::ChunkService::Stub::DropPages, request).status());
+  }
+  return status;
 }
 
 absl::Status ChunkClient::Send(const std::string& tenant, v1::ChunkHeader header, size_t bytes,
                                const PartSource& part) const {
   grpc::ClientContext context;
-  SignCall(context, store_, tenant);
-  context.set_deadline(absl::ToChronoTime(DeadlineFor(bytes)));
-  {
-    const std::lock_guard lock(mutex_);
-    header.set_cursor(cursor_);
-  }
+  const auto store = StoreOf(header.name());
+  calls_.Prepare(context, *store, tenant, bytes);
+  header.set_cursor(calls_.cursor());
   v1::WriteChunkResponse response;
-  const auto stream = stub_->WriteChunk(&context, &response);
+  const auto stream = store->chunks->WriteChunk(&context, &response);
   const int parts = header.part_count();
   v1::WriteChunkRequest message;
   *message.mutable_header() = std::move(header);
@@ -160,7 +178,7 @@ absl::Status ChunkClient::Send(const std::string& tenant, v1::ChunkHeader header
     message.mutable_part()->set_data(*std::move(data));
   }
   stream->WritesDone();
-  status.Update(CallStatus(stream->Finish(), store_.address));
+  status.Update(CallStatus(stream->Finish(), store->endpoint.address));
   return status;
 }
 

@@ -29,6 +29,15 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
   return found;
 }
 
+bool ChunkSupply::Adopt(const Note& note, KvMemory::Version read_at) {
+  const Note* const one[] = {&note};
+  const Lookup found = store_.Read(one, absl::InfiniteFuture()).front();
+  if (!found.ok()) return false;
+  Keep(note, *found);
+  memory_.DropIfWithdrawn(note.tag, read_at);
+  return true;
+}
+
 std::shared_ptr<const Chunk> ChunkSupply::FindResident(const Note& note,
                                                        KvMemory::Version read_at) {
   if (auto hot = memory_.chunks().Find(note.key, note.tag)) {

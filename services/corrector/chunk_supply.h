@@ -13,7 +13,7 @@ namespace memshift {
 // one. `read_at` is the memory's version from before the notes were read.
 class ChunkSupply {
  public:
-  using Lookup = absl::StatusOr<std::shared_ptr<const Chunk>>;
+  using Lookup = ChunkClient::Lookup;
 
   ChunkSupply(KvMemory& memory, const ChunkClient& store, CorrectorMetrics& metrics,
               int batch_tokens)
@@ -26,6 +26,9 @@ class ChunkSupply {
   // The errors are those of ChunkClient::Read.
   std::vector<Lookup> Find(std::span<const Note* const> notes, KvMemory::Version read_at,
                            absl::Time deadline);
+
+  // Whether another corrector has built it. It is then resident, and counts as no lookup.
+  bool Adopt(const Note& note, KvMemory::Version read_at);
 
   // Encodes the notes, keeps their chunks hot, and writes them to the store. Goes on past a note
   // that fails, and returns the first error.

@@ -17,7 +17,7 @@ constexpr absl::Duration kFirstLeaseWait = absl::Seconds(1);
 
 absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runtime,
                                                              const CorrectorOptions& options,
-                                                             const Endpoint& store,
+                                                             const Peers& stores,
                                                              CorrectorMetrics& metrics) {
   const int rows = runtime.PoolRows(options.kv_pool);
   ASSIGN_OR_RETURN(auto context, LoadEncodingContext(runtime, options.encoding_context, rows));
@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   if (!options.retention_head.empty()) {
     ASSIGN_OR_RETURN(head, RetentionHead::Load(options.retention_head, *runtime.model));
   }
-  std::unique_ptr<Corrector> corrector(new Corrector(runtime, options, store, metrics,
+  std::unique_ptr<Corrector> corrector(new Corrector(runtime, options, stores, metrics,
                                                      std::move(memory), std::move(context), codec,
                                                      std::move(head)));
   if (corrector->encoders_.usual()->capacity() < 1) {
@@ -50,7 +50,7 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
   return corrector;
 }
 
-Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, const Endpoint& store,
+Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, const Peers& stores,
                      CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
                      std::vector<TokenId> encoding_context, Codec codec,
                      std::unique_ptr<RetentionHead> head)
@@ -60,17 +60,17 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, co
       metrics_(metrics),
       memory_(std::move(memory)),
       encoders_(runtime, *memory_, std::move(encoding_context), codec),
-      notes_(store, options.store_timeout),
-      chunks_(*runtime.model, codec, store, options.store_timeout),
+      calls_(stores, options.store_timeout),
+      chunks_(*runtime.model, codec, calls_),
       // Short passes, since a request may have to wait for one.
       supply_(*memory_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
       detector_(options.detect_cache),
-      sessions_(runtime, *memory_, chunks_, codec, std::move(head), options),
+      sessions_(runtime, *memory_, calls_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
-      watcher_(store, {.on_event = std::bind_front(&Corrector::OnEvent, this),
-                       .on_reset = std::bind_front(&Corrector::OnReset, this),
-                       .on_cursor = std::bind_front(&Corrector::OnCursor, this)}) {}
+      watcher_(stores, {.on_event = std::bind_front(&Corrector::OnEvent, this),
+                        .on_reset = std::bind_front(&Corrector::OnReset, this),
+                        .on_cursor = std::bind_front(&Corrector::OnCursor, this)}) {}
 
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
@@ -80,11 +80,13 @@ absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
 
 absl::StatusOr<BuiltPrompt> Corrector::Build(const Caller& caller, const v1::Prompt& prompt,
                                              const v1::SessionOptions& session) {
-  PromptBuilder builder = Builder(caller, prompt.user(), watcher_.HasLease());
-  if ((prompt.has_detect() ? prompt.detect() : detect_by_default_) && watcher_.HasLease()) {
-    builder.DetectWith(detector_, caller.interrupt);
-  }
-  return builder.Build(prompt, session);
+  return calls_.stores().Try(prompt.user(), [&](const Peer& store) {
+    PromptBuilder builder = Builder(store, caller, prompt.user(), watcher_.HasLease());
+    if ((prompt.has_detect() ? prompt.detect() : detect_by_default_) && watcher_.HasLease()) {
+      builder.DetectWith(detector_, caller.interrupt);
+    }
+    return builder.Build(prompt, session);
+  });
 }
 
 absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
@@ -127,6 +129,7 @@ absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
   const absl::Duration plan_time = absl::Now() - start;
   if (request.has_session()) {
     ASSIGN_OR_RETURN(computed.turn, ComputeTurn(request.session(), built, options, hooks));
+    sessions_.RecordTurn({options.tenant, options.user, request.session().id()});
     *report.mutable_session() = DescribeReport(computed.turn.report);
   } else {
     ASSIGN_OR_RETURN(computed.turn.prefill,
@@ -172,8 +175,7 @@ std::vector<std::shared_ptr<const Chunk>> Corrector::FetchChunks(
 absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
                                                  const v1::WarmRequest& request) {
   const KvMemory::Version read_at = memory_->version();
-  ASSIGN_OR_RETURN(const auto notes,
-                   Builder(caller, request.user(), /*leased=*/true).BuildNotes(request.memories()));
+  ASSIGN_OR_RETURN(const auto notes, BuildNotes(caller, request.user(), request.memories()));
   v1::WarmResponse response;
   std::vector<const Note*> missing;
   absl::flat_hash_set<std::string> seen;
@@ -202,14 +204,24 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
 }
 
 void Corrector::RefreshMetrics() {
-  metrics_.SetGauges(*memory_, encode_queue_.size(), watcher_.HasLease());
+  metrics_.SetGauges(*memory_, encode_queue_.size(), watcher_.HasLease(),
+                     calls_.stores().CountUp());
   metrics_.SetSessionGauges(sessions_.table().usage(), sessions_.context().pages.bytes());
 }
 
-PromptBuilder Corrector::Builder(const Caller& caller, const std::string& user, bool leased) {
-  const MemoryClient store = notes_.ForTenant(caller.tenant).WithDeadline(caller.deadline);
+PromptBuilder Corrector::Builder(const Peer& source, const Caller& caller, const std::string& user,
+                                 bool leased) {
+  const MemoryClient store = source.notes.ForTenant(caller.tenant).WithDeadline(caller.deadline);
   return {runtime_, leased ? encoders_.Find(caller.tenant, store) : encoders_.usual(), store,
           caller.tenant, user};
+}
+
+absl::StatusOr<std::vector<Note>> Corrector::BuildNotes(
+    const Caller& caller, const std::string& user,
+    const google::protobuf::RepeatedPtrField<v1::Part>& parts) {
+  return calls_.stores().Try(user, [&](const Peer& store) {
+    return Builder(store, caller, user, /*leased=*/true).BuildNotes(parts);
+  });
 }
 
 absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& event) {
@@ -217,10 +229,11 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
   v1::MemoryReference& reference = *parts.Add()->mutable_memory();
   reference.set_id(event.id());
   reference.set_space(event.owner().space());
-  return Builder({event.tenant()}, event.owner().user(), /*leased=*/true).BuildNotes(parts);
+  return BuildNotes({event.tenant()}, event.owner().user(), parts);
 }
 
 void Corrector::OnEvent(const v1::NoteEvent& event) {
+  if (event.kind() == v1::NoteEvent::KIND_SESSION_DROPPED) return sessions_.OnDropped(event);
   detector_.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
   if (event.kind() == v1::NoteEvent::KIND_ERASED) return Erase(event);
   if (event.kind() == v1::NoteEvent::KIND_CONTEXT_SET) return encoders_.Clear();
@@ -248,7 +261,7 @@ void Corrector::Erase(const v1::NoteEvent& erasure) {
 }
 
 void Corrector::OnCursor(const std::string& cursor) {
-  chunks_.SetCursor(cursor);
+  calls_.set_cursor(cursor);
   if (!std::exchange(asked_for_hot_notes_, true)) encode_queue_.AddHot(chunks_.HotNotes());
 }
 

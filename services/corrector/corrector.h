@@ -31,10 +31,10 @@ struct PromptListener {
 // Turns prompts into KV in its pool. Threads may share one.
 class Corrector {
  public:
-  // `store` need not be up yet.
+  // `stores` must outlive it, and need not be up yet.
   static absl::StatusOr<std::unique_ptr<Corrector>> Create(const Runtime& runtime,
                                                            const CorrectorOptions& options,
-                                                           const Endpoint& store,
+                                                           const Peers& stores,
                                                            CorrectorMetrics& metrics);
 
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller, const v1::PlanRequest& request);
@@ -49,7 +49,7 @@ class Corrector {
   void RefreshMetrics();
 
  private:
-  Corrector(const Runtime& runtime, const CorrectorOptions& options, const Endpoint& store,
+  Corrector(const Runtime& runtime, const CorrectorOptions& options, const Peers& stores,
             CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
             std::vector<TokenId> encoding_context, Codec codec,
             std::unique_ptr<RetentionHead> head);
@@ -59,12 +59,16 @@ class Corrector {
                                          const PrefillHooks& hooks);
   absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
                                     const v1::SessionOptions& session);
-  PromptBuilder Builder(const Caller& caller, const std::string& user, bool leased);
+  PromptBuilder Builder(const Peer& store, const Caller& caller, const std::string& user,
+                        bool leased);
   std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
                                                         const std::vector<const Note*>& notes,
                                                         KvMemory::Version read_at,
                                                         std::vector<const Note*>& missed,
                                                         v1::PrefillReport& report);
+  absl::StatusOr<std::vector<Note>> BuildNotes(
+      const Caller& caller, const std::string& user,
+      const google::protobuf::RepeatedPtrField<v1::Part>& parts);
   absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event);
   void OnEvent(const v1::NoteEvent& event);
   void Erase(const v1::NoteEvent& erasure);
@@ -77,7 +81,7 @@ class Corrector {
   CorrectorMetrics& metrics_;
   const std::unique_ptr<KvMemory> memory_;
   TenantEncoders encoders_;
-  const MemoryClient notes_;
+  StoreCalls calls_;
   ChunkClient chunks_;
   ChunkSupply supply_;
   NoteDetector detector_;

@@ -2,10 +2,12 @@
 
 #include <atomic>
 
+#include "absl/strings/strip.h"
 #include "memshift/v1/corrector.grpc.pb.h"
 #include "memshift/v1/session.grpc.pb.h"
 #include "services/common/gate.h"
 #include "services/common/grpc_status.h"
+#include "services/common/logging.h"
 #include "services/corrector/hand_over.h"
 
 namespace memshift {
@@ -16,9 +18,8 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   std::vector<grpc::Service*> services() { return {this, &sessions_}; }
 
-  absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
-                     const Endpoint& store) {
-    ASSIGN_OR_RETURN(corrector_, Corrector::Create(runtime, options, store, metrics_));
+  absl::Status Start(const Runtime& runtime, const CorrectorOptions& options, const Peers& stores) {
+    ASSIGN_OR_RETURN(corrector_, Corrector::Create(runtime, options, stores, metrics_));
     hand_over_.emplace(runtime, *corrector_);
     capacity_.emplace(options.max_prefills, "prefills at once");
     started_ = true;
@@ -26,7 +27,9 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   }
 
   void RefreshMetrics() {
-    if (started_) corrector_->RefreshMetrics();
+    if (!started_) return;
+    corrector_->RefreshMetrics();
+    metrics_.running_prefills().Set(capacity_->taken());
   }
 
   grpc::Status Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
@@ -39,7 +42,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   grpc::Status Prefill(grpc::ServerContext* context, const v1::PrefillRequest* request,
                        grpc::ServerWriter<v1::PrefillResponse>* stream) override {
-    return Handle(*context, [&](const Caller& caller) {
+    return Handle("Prefill", *context, [&](const Caller& caller) {
       // Staged KV has had its turn.
       ASSIGN_OR_RETURN(const auto seat,
                        request->has_staged() ? Capacity::Seat() : capacity_->Take());
@@ -131,8 +134,9 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   template <typename Response, typename Call>
   grpc::Status Reply(grpc::ServerContext& context, Response& response, const Call& call,
                      Access needed = Access::kRead) const {
+    const std::string method(absl::StripSuffix(Response::descriptor()->name(), "Response"));
     return Handle(
-        context,
+        method.c_str(), context,
         [&](const Caller& caller) {
           ASSIGN_OR_RETURN(response, call(caller));
           return absl::OkStatus();
@@ -140,7 +144,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
         needed);
   }
 
-  grpc::Status Handle(grpc::ServerContext& context,
+  grpc::Status Handle(const char* method, grpc::ServerContext& context,
                       const std::function<absl::Status(const Caller&)>& call,
                       Access needed = Access::kRead) const {
     const absl::StatusOr<Pass> pass = gate_.Admit(Claim::Of(context), needed);
@@ -150,9 +154,13 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
       return context.IsCancelled() ? Cancelled("the call was cancelled or ran out of time")
                                    : absl::OkStatus();
     };
-    return ToGrpc(
-        call({pass->tenant, absl::FromChrono(context.deadline()), interrupt, pass->is_service}),
-        context);
+    const std::string given = RequestIdOf(context);
+    const RequestScope scope(given.empty() ? NewSecret() : given);
+    const absl::Time start = absl::Now();
+    const absl::Status status =
+        call({pass->tenant, absl::FromChrono(context.deadline()), interrupt, pass->is_service});
+    LogRequest(method, status, absl::Now() - start);
+    return ToGrpc(status, context);
   }
 
   Gate& gate_;
@@ -172,8 +180,8 @@ CorrectorServer::~CorrectorServer() = default;
 std::vector<grpc::Service*> CorrectorServer::services() { return service_->services(); }
 
 absl::Status CorrectorServer::Start(const Runtime& runtime, const CorrectorOptions& options,
-                                    const Endpoint& store) {
-  return service_->Start(runtime, options, store);
+                                    const Peers& stores) {
+  return service_->Start(runtime, options, stores);
 }
 
 void CorrectorServer::RefreshMetrics() { service_->RefreshMetrics(); }

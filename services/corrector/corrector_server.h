@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/cpp/endpoint.h"
 #include "services/corrector/options.h"
 
 namespace grpc {
@@ -18,6 +17,7 @@ class Registry;
 namespace memshift {
 
 class Gate;
+class Peers;
 struct Runtime;
 
 // The corrector with its gRPC services, for a process to host. Stop the host before destroying it.
@@ -32,8 +32,7 @@ class CorrectorServer {
 
   // Apart from the constructor because the store may be on the same host, whose port is known only
   // once it listens. `runtime` must outlive the server.
-  absl::Status Start(const Runtime& runtime, const CorrectorOptions& options,
-                     const Endpoint& store);
+  absl::Status Start(const Runtime& runtime, const CorrectorOptions& options, const Peers& stores);
 
   void RefreshMetrics();
 

@@ -91,7 +91,7 @@ absl::Status EncodeQueue::BuildMissed(const std::vector<Missed>& batch) {
   std::vector<const Note*> notes;
   KvMemory::Version oldest = batch.front().read_at;
   for (const auto& [note, read_at] : batch) {
-    if (memory_.chunks().Find(note.key, "") != nullptr) continue;
+    if (memory_.chunks().Find(note.key, "") != nullptr || supply_.Adopt(note, read_at)) continue;
     notes.push_back(&note);
     oldest = std::min(oldest, read_at);
   }

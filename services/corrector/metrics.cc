@@ -25,6 +25,9 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
       encode_queue_(
           Gauges(registry, "corrector_encode_queue", "Notes waiting for their KV").Add({})),
       leased_(Gauges(registry, "corrector_store_lease", "1 while cached KV may be served").Add({})),
+      stores_(Gauges(registry, "corrector_stores", "Stores that are up").Add({})),
+      running_prefills_(
+          Gauges(registry, "corrector_running_prefills", "Prefills that run or wait").Add({})),
       sessions_(Gauges(registry, "corrector_sessions", "Sessions held").Add({})),
       session_rows_(
           Gauges(registry, "corrector_session_rows", "Live rows, summed over sessions").Add({})),
@@ -73,7 +76,7 @@ void CorrectorMetrics::CountAudit(const std::string& method, double kl, bool cha
 
 void CorrectorMetrics::CountDroppedAudit() { audits_.Add({{"result", "dropped"}}).Increment(); }
 
-void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool leased) {
+void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool leased, int stores) {
   const double row = memory.pool().shape().token_bytes();
   const RowAllocator& rows = memory.pool().rows();
   bytes_.Add({{"place", "pool"}}).Set(row * (rows.capacity() - rows.available()));
@@ -83,6 +86,7 @@ void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool lea
   bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().bytes());
   pool_rows_.Set(rows.capacity() - rows.available());
   encode_queue_.Set(encode_queue);
+  stores_.Set(stores);
   leased_.Set(leased ? 1 : 0);
 }
 

@@ -26,7 +26,8 @@ class CorrectorMetrics {
   void CountBuild(bool succeeded);
   void CountAudit(const std::string& method, double kl, bool changed);
   void CountDroppedAudit();
-  void SetGauges(KvMemory& memory, size_t encode_queue, bool leased);
+  void SetGauges(KvMemory& memory, size_t encode_queue, bool leased, int stores);
+  prometheus::Gauge& running_prefills() { return running_prefills_; }
   void SetSessionGauges(const SessionTable::Usage& usage, size_t page_bytes);
 
  private:
@@ -40,6 +41,8 @@ class CorrectorMetrics {
   prometheus::Family<prometheus::Histogram>& audit_kl_;
   prometheus::Gauge& encode_queue_;
   prometheus::Gauge& leased_;
+  prometheus::Gauge& stores_;
+  prometheus::Gauge& running_prefills_;
   prometheus::Gauge& sessions_;
   prometheus::Gauge& session_rows_;
   prometheus::Gauge& pool_rows_;

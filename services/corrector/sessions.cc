@@ -31,21 +31,60 @@ v1::Session Summarize(const SessionView& view) {
   return session;
 }
 
+v1::Session WithSpans(const SessionView& view) {
+  v1::Session session = Summarize(view);
+  for (const MessageSpan& span : view.messages) {
+    v1::SessionMessage& message = *session.add_messages();
+    message.set_index(span.message);
+    message.mutable_range()->set_first_token(span.first);
+    message.mutable_range()->set_tokens(span.end - span.first);
+    *message.mutable_live() = ToRanges({std::ranges::lower_bound(view.live, span.first),
+                                        std::ranges::lower_bound(view.live, span.end)});
+    message.set_pinned(span.pinned);
+  }
+  return session;
+}
+
+// A corrector may still hold a session that has gone on in another.
+void AddLater(const v1::ReadSessionsResponse& others, std::map<std::string, v1::Session>& by_id) {
+  for (const v1::Session& other : others.sessions()) {
+    v1::Session& known = by_id[other.id()];
+    if (known.update_time() < other.update_time()) known = other;
+  }
+}
+
 }  // namespace
 
-Sessions::Sessions(const Runtime& runtime, KvMemory& memory, const ChunkClient& store, Codec codec,
-                   std::unique_ptr<RetentionHead> head, const CorrectorOptions& options)
+Sessions::Sessions(const Runtime& runtime, KvMemory& memory, const StoreCalls& calls,
+                   const ChunkClient& store, Codec codec, std::unique_ptr<RetentionHead> head,
+                   const CorrectorOptions& options)
     : head_(std::move(head)),
+      directory_(calls),
       stored_(store),
       pages_(*runtime.model, codec, options.recall_cache, &stored_),
       table_(memory, {.ttl = options.session_ttl}),
       context_{*runtime.batcher, memory, pages_,
                std::bind_front(&Tokenizer::TokenBytes, runtime.tokenizer.get()), head_.get()} {}
 
+void Sessions::RecordTurn(const SessionName& name) {
+  if (const auto view = table_.Find(name)) directory_.Record(name, WithSpans(*view));
+}
+
 void Sessions::Erase(const v1::NoteEvent& erasure) {
-  table_.WithdrawWhere(
-      [&](const SessionName& name) { return Concerns(erasure, name.tenant, name.user); });
+  const auto concerned = [&](const SessionName& name) {
+    return Concerns(erasure, name.tenant, name.user);
+  };
+  table_.WithdrawWhere(concerned);
+  directory_.Forget(concerned);
   stored_.Flush();
+}
+
+void Sessions::OnDropped(const v1::NoteEvent& event) {
+  if (event.corrector() == directory_.own_id()) return;
+  const auto dropped = std::bind_front(
+      std::equal_to(), SessionName{event.tenant(), event.owner().user(), event.id()});
+  table_.WithdrawWhere(dropped);
+  directory_.Forget(dropped);
 }
 
 absl::StatusOr<v1::ListSessionsResponse> Sessions::List(const Caller& caller,
@@ -57,10 +96,16 @@ absl::StatusOr<v1::ListSessionsResponse> Sessions::List(const Caller& caller,
   if (request.page_size() < 0) return InvalidArgument("the page size is negative");
   const int count = request.page_size() == 0 ? kUsualPageSize
                                              : std::min<int>(request.page_size(), kMaxBatchNotes);
+  std::map<std::string, v1::Session> sessions;
+  for (const SessionView& view : table_.List(after, count + 1))
+    sessions[view.name.id] = Summarize(view);
+  ASSIGN_OR_RETURN(const auto others,
+                   directory_.Others({after.tenant, after.user, after.id + '\0'}, count + 1));
+  AddLater(others, sessions);
   v1::ListSessionsResponse response;
-  for (const SessionView& view : table_.List(after, count + 1)) {
+  for (const auto& [id, session] : sessions) {
     if (response.sessions_size() < count) {
-      *response.add_sessions() = Summarize(view);
+      *response.add_sessions() = session;
     } else {
       response.set_next_page_token(absl::WebSafeBase64Escape(response.sessions(count - 1).id()));
     }
@@ -72,19 +117,14 @@ absl::StatusOr<v1::GetSessionResponse> Sessions::Get(const Caller& caller,
                                                      const v1::GetSessionRequest& request) {
   const SessionName name{caller.tenant, request.user(), request.id()};
   RETURN_IF_ERROR(CheckSessionName(name));
-  const std::optional<SessionView> view = table_.Find(name);
-  if (!view) return NotFound("the user has no session \"{}\"", name.id);
+  std::map<std::string, v1::Session> sessions;
+  if (const auto view = table_.Find(name)) sessions[name.id] = WithSpans(*view);
+  const auto others = directory_.Others(name, 1);
+  if (sessions.empty()) RETURN_IF_ERROR(others.status());
+  if (others.ok()) AddLater(*others, sessions);
+  if (!sessions.contains(name.id)) return NotFound("the user has no session \"{}\"", name.id);
   v1::GetSessionResponse response;
-  v1::Session& session = *response.mutable_session() = Summarize(*view);
-  for (const MessageSpan& span : view->messages) {
-    v1::SessionMessage& message = *session.add_messages();
-    message.set_index(span.message);
-    message.mutable_range()->set_first_token(span.first);
-    message.mutable_range()->set_tokens(span.end - span.first);
-    *message.mutable_live() = ToRanges({std::ranges::lower_bound(view->live, span.first),
-                                        std::ranges::lower_bound(view->live, span.end)});
-    message.set_pinned(span.pinned);
-  }
+  *response.mutable_session() = sessions[name.id];
   return response;
 }
 
@@ -94,6 +134,7 @@ absl::StatusOr<v1::DeleteSessionResponse> Sessions::Delete(
   RETURN_IF_ERROR(CheckSessionName(name));
   ASSIGN_OR_RETURN(const auto hold, table_.Open(name, context_.memory.version(), caller.interrupt));
   hold->End();
+  RETURN_IF_ERROR(directory_.Drop(name));
   RETURN_IF_ERROR(stored_.DropSession(name));
   return v1::DeleteSessionResponse();
 }

@@ -9,6 +9,7 @@
 #include "memshift/v1/session.pb.h"
 #include "services/corrector/caller.h"
 #include "services/corrector/options.h"
+#include "services/corrector/session_directory.h"
 #include "services/corrector/stored_pages.h"
 
 namespace memshift {
@@ -16,13 +17,16 @@ namespace memshift {
 // A corrector's sessions, and the calls of SessionService. Threads may share one.
 class Sessions {
  public:
-  Sessions(const Runtime& runtime, KvMemory& memory, const ChunkClient& store, Codec codec,
-           std::unique_ptr<RetentionHead> head, const CorrectorOptions& options);
+  Sessions(const Runtime& runtime, KvMemory& memory, const StoreCalls& calls,
+           const ChunkClient& store, Codec codec, std::unique_ptr<RetentionHead> head,
+           const CorrectorOptions& options);
 
   SessionTable& table() { return table_; }
   const SessionContext& context() const { return context_; }
 
+  void RecordTurn(const SessionName& name);
   void Erase(const v1::NoteEvent& erasure);
+  void OnDropped(const v1::NoteEvent& event);
 
   absl::StatusOr<v1::ListSessionsResponse> List(const Caller& caller,
                                                 const v1::ListSessionsRequest& request);
@@ -33,6 +37,7 @@ class Sessions {
 
  private:
   const std::unique_ptr<RetentionHead> head_;
+  SessionDirectory directory_;
   StoredPages stored_;
   PageShelf pages_;
   SessionTable table_;

@@ -7,20 +7,25 @@
 
 namespace memshift {
 
-WatchRelay::WatchRelay(Gate& gate, const Endpoint& store)
-    : gate_(gate), store_(store), stub_(v1::ChunkService::NewStub(MakeChannel(store))) {}
+grpc::Status WatchRelay::Identify(grpc::ServerContext* context,
+                                  const v1::IdentifyRequest* /*request*/,
+                                  v1::IdentifyResponse* /*response*/) {
+  const auto pass = gate_.Admit(Claim::Of(*context), Access::kService);
+  return ToGrpc(pass.ok() ? readiness_() : pass.status());
+}
 
 grpc::Status WatchRelay::Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
                                grpc::ServerWriter<v1::WatchResponse>* stream) {
   if (const auto pass = gate_.Admit(Claim::Of(*context), Access::kService); !pass.ok())
     return ToGrpc(pass.status());
   const auto onward = grpc::ClientContext::FromServerContext(*context);
-  SignCall(*onward, store_);
+  const auto store = stores_.Any();
+  SignCall(*onward, store->endpoint);
   std::unique_lock lock(mutex_);
   if (ended_) return ToGrpc(Unavailable("the corrector is stopping"));
   watches_.insert(onward.get());
   lock.unlock();
-  const auto source = stub_->Watch(onward.get(), *request);
+  const auto source = store->chunks->Watch(onward.get(), *request);
   for (v1::WatchResponse message; source->Read(&message);) {
     if (!stream->Write(message)) onward->TryCancel();
   }
@@ -36,8 +41,9 @@ grpc::Status WatchRelay::ConfirmErasure(grpc::ServerContext* context,
   if (const auto pass = gate_.Admit(Claim::Of(*context), Access::kService); !pass.ok())
     return ToGrpc(pass.status());
   const auto onward = grpc::ClientContext::FromServerContext(*context);
-  SignCall(*onward, store_);
-  return stub_->ConfirmErasure(onward.get(), *request, response);
+  const auto store = stores_.Any();
+  SignCall(*onward, store->endpoint);
+  return store->chunks->ConfirmErasure(onward.get(), *request, response);
 }
 
 void WatchRelay::EndWatches() {

@@ -4,16 +4,20 @@
 #include <mutex>
 #include <set>
 
-#include "client/cpp/endpoint.h"
-#include "memshift/v1/chunk.grpc.pb.h"
 #include "services/common/gate.h"
+#include "services/common/peers.h"
 
 namespace memshift {
 
-// Passes workers' Watch and ConfirmErasure on to the store, which they need not know.
+// Passes workers' Watch and ConfirmErasure on to a store, which they need not know.
 class WatchRelay final : public v1::ChunkService::Service {
  public:
-  WatchRelay(Gate& gate, const Endpoint& store);
+  // `readiness` is the corrector's.
+  WatchRelay(Gate& gate, const Peers& stores, std::function<absl::Status()> readiness)
+      : gate_(gate), stores_(stores), readiness_(std::move(readiness)) {}
+
+  grpc::Status Identify(grpc::ServerContext* context, const v1::IdentifyRequest* request,
+                        v1::IdentifyResponse* response) override;
 
   grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
                      grpc::ServerWriter<v1::WatchResponse>* stream) override;
@@ -26,8 +30,8 @@ class WatchRelay final : public v1::ChunkService::Service {
 
  private:
   Gate& gate_;
-  const Endpoint store_;
-  const std::unique_ptr<v1::ChunkService::Stub> stub_;
+  const Peers& stores_;
+  const std::function<absl::Status()> readiness_;
   std::mutex mutex_;  // Guards these two.
   std::set<grpc::ClientContext*> watches_;
   bool ended_ = false;

@@ -8,6 +8,19 @@ namespace memshift {
 ChangeLog::ChangeLog(size_t capacity)
     : capacity_(capacity), run_(absl::Uniform<uint64_t>(absl::BitGen())) {}
 
+void ChangeLog::Restart(uint64_t run, uint64_t position) {
+  const std::lock_guard lock(mutex_);
+  events_.clear();
+  run_ = run;
+  end_ = position;
+  changed_.notify_all();
+}
+
+uint64_t ChangeLog::end() const {
+  const std::lock_guard lock(mutex_);
+  return end_;
+}
+
 uint64_t ChangeLog::Append(v1::NoteEvent event) {
   const std::lock_guard lock(mutex_);
   events_.push_back(std::move(event));
@@ -17,6 +30,7 @@ uint64_t ChangeLog::Append(v1::NoteEvent event) {
 }
 
 uint64_t ChangeLog::PositionOf(const std::string& cursor) const {
+  const std::lock_guard lock(mutex_);
   ByteReader reader(cursor);
   return reader.Integer<uint64_t>() == run_ ? reader.Integer<uint64_t>() : 0;
 }
@@ -29,6 +43,9 @@ absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,
   const bool ours = cursor.empty() || (reader.Integer<uint64_t>() == run_ &&
                                        reader.rest().size() == sizeof(uint64_t));
   uint64_t position = cursor.empty() ? end_ : reader.Integer<uint64_t>();
+  // A watcher may come from a store that was a little further on.
+  changed_.wait_for(lock, std::chrono::seconds(1),
+                    [&] { return closed_ || !ours || position <= end_; });
   changed_.wait_for(lock, absl::ToChronoNanoseconds(patience),
                     [&] { return closed_ || !ours || position != end_; });
   if (closed_) return Unavailable("the store is stopping");

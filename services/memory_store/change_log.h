@@ -24,6 +24,10 @@ class ChangeLog {
 
   explicit ChangeLog(size_t capacity);
 
+  // Forgets the events, and goes on from a place in a log that other stores follow too.
+  void Restart(uint64_t run, uint64_t position);
+  uint64_t end() const;
+
   // Returns the position just after the event.
   uint64_t Append(v1::NoteEvent event);
 
@@ -40,11 +44,11 @@ class ChangeLog {
   std::string Cursor(uint64_t position) const;
 
   const size_t capacity_;
-  const uint64_t run_;  // Random, so that a cursor from before a restart is not taken for ours.
-  std::mutex mutex_;    // Guards the fields below.
+  mutable std::mutex mutex_;  // Guards the fields below.
+  uint64_t run_;              // Random, so that another log's cursor is not taken for ours.
   std::condition_variable changed_;
   std::deque<v1::NoteEvent> events_;
-  uint64_t end_ = 0;  // How many events there have been.
+  uint64_t end_ = 1;  // Each event raises it by one.
   bool closed_ = false;
 };
 

@@ -87,7 +87,7 @@ absl::Status ChunkFiles::FindChunks(std::vector<ChunkRecord>& found) {
     found.push_back(std::move(chunk));
     return true;
   };
-  RETURN_IF_ERROR(RowReader(*db_).Scan(kHeadPrefix, "", add));
+  RETURN_IF_ERROR(RocksReader(*db_).Scan(kHeadPrefix, "", add));
   std::ranges::sort(found, {}, &ChunkRecord::generation);
   return absl::OkStatus();
 }

@@ -21,7 +21,15 @@ absl::Status Send(grpc::ServerWriter<Message>& stream, const Message& message) {
 
 absl::StatusOr<ChunkStore*> ChunkService::StoreOf(const std::string& tenant,
                                                   const v1::ChunkName& name) {
+  RETURN_IF_ERROR(check_current_());
   return name.session().empty() ? &chunks_ : pages_.Use(tenant, name);
+}
+
+absl::Status ChunkService::CheckWriter(const std::string& cursor, const std::string& tenant,
+                                       const v1::Owner& owner) const {
+  RETURN_IF_ERROR(check_current_());
+  return watchers_.IsBehind(cursor, tenant, owner) ? Aborted("the owner has been erased")
+                                                   : absl::OkStatus();
 }
 
 grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
@@ -37,10 +45,8 @@ grpc::Status ChunkService::WriteChunk(grpc::ServerContext* context,
         ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(pass.tenant, request.header().name()));
         ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(pass.tenant, request.header()));
         // After the draft exists, so that an erasure either refuses it here or waits for it.
-        if (watchers_.IsBehind(request.header().cursor(), pass.tenant,
-                               request.header().name().owner())) {
-          return Aborted("the chunk's owner has been erased");
-        }
+        RETURN_IF_ERROR(
+            CheckWriter(request.header().cursor(), pass.tenant, request.header().name().owner()));
         while (stream->Read(&request)) {
           if (!request.has_part()) return InvalidArgument("only parts may follow the header");
           RETURN_IF_ERROR(store->Append(draft, request.part(), interrupt));
@@ -118,12 +124,16 @@ absl::Status ChunkService::Follow(const v1::WatchRequest& request,
       google::protobuf::util::TimeUtil::NanosecondsToDuration(
           absl::ToInt64Nanoseconds(watchers_.lease()));
 
+  bool first = true;
   for (Clock::time_point due = Clock::now();;) {
     RETURN_IF_ERROR(interrupt());
     const absl::Duration patience = std::min(absl::FromChrono(due - Clock::now()), kPoll);
     // Before the read, so that an erasure that the heartbeat does not follow waits for its lease.
     watchers_.Renew(watcher);
     ASSIGN_OR_RETURN(ChangeLog::Batch batch, changes_.Read(cursor, patience));
+    // It has applied all before its cursor, or holds nothing from then.
+    if (std::exchange(first, false))
+      watchers_.Confirm(watcher, cursor.empty() ? batch.cursor : cursor);
     const Clock::time_point read_at = Clock::now();
     for (const v1::WatchResponse& message : batch.messages) {
       if (request.only_erasures() && message.has_event() &&
@@ -134,7 +144,7 @@ absl::Status ChunkService::Follow(const v1::WatchRequest& request,
     cursor = std::move(batch.cursor);
     if (batch.complete && read_at >= due) {
       heartbeat.set_cursor(cursor);
-      RETURN_IF_ERROR(Send(stream, heartbeat));
+      if (check_current_().ok()) RETURN_IF_ERROR(Send(stream, heartbeat));
       due = read_at + absl::ToChronoNanoseconds(watchers_.lease() / 4);
     }
   }
@@ -166,6 +176,45 @@ grpc::Status ChunkService::ListHotNotes(grpc::ServerContext* context,
                         }
                         return absl::OkStatus();
                       });
+}
+
+grpc::Status ChunkService::Identify(grpc::ServerContext* context,
+                                    const v1::IdentifyRequest* /*request*/,
+                                    v1::IdentifyResponse* response) {
+  return metrics_.Run("Identify", Access::kService, *context, [&](const Pass&, const Interrupt&) {
+    *response = identity_;
+    return check_current_();
+  });
+}
+
+grpc::Status ChunkService::WriteSession(grpc::ServerContext* context,
+                                        const v1::WriteSessionRequest* request,
+                                        v1::WriteSessionResponse* /*response*/) {
+  return metrics_.Run("WriteSession", Access::kService, *context,
+                      [&](const Pass& pass, const Interrupt&) {
+                        return sessions_.Write(pass.tenant, request->record(), [&] {
+                          return CheckWriter(request->cursor(), pass.tenant,
+                                             OwnerOfSession(request->record().session().user()));
+                        });
+                      });
+}
+
+grpc::Status ChunkService::ReadSessions(grpc::ServerContext* context,
+                                        const v1::ReadSessionsRequest* request,
+                                        v1::ReadSessionsResponse* response) {
+  return metrics_.Run("ReadSessions", Access::kService, *context,
+                      [&](const Pass& pass, const Interrupt&) {
+                        ASSIGN_OR_RETURN(*response, sessions_.Read(pass.tenant, *request));
+                        return absl::OkStatus();
+                      });
+}
+
+grpc::Status ChunkService::DropSession(grpc::ServerContext* context,
+                                       const v1::DropSessionRequest* request,
+                                       v1::DropSessionResponse* /*response*/) {
+  return metrics_.Run(
+      "DropSession", Access::kService, *context,
+      [&](const Pass& pass, const Interrupt&) { return sessions_.Drop(pass.tenant, *request); });
 }
 
 void ChunkService::EndWatches() {

@@ -124,20 +124,23 @@ absl::Status ChunkStore::Commit(Draft draft) {  // NOLINT(performance-unnecessar
                            draft.part_count_);
   }
   const std::map<std::string, uint64_t> own_links = chunk.links;
-  const std::lock_guard commit_lock(commit_mutex_);
-  std::unique_lock lock(mutex_);
-  if (const auto old = by_name_.find(chunk.name); old != by_name_.end()) {
-    chunk.links.insert((*old->second)->links.begin(), (*old->second)->links.end());
-  }
-  lock.unlock();
-  RETURN_IF_ERROR(files_->WriteHead(chunk));
-
-  // An edit is written before its DropLinked takes the lock. So either this check sees the edit,
-  // or DropLinked sees the chunk.
-  lock.lock();
   RETURN_IF_ERROR(CheckLinks(own_links));
-  InsertLocked(draft.chunk_);
-  return absl::OkStatus();
+  {
+    const std::lock_guard commit_lock(commit_mutex_);
+    std::unique_lock lock(mutex_);
+    if (const auto old = by_name_.find(chunk.name); old != by_name_.end()) {
+      chunk.links.insert((*old->second)->links.begin(), (*old->second)->links.end());
+    }
+    lock.unlock();
+    RETURN_IF_ERROR(files_->WriteHead(chunk));
+    lock.lock();
+    InsertLocked(draft.chunk_);
+  }
+  // An edit is written before its chunks are dropped. So either this check sees the edit, or the
+  // drop sees the chunk.
+  absl::Status status = CheckLinks(own_links);
+  if (const std::lock_guard lock(mutex_); !status.ok()) DropLocked(chunk.name);
+  return status;
 }
 
 absl::Status ChunkStore::CheckLinks(const std::map<std::string, uint64_t>& links) const {
@@ -200,24 +203,40 @@ absl::Status ChunkStore::Drop(const std::string& tenant, const v1::ChunkName& na
   return absl::OkStatus();
 }
 
-absl::Status ChunkStore::Erase(const std::string& owner_prefix, const Interrupt& interrupt) {
-  const uint64_t last = last_generation_;
-  const auto is_owners = [&](const ChunkRecord* chunk) {
-    return chunk->generation <= last && chunk->name.starts_with(owner_prefix);
+void ChunkStore::DropOutdated(const std::string& note_key) {
+  std::unique_lock lock(mutex_);
+  std::map<std::string, uint64_t> checksums;  // by the chunk's name
+  for (auto link = links_.lower_bound({note_key, ""});
+       link != links_.end() && link->first == note_key; ++link) {
+    checksums[link->second] = (*by_name_.at(link->second))->links.at(note_key);
+  }
+  lock.unlock();
+  if (checksums.empty()) return;
+  const std::optional<uint64_t> now = notes_->TextChecksum(note_key).value_or(std::nullopt);
+  lock.lock();
+  for (const auto& [name, checksum] : checksums) {
+    if (checksum != now) DropLocked(name);
+  }
+}
+
+void ChunkStore::DropOwners(const std::set<std::string>& owners) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names;
+  for (const Handle& chunk : by_use_) {
+    if (owners.contains(OwnerHashIn(chunk->name))) names.push_back(chunk->name);
+  }
+  for (const auto& [key, name] : links_) {
+    if (notes_ != nullptr && owners.contains(OwnerHashIn(key.substr(1)))) names.push_back(name);
+  }
+  for (const std::string& name : names) DropLocked(name);
+}
+
+absl::Status ChunkStore::Erase(const std::set<std::string>& owners, const Interrupt& interrupt) {
+  const auto is_owners = [&, last = last_generation_.load()](const ChunkRecord* chunk) {
+    return chunk->generation <= last && owners.contains(OwnerHashIn(chunk->name));
   };
-  const std::string notes = NoteKey(owner_prefix, "");
   while (true) {
-    std::unique_lock lock(mutex_);
-    std::vector<std::string> names;
-    for (const Handle& chunk : by_use_) {
-      if (is_owners(chunk.get())) names.push_back(chunk->name);
-    }
-    for (auto link = links_.lower_bound({notes, ""});
-         link != links_.end() && link->first.starts_with(notes); ++link) {
-      names.push_back(link->second);
-    }
-    for (const std::string& name : names) DropLocked(name);
-    lock.unlock();
+    DropOwners(owners);
     if (const std::lock_guard holding(held_mutex_); std::ranges::none_of(held_, is_owners)) break;
     RETURN_IF_ERROR(interrupt());
     absl::SleepFor(kInterruptPeriod);

@@ -61,11 +61,15 @@ class ChunkStore {
   // Call after the note under this NoteKey is edited or deleted. Does not wait for the disk.
   void DropLinked(const std::string& note_key);
 
+  // The same if the note may have been put again since, and have new chunks.
+  void DropOutdated(const std::string& note_key);
+
   absl::Status Drop(const std::string& tenant, const v1::ChunkName& name);
 
-  // Drops an owner's chunks, and those that hang on their notes. Returns once no file has them. A
-  // stream that is reading or writing one is waited for.
-  absl::Status Erase(const std::string& owner_prefix, const Interrupt& interrupt);
+  // Drops the chunks of the owners with these hashes, and those that hang on their notes.
+  void DropOwners(const std::set<std::string>& owners);
+  // The same, but returns once no file has them. A stream that reads or writes one is waited for.
+  absl::Status Erase(const std::set<std::string>& owners, const Interrupt& interrupt);
 
   // The keys of the notes whose chunks were used last, the latest first.
   std::vector<std::string> HotNotes(size_t most) const;

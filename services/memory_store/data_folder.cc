@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/file.h"
+#include "base/secret.h"
 #include "services/memory_store/bytes.h"
 
 namespace memshift {
@@ -79,6 +80,36 @@ absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
   std::filesystem::remove_all(folder.scratch(), error);
   if (error) return unusable(error.message());
   return folder;
+}
+
+bool DataFolder::has_notes() const {
+  std::error_code error;
+  return exists(path_ / "notes/CURRENT", error);
+}
+
+absl::StatusOr<std::string> DataFolder::StoreId() const { return Setting("id", NewSecret()); }
+
+absl::Status DataFolder::BindTo(const std::string& records) const {
+  ASSIGN_OR_RETURN(const std::string bound, Setting("records", records));
+  if (bound == records) return absl::OkStatus();
+  return FailedPrecondition(
+      "the notes of '{}' are in {}: name that with --records, or use another folder",
+      path_.string(), records.empty() ? "PostgreSQL" : "another database");
+}
+
+absl::StatusOr<std::string> DataFolder::Setting(const char* name,
+                                                const std::string& initial) const {
+  const std::filesystem::path path = path_ / name;
+  if (const auto stored = ReadFile(path); stored.ok() && !stored->empty()) {
+    return std::string(absl::StripAsciiWhitespace(*stored));
+  }
+  if (initial.empty()) return initial;
+  const File file(std::fopen(path.c_str(), "we"));
+  if (file && std::fprintf(file.get(), "%s\n", initial.c_str()) > 0 &&
+      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 && SyncFolder(path_)) {
+    return initial;
+  }
+  return Internal("cannot write {}: {}", path.string(), std::strerror(errno));
 }
 
 }  // namespace memshift

@@ -21,11 +21,22 @@ class DataFolder {
   // For a backup or a restore in progress. Opening the folder removes it.
   std::string scratch() const { return path_ / "notes.partial"; }
 
+  bool has_notes() const;  // in an embedded database
+
+  // Random, and made at the first call.
+  absl::StatusOr<std::string> StoreId() const;
+  // Ties the folder for good to the database with this id, or fails if it has another. An empty id
+  // stands for the folder's own notes, and ties nothing.
+  absl::Status BindTo(const std::string& records) const;
+
   bool is_new() const { return is_new_; }
 
  private:
   DataFolder(std::filesystem::path path, File format, bool is_new)
       : path_(std::move(path)), format_(std::move(format)), is_new_(is_new) {}
+
+  // The value in one of the folder's small files, which gets `initial` if it has none.
+  absl::StatusOr<std::string> Setting(const char* name, const std::string& initial) const;
 
   std::filesystem::path path_;
   File format_;  // Holds the lock.

@@ -9,6 +9,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "services/memory_store/keys.h"
 
 namespace memshift {
 namespace {
@@ -97,14 +98,8 @@ absl::Status ShedOldFiles(rocksdb::DB& db) {
   return Unavailable("old files of {} are still in use", db.GetName());
 }
 
-std::string PrefixEnd(std::string prefix) {
-  while (prefix.ends_with('\xff')) prefix.pop_back();
-  MEMSHIFT_CHECK(!prefix.empty());
-  ++prefix.back();
-  return prefix;
-}
-
-absl::StatusOr<std::optional<std::string>> RowReader::Get(const std::string& key) const {
+template <typename Reader>
+absl::StatusOr<std::optional<std::string>> RocksReader<Reader>::Get(const std::string& key) const {
   rocksdb::ReadOptions options;
   options.snapshot = snapshot_;
   std::string value;
@@ -114,8 +109,9 @@ absl::StatusOr<std::optional<std::string>> RowReader::Get(const std::string& key
   return value;
 }
 
-absl::Status RowReader::Scan(const std::string& prefix, const std::string& from,
-                             Visitor visit) const {
+template <typename Reader>
+absl::Status RocksReader<Reader>::Scan(const std::string& prefix, const std::string& from,
+                                       RowReader::Visitor visit) const {
   // Without a bound, the last step would walk over the deleted rows of other owners.
   const std::string end = PrefixEnd(prefix);
   const rocksdb::Slice bound(end);
@@ -131,5 +127,9 @@ absl::Status RowReader::Scan(const std::string& prefix, const std::string& from,
   }
   return FromRocks(row->status());
 }
+
+template class RocksReader<RowReader>;
+template class RocksReader<Transaction>;
+template class RocksReader<Records>;
 
 }  // namespace memshift

@@ -8,8 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/statusor.h"
+#include "services/memory_store/records.h"
 
 namespace memshift {
 
@@ -30,22 +29,16 @@ absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
 // of files, which names their first and last keys.
 absl::Status ShedOldFiles(rocksdb::DB& db);
 
-// The first key past all that start with `prefix`.
-std::string PrefixEnd(std::string prefix);
-
 // Reads a database as of `snapshot`, or as it is at each call if that is null.
-class RowReader {
+template <typename Reader = RowReader>
+class RocksReader : public Reader {
  public:
-  // Takes the key, less the scan's prefix, and the value. Returns whether to go on.
-  using Visitor = absl::FunctionRef<absl::StatusOr<bool>(std::string_view, std::string_view)>;
-
-  explicit RowReader(rocksdb::DB& db, const rocksdb::Snapshot* snapshot = nullptr)
+  explicit RocksReader(rocksdb::DB& db, const rocksdb::Snapshot* snapshot = nullptr)
       : db_(db), snapshot_(snapshot) {}
 
-  absl::StatusOr<std::optional<std::string>> Get(const std::string& key) const;
-
-  // Visits in order the keys that start with `prefix`, beginning at `prefix + from`.
-  absl::Status Scan(const std::string& prefix, const std::string& from, Visitor visit) const;
+  absl::StatusOr<std::optional<std::string>> Get(const std::string& key) const override;
+  absl::Status Scan(const std::string& prefix, const std::string& from,
+                    RowReader::Visitor visit) const override;
 
  private:
   rocksdb::DB& db_;

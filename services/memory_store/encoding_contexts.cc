@@ -16,19 +16,18 @@ absl::Status NoteStore::SetEncodingContext(const std::string& tenant, const std:
     return InvalidArgument("the context has {} bytes; the limit is {}", text.size(),
                            kMaxEncodingContextBytes);
   }
-  NoteBatch batch(*db_);
+  ASSIGN_OR_RETURN(const auto transaction, records_.Begin({}));
+  NoteBatch batch(*transaction);
   RETURN_IF_ERROR(FromRocks(
       batch.rows().Put(EncodingContextKey(tenant), std::string(1, kContextVersion) + text)));
-  RETURN_IF_ERROR(batch.Write());
   v1::NoteEvent event;
   event.set_kind(v1::NoteEvent::KIND_CONTEXT_SET);
   event.set_tenant(tenant);
-  options_.on_change(std::move(event));
-  return absl::OkStatus();
+  return batch.Write({event});
 }
 
 absl::StatusOr<std::string> NoteStore::EncodingContext(const std::string& tenant) const {
-  ASSIGN_OR_RETURN(const auto value, RowReader(*db_).Get(EncodingContextKey(tenant)));
+  ASSIGN_OR_RETURN(const auto value, records_.Get(EncodingContextKey(tenant)));
   if (!value) return std::string();
   ByteReader reader(*value);
   RETURN_IF_ERROR(CheckVersion("a stored context", reader.Integer<uint8_t>(), kContextVersion));

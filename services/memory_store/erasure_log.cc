@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -34,13 +35,23 @@ absl::StatusOr<std::vector<LoggedErasure>> ReadErasureLog(const std::string& pat
   return log;
 }
 
-absl::Status AppendToErasureLog(const std::string& path, const LoggedErasure& erasure) {
-  const std::string line =
-      fmt::format("\n{} {} {} {}", kErasureVersion,
-                  absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone()),
-                  erasure.id, erasure.owner_hash);
+std::vector<LoggedErasure> Without(std::vector<LoggedErasure> erasures,
+                                   const std::vector<LoggedErasure>& others) {
+  std::set<std::string_view> ids;
+  for (const LoggedErasure& other : others) ids.insert(other.id);
+  std::erase_if(erasures, [&](const LoggedErasure& erasure) { return ids.contains(erasure.id); });
+  return erasures;
+}
+
+absl::Status AppendToErasureLog(const std::string& path,
+                                const std::vector<LoggedErasure>& erasures) {
+  const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
+  std::string lines;
+  for (const auto& [id, owner_hash] : erasures) {
+    lines += fmt::format("\n{} {} {} {}", kErasureVersion, now, id, owner_hash);
+  }
   const File file(std::fopen(path.c_str(), "ae"));
-  if (file && std::fputs(line.c_str(), file.get()) >= 0 && std::fflush(file.get()) == 0 &&
+  if (file && std::fputs(lines.c_str(), file.get()) >= 0 && std::fflush(file.get()) == 0 &&
       fsync(fileno(file.get())) == 0) {
     return absl::OkStatus();
   }

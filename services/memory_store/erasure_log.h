@@ -15,7 +15,11 @@ struct LoggedErasure {
 
 absl::StatusOr<std::vector<LoggedErasure>> ReadErasureLog(const std::string& path);
 
-// Returns once it is on disk.
-absl::Status AppendToErasureLog(const std::string& path, const LoggedErasure& erasure);
+// Returns once they are on disk.
+absl::Status AppendToErasureLog(const std::string& path,
+                                const std::vector<LoggedErasure>& erasures);
+
+std::vector<LoggedErasure> Without(std::vector<LoggedErasure> erasures,
+                                   const std::vector<LoggedErasure>& others);
 
 }  // namespace memshift

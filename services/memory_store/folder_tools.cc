@@ -10,7 +10,10 @@
 #include "client/cpp/channel.h"
 #include "memshift/v1/backup.grpc.pb.h"
 #include "services/memory_store/data_folder.h"
+#include "services/memory_store/embedded_records.h"
 #include "services/memory_store/note_store.h"
+#include "services/memory_store/postgres/schema.h"
+#include "services/memory_store/postgres/shared_records.h"
 
 namespace memshift {
 namespace {
@@ -26,6 +29,7 @@ absl::StatusOr<DataFolder> OpenExisting(const std::string& path) {
 
 absl::StatusOr<DataFolder> OpenEmpty(const std::string& path) {
   ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(path));
+  RETURN_IF_ERROR(folder.BindTo(""));
   std::error_code error;
   if (!fs::is_empty(folder.notes(), error)) {
     return FailedPrecondition("'{}' is in the way: move it, or name another folder",
@@ -39,10 +43,10 @@ absl::StatusOr<DataFolder> OpenEmpty(const std::string& path) {
 // Puts the scratch folder in place as the notes, once it has been erased from and checked.
 absl::StatusOr<int64_t> Adopt(const DataFolder& folder) {
   ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder.erasures()));
-  ASSIGN_OR_RETURN(auto notes, NoteStore::Open({.path = folder.scratch()}));
-  RETURN_IF_ERROR(notes->Replay(log).status());
-  ASSIGN_OR_RETURN(const int64_t count, notes->Verify());
-  notes.reset();
+  ASSIGN_OR_RETURN(auto records, OpenEmbeddedRecords({.path = folder.scratch()}));
+  RETURN_IF_ERROR(NoteStore(*records).Replay(log));
+  ASSIGN_OR_RETURN(const int64_t count, NoteStore(*records).Verify());
+  records.reset();
   std::error_code error;
   sync();
   fs::rename(folder.scratch(), folder.notes(), error);
@@ -56,8 +60,27 @@ absl::StatusOr<int64_t> Adopt(const DataFolder& folder) {
 absl::StatusOr<int64_t> VerifyFolder(const std::string& path) {
   ASSIGN_OR_RETURN(const DataFolder folder, OpenExisting(path));
   RETURN_IF_ERROR(ReadErasureLog(folder.erasures()).status());
-  ASSIGN_OR_RETURN(const auto notes, NoteStore::Open({.path = folder.notes()}));
-  return notes->Verify();
+  ASSIGN_OR_RETURN(const auto records, OpenEmbeddedRecords({.path = folder.notes()}));
+  return NoteStore(*records).Verify();
+}
+
+absl::StatusOr<int64_t> Migrate(const std::string& path, const std::string& url) {
+  ASSIGN_OR_RETURN(const DataFolder folder, OpenExisting(path));
+  ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder.erasures()));
+  ASSIGN_OR_RETURN(auto records, OpenEmbeddedRecords({.path = folder.notes()}));
+  RETURN_IF_ERROR(NoteStore(*records).Replay(log));
+  ASSIGN_OR_RETURN(const int64_t count, NoteStore(*records).Verify());
+  postgres::Pool pool(url, /*size=*/1);
+  ASSIGN_OR_RETURN(const uint64_t id, postgres::PrepareTables(pool));
+  RETURN_IF_ERROR(postgres::CopyRecords(*records, pool));
+  RETURN_IF_ERROR(folder.BindTo(std::to_string(id)));
+  records.reset();
+  // No later erasure would reach this copy. If a crash comes between, the next start removes it.
+  std::error_code error;
+  fs::rename(folder.notes(), folder.scratch(), error);
+  if (!error) fs::remove_all(folder.scratch(), error);
+  if (error) return FailedPrecondition("{}: {}", folder.notes(), error.message());
+  return count;
 }
 
 absl::StatusOr<int64_t> BackUp(const Endpoint& store, const std::string& path,
@@ -95,8 +118,7 @@ absl::StatusOr<int64_t> Restore(const RestoreOptions& options) {
     ASSIGN_OR_RETURN(given, ReadErasureLog(options.erasures));
   }
   ASSIGN_OR_RETURN(const DataFolder folder, OpenEmpty(options.data));
-  for (const LoggedErasure& erasure : given)
-    RETURN_IF_ERROR(AppendToErasureLog(folder.erasures(), erasure));
+  RETURN_IF_ERROR(AppendToErasureLog(folder.erasures(), given));
   // It may have the KV of users whom the log erases.
   fs::remove_all(folder.chunks(), error);
   if (!error) fs::copy(backup.notes(), folder.scratch(), error);

@@ -13,6 +13,9 @@ namespace memshift {
 
 absl::StatusOr<int64_t> VerifyFolder(const std::string& path);
 
+// Moves the notes into an empty PostgreSQL database. The folder keeps its KV.
+absl::StatusOr<int64_t> Migrate(const std::string& path, const std::string& url);
+
 // Makes a new data folder of a running store's notes.
 absl::StatusOr<int64_t> BackUp(const Endpoint& store, const std::string& path,
                                absl::Duration timeout);

@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
+#include "base/request_scope.h"
 #include "client/cpp/channel.h"
 #include "memshift/v1/memory.pb.h"
 #include "services/common/grpc_status.h"
@@ -40,6 +41,7 @@ absl::StatusOr<std::string> PassOn(AnyStub& stub, const protobuf::MethodDescript
   }
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + kHttpCallTimeout));
+  context.AddMetadata(kRequestIdHeader, RequestScope::id());
   const std::string key = http.get_header_value("Authorization");
   if (std::ranges::all_of(key, absl::ascii_isprint)) context.AddMetadata("authorization", key);
   const auto response = NewMessage(method.output_type());
@@ -73,6 +75,7 @@ void AddMemoryRoutes(httplib::Server& routes, const Endpoint& store) {
     routes.Post(RouteOf(method), [stub, &method](const httplib::Request& request,
                                                  httplib::Response& response,
                                                  const httplib::ContentReader& read) {
+      const RequestScope scope(BeginRequest(request, response));
       auto text = ReadBody(request, read, response);
       // A web page may post other types to a loopback port without asking.
       if (text.ok() && !request.get_header_value("Content-Type").starts_with("application/json")) {

@@ -46,6 +46,21 @@ std::string OwnerHash(const std::string& owner_prefix) {
   return absl::BytesToHexString(FieldHasher().Add(owner_prefix).Finish());
 }
 
+std::string OwnerHashIn(std::string_view name) {
+  ByteReader reader(name);
+  reader.Sized();
+  reader.Integer<char>();
+  reader.Sized();
+  return OwnerHash(std::string(name.substr(0, name.size() - reader.rest().size())));
+}
+
+std::string PrefixEnd(std::string prefix) {
+  while (prefix.ends_with('\xff')) prefix.pop_back();
+  if (prefix.empty()) return "\xff";  // Every key starts with a letter.
+  ++prefix.back();
+  return prefix;
+}
+
 std::string ExpiryKey(int64_t unix_seconds, const std::string& key) {
   std::string bytes = kExpiryPrefix;
   AppendInteger(bytes, unix_seconds);

@@ -36,7 +36,19 @@ std::string UsagePrefix(const std::string& tenant, const v1::Owner& owner);
 // Stands for an owner where their name may not be kept.
 std::string OwnerHash(const std::string& owner_prefix);
 
-// Says that this erasure has been applied.
+// The same for a name that starts with an owner's prefix, as a chunk's does.
+std::string OwnerHashIn(std::string_view name);
+
+// The first key past all that start with `prefix`.
+std::string PrefixEnd(std::string prefix);
+
+inline uint8_t StripeOf(const std::string& key) { return Checksum(key); }
+
+inline std::string SessionRecordKey(const std::string& owner_prefix, const std::string& id) {
+  return 's' + owner_prefix + id;
+}
+
+// Says that this erasure has been applied. The value is its OwnerHash.
 inline std::string ErasureKey(const std::string& id) { return 'e' + id; }
 
 inline std::string EncodingContextKey(const std::string& tenant) { return 'c' + tenant; }

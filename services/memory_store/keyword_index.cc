@@ -66,6 +66,7 @@ absl::Status IndexUpdate::Add(const std::string& owner_prefix, const std::string
 }
 
 absl::Status IndexUpdate::Finish() {
+  RETURN_IF_ERROR(rows_.Expect(KeysOf(changes_)));
   for (const auto& [key, change] : changes_) {
     RETURN_IF_ERROR(AddToTotals(rows_, key, change.notes, change.words, batch_));
   }

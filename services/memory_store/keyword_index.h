@@ -14,15 +14,11 @@
 
 namespace memshift {
 
-// Notes fall into 256 stripes, each with a write lock and a share of its owner's totals, so that
-// one owner's puts can share a disk sync.
-inline uint8_t StripeOf(const std::string& note_key) { return Checksum(note_key); }
-
 // Adds the index's rows to a write batch. The caller holds the stripe of each note it names until
 // the batch is written.
 class IndexUpdate {
  public:
-  IndexUpdate(RowReader rows, rocksdb::WriteBatch& batch) : rows_(rows), batch_(batch) {}
+  IndexUpdate(const RowReader& rows, rocksdb::WriteBatch& batch) : rows_(rows), batch_(batch) {}
 
   // Removes a note as the database has it. Comes before any Add of the same note.
   absl::Status Remove(const std::string& owner_prefix, const std::string& id);
@@ -37,7 +33,7 @@ class IndexUpdate {
     int64_t words = 0;
   };
 
-  RowReader rows_;
+  const RowReader& rows_;
   rocksdb::WriteBatch& batch_;
   std::map<std::string, Change> changes_;  // By the key of a stripe's totals.
 };

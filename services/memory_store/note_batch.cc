@@ -56,7 +56,7 @@ absl::StatusOr<int64_t> NoteBatch::RemoveOwner(const std::string& tenant, const 
     ++count;
     return true;
   };
-  RETURN_IF_ERROR(RowReader(db_).Scan(notes, "", remove));
+  RETURN_IF_ERROR(transaction_.Scan(notes, "", remove));
   for (const std::string& prefix : PrefixesOf(tenant, owner)) {
     RETURN_IF_ERROR(FromRocks(batch_.DeleteRange(prefix, PrefixEnd(prefix))));
   }
@@ -68,14 +68,19 @@ std::vector<std::string> PrefixesOf(const std::string& tenant, const v1::Owner& 
   return {NoteKey(prefix, ""), IndexKeys(prefix).prefix(), UsagePrefix(tenant, owner)};
 }
 
-absl::Status NoteBatch::Write() {
+Stripes StripesOf(const std::vector<std::string>& keys) {
+  Stripes stripes;
+  for (const std::string& key : keys) stripes.set(StripeOf(key));
+  return stripes;
+}
+
+absl::Status NoteBatch::Write(std::vector<v1::NoteEvent> events) {
   RETURN_IF_ERROR(index_.Finish());
+  RETURN_IF_ERROR(transaction_.Expect(KeysOf(usage_)));
   for (const auto& [key, change] : usage_) {
-    RETURN_IF_ERROR(AddToTotals(RowReader(db_), key, change.notes, change.bytes, batch_));
+    RETURN_IF_ERROR(AddToTotals(transaction_, key, change.notes, change.bytes, batch_));
   }
-  rocksdb::WriteOptions options;
-  options.sync = true;
-  return batch_.Count() == 0 ? absl::OkStatus() : WriteRows(db_, options, batch_);
+  return transaction_.Commit(batch_, std::move(events));
 }
 
 absl::StatusOr<v1::GetUsageResponse> ReadUsage(const RowReader& rows, const std::string& tenant,

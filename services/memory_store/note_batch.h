@@ -10,10 +10,10 @@
 namespace memshift {
 
 // One atomic write of notes, with every row that follows from them: the keyword index, usage and
-// expiries. The caller holds the stripe of each note until the batch is written.
+// expiries. The transaction holds the stripe of each note.
 class NoteBatch {
  public:
-  explicit NoteBatch(rocksdb::DB& db) : db_(db) {}
+  explicit NoteBatch(Transaction& transaction) : transaction_(transaction) {}
 
   // `before` is the note as the database has it. Either may be null. Call once for a note.
   absl::Status Replace(const std::string& tenant, const v1::Memory* before,
@@ -23,7 +23,7 @@ class NoteBatch {
   int64_t growth() const { return growth_; }  // in bytes of usage
   rocksdb::WriteBatch& rows() { return batch_; }
   // Returns once it is on disk.
-  absl::Status Write();
+  absl::Status Write(std::vector<v1::NoteEvent> events = {});
 
  private:
   struct Usage {
@@ -31,12 +31,14 @@ class NoteBatch {
     int64_t bytes = 0;
   };
 
-  rocksdb::DB& db_;
+  Transaction& transaction_;
   rocksdb::WriteBatch batch_;
-  IndexUpdate index_{RowReader(db_), batch_};
+  IndexUpdate index_{transaction_, batch_};
   std::map<std::string, Usage> usage_;  // the changes, by key
   int64_t growth_ = 0;
 };
+
+Stripes StripesOf(const std::vector<std::string>& keys);
 
 // The prefixes of an owner's rows, but for their expiries.
 std::vector<std::string> PrefixesOf(const std::string& tenant, const v1::Owner& owner);

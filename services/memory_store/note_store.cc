@@ -1,7 +1,5 @@
 #include "services/memory_store/note_store.h"
 
-#include <rocksdb/snapshot.h>
-
 #include "base/status.h"
 #include "proto/limits.h"
 #include "services/memory_store/database.h"
@@ -32,21 +30,9 @@ absl::StatusOr<v1::Memory> ReadNote(const RowReader& rows, const std::string& te
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<NoteStore>> NoteStore::Open(Options options) {
-  rocksdb::Options rocks = NoteDatabaseOptions(options.compress);
-  if (options.env) rocks.env = options.env;
-  ASSIGN_OR_RETURN(auto db, OpenDatabase(options.path, rocks));
-  return std::unique_ptr<NoteStore>(new NoteStore(std::move(options), std::move(db)));
-}
-
-NoteStore::NoteStore(Options options, std::unique_ptr<rocksdb::DB> db)
-    : options_(std::move(options)), db_(std::move(db)) {}
-
-NoteStore::~NoteStore() = default;
-
 absl::StatusOr<v1::Memory> NoteStore::Get(const std::string& tenant, const v1::Owner& owner,
                                           const std::string& id) const {
-  return ReadNote(RowReader(*db_), tenant, owner, id);
+  return ReadNote(records_, tenant, owner, id);
 }
 
 absl::StatusOr<v1::BatchGetMemoriesResponse> NoteStore::BatchGet(
@@ -55,8 +41,14 @@ absl::StatusOr<v1::BatchGetMemoriesResponse> NoteStore::BatchGet(
     return InvalidArgument("the batch names {} notes; the limit is {}", request.names_size(),
                            kMaxBatchNotes);
   }
-  rocksdb::ManagedSnapshot moment(db_.get());
-  const RowReader rows(*db_, moment.snapshot());
+  ASSIGN_OR_RETURN(const auto moment, records_.Snapshot());
+  const RowReader& rows = *moment;
+  std::vector<std::string> keys;
+  for (const v1::MemoryName& name : request.names()) {
+    RETURN_IF_ERROR(CheckNoteName(name.owner(), name.id()));
+    keys.push_back(NoteKey(OwnerPrefix(tenant, name.owner()), name.id()));
+  }
+  RETURN_IF_ERROR(rows.Expect(keys));
   v1::BatchGetMemoriesResponse response;
   size_t bytes = 0;
   for (const v1::MemoryName& name : request.names()) {
@@ -97,7 +89,7 @@ absl::StatusOr<v1::ListMemoriesResponse> NoteStore::List(
     *page.add_memories() = std::move(note);
     return true;
   };
-  RETURN_IF_ERROR(RowReader(*db_).Scan(NoteKey(prefix, ""), first, add));
+  RETURN_IF_ERROR(records_.Scan(NoteKey(prefix, ""), first, add));
   return page;
 }
 
@@ -112,8 +104,8 @@ absl::StatusOr<v1::SearchMemoriesResponse> NoteStore::Search(
   if (request.limit() < 0 || request.limit() > kMaxBatchNotes) {
     return InvalidArgument("a search gives 1 to {} hits, not {}", kMaxBatchNotes, request.limit());
   }
-  rocksdb::ManagedSnapshot moment(db_.get());
-  const RowReader rows(*db_, moment.snapshot());
+  ASSIGN_OR_RETURN(const auto moment, records_.Snapshot());
+  const RowReader& rows = *moment;
   ASSIGN_OR_RETURN(const auto filter, MetadataFilter::Parse(request.metadata_filter()));
   ASSIGN_OR_RETURN(
       std::vector<RankedNote> ranking,
@@ -143,11 +135,11 @@ absl::StatusOr<v1::SearchMemoriesResponse> NoteStore::Search(
 absl::StatusOr<v1::GetUsageResponse> NoteStore::Usage(const std::string& tenant,
                                                       const v1::Owner& owner) const {
   if (owner.kind_case() != v1::Owner::KIND_NOT_SET) RETURN_IF_ERROR(CheckOwner(owner));
-  return ReadUsage(RowReader(*db_), tenant, owner);
+  return ReadUsage(records_, tenant, owner);
 }
 
 absl::StatusOr<std::optional<uint64_t>> NoteStore::TextChecksum(const std::string& note_key) const {
-  ASSIGN_OR_RETURN(const auto value, RowReader(*db_).Get(note_key));
+  ASSIGN_OR_RETURN(const auto value, records_.Get(note_key));
   if (!value) return std::nullopt;
   ASSIGN_OR_RETURN(const v1::Memory note, DecodeNote(*value, {}, ""));
   return Checksum(note.text());

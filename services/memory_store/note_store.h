@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,15 +13,9 @@
 #include "memshift/v1/chunk.pb.h"
 #include "memshift/v1/memory.pb.h"
 #include "services/memory_store/erasure_log.h"
-
-namespace rocksdb {
-class DB;
-class Env;
-}  // namespace rocksdb
+#include "services/memory_store/records.h"
 
 namespace memshift {
-
-class NoteBatch;
 
 // What a write asks for beside its notes, as in memory.proto.
 struct WriteTerms {
@@ -36,17 +28,8 @@ struct WriteTerms {
 // The notes, as memory.proto describes them. Threads may share it.
 class NoteStore {
  public:
-  struct Options {
-    std::string path;
-    bool compress = true;
-    rocksdb::Env* env = nullptr;  // Null is the real disk.
-    // Hears of each change to a text once it is synced, and before its call returns. The changes
-    // of one note come in order.
-    std::function<void(v1::NoteEvent)> on_change = [](const v1::NoteEvent&) {};
-  };
-
-  static absl::StatusOr<std::unique_ptr<NoteStore>> Open(Options options);
-  ~NoteStore();
+  // `records` must outlive this.
+  explicit NoteStore(Records& records) : records_(records) {}
 
   // Gives a result for each note. If the call itself fails, no note is acknowledged.
   absl::StatusOr<std::vector<absl::StatusOr<v1::PutMemoryResponse>>> Put(
@@ -73,18 +56,15 @@ class NoteStore {
   absl::Status SetEncodingContext(const std::string& tenant, const std::string& text);
   absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const;
 
-  // Deletes an owner's notes, and marks this erasure as applied. Returns how many there were. Tells
-  // `on_change` nothing.
+  // Deletes an owner's notes, and marks this erasure as applied. Returns how many there were.
   absl::StatusOr<int64_t> Erase(const std::string& tenant, const v1::Owner& owner,
                                 const std::string& erasure);
-  // Rewrites the files that have held the owner's deleted rows.
+  // Deletes the records of the owner's sessions, and rewrites the files that have held their rows.
   absl::Status Purge(const std::string& tenant, const v1::Owner& owner);
-  // Erases and purges for those of the log that are not marked, as after a restore. Returns how
-  // many.
-  absl::StatusOr<int> Replay(const std::vector<LoggedErasure>& log);
+  // Erases and purges for those of the log that are not marked, as after a restore.
+  absl::Status Replay(const std::vector<LoggedErasure>& log);
+  absl::StatusOr<std::vector<LoggedErasure>> Erasures() const;  // that are marked
 
-  // Links or copies the files into a new folder, as of one moment.
-  absl::Status Checkpoint(const std::string& path) const;
   // Reads every row. Returns the number of notes, or DATA_LOSS.
   absl::StatusOr<int64_t> Verify() const;
 
@@ -92,14 +72,11 @@ class NoteStore {
   absl::StatusOr<std::optional<uint64_t>> TextChecksum(const std::string& note_key) const;
 
  private:
-  NoteStore(Options options, std::unique_ptr<rocksdb::DB> db);
-  std::vector<std::unique_lock<std::mutex>> Lock(const std::vector<std::string>& keys);
-  absl::Status WriteWithin(const std::string& tenant, int64_t quota_bytes, NoteBatch& batch);
+  absl::Status Reserve(const RowReader& rows, const std::string& tenant, int64_t quota_bytes,
+                       int64_t bytes);
   absl::Status DeleteDue(const std::vector<std::string>& expiry_keys);
 
-  const Options options_;
-  const std::unique_ptr<rocksdb::DB> db_;
-  std::array<std::mutex, 256> stripes_;  // See StripeOf. Taken in rising order.
+  Records& records_;
   std::mutex quota_mutex_;
   std::map<std::string, int64_t> growing_;  // by tenant, the bytes that are being written
   int64_t swept_until_ = 0;                 // in Unix seconds; saves walking over deleted expiries

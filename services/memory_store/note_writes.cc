@@ -2,7 +2,6 @@
 #include <google/protobuf/util/time_util.h>
 
 #include <map>
-#include <set>
 
 #include "absl/time/clock.h"
 #include "base/secret.h"
@@ -82,15 +81,6 @@ struct NoteUpdate {
 
 }  // namespace
 
-std::vector<std::unique_lock<std::mutex>> NoteStore::Lock(const std::vector<std::string>& keys) {
-  std::set<uint8_t> stripes;
-  for (const std::string& key : keys) stripes.insert(StripeOf(key));
-  std::vector<std::unique_lock<std::mutex>> locks;
-  locks.reserve(stripes.size());
-  for (const uint8_t stripe : stripes) locks.emplace_back(stripes_[stripe]);
-  return locks;
-}
-
 absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
                                                       std::vector<v1::Memory> notes, bool encode,
                                                       const Interrupt& interrupt,
@@ -110,8 +100,9 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
   }
   if (keys.empty()) return results;
   if (receipt) keys.push_back(receipt->key());
-  const auto locks = Lock(keys);
-  const RowReader rows(*db_);
+  ASSIGN_OR_RETURN(const auto transaction, records_.Begin(StripesOf(keys)));
+  Transaction& rows = *transaction;
+  RETURN_IF_ERROR(rows.Expect(keys));
   if (receipt) {
     ASSIGN_OR_RETURN(const bool done, receipt->Replay(rows, results));
     if (done) return results;
@@ -139,7 +130,7 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
                            note, encode));
   }
 
-  NoteBatch batch(*db_);
+  NoteBatch batch(rows);
   for (const auto& [name, update] : updates) {
     RETURN_IF_ERROR(interrupt());
     if (!update.changed) continue;
@@ -147,27 +138,26 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
         batch.Replace(tenant, update.stored ? &*update.stored : nullptr, update.latest));
   }
   if (receipt) RETURN_IF_ERROR(receipt->Record(results, batch.rows()));
-  RETURN_IF_ERROR(WriteWithin(tenant, terms.quota_bytes, batch));
-  for (v1::NoteEvent& event : events) options_.on_change(std::move(event));
+  const int64_t reserved = terms.quota_bytes > 0 ? std::max<int64_t>(batch.growth(), 0) : 0;
+  if (reserved > 0) RETURN_IF_ERROR(Reserve(rows, tenant, terms.quota_bytes, reserved));
+  const absl::Status written = batch.Write(std::move(events));
+  if (const std::lock_guard lock(quota_mutex_); reserved > 0) growing_[tenant] -= reserved;
+  RETURN_IF_ERROR(written);
   return results;
 }
 
-// A write counts from before it starts until after it has ended, so parallel ones never overshoot.
-absl::Status NoteStore::WriteWithin(const std::string& tenant, int64_t quota_bytes,
-                                    NoteBatch& batch) {
-  if (quota_bytes == 0 || batch.growth() <= 0) return batch.Write();
-  std::unique_lock lock(quota_mutex_);
-  ASSIGN_OR_RETURN(const auto usage, Usage(tenant, {}));
-  if (usage.bytes() + growing_[tenant] + batch.growth() > quota_bytes) {
+// A write counts from before it starts until after it has ended, so the parallel ones of one store
+// never overshoot.
+absl::Status NoteStore::Reserve(const RowReader& rows, const std::string& tenant,
+                                int64_t quota_bytes, int64_t bytes) {
+  const std::lock_guard lock(quota_mutex_);
+  ASSIGN_OR_RETURN(const auto usage, ReadUsage(rows, tenant, {}));
+  if (usage.bytes() + growing_[tenant] + bytes > quota_bytes) {
     return ResourceExhausted("the write would take the tenant past its quota of {} bytes",
                              quota_bytes);
   }
-  growing_[tenant] += batch.growth();
-  lock.unlock();
-  absl::Status written = batch.Write();
-  lock.lock();
-  growing_[tenant] -= batch.growth();
-  return written;
+  growing_[tenant] += bytes;
+  return absl::OkStatus();
 }
 
 absl::Status NoteStore::Delete(const std::string& tenant, const v1::Owner& owner,
@@ -179,10 +169,11 @@ absl::Status NoteStore::Delete(const std::string& tenant, const v1::Owner& owner
   name.set_id(id);
   ASSIGN_OR_RETURN(const auto receipt, ReceiptFor(tenant, "delete", {&name, 1}, terms));
   const std::string key = NoteKey(OwnerPrefix(tenant, owner), id);
-  const auto locks = Lock({key, receipt ? receipt->key() : key});
+  ASSIGN_OR_RETURN(const auto transaction,
+                   records_.Begin(StripesOf({key, receipt ? receipt->key() : key})));
+  Transaction& rows = *transaction;
   RETURN_IF_ERROR(interrupt());
-  const RowReader rows(*db_);
-  NoteBatch batch(*db_);
+  NoteBatch batch(rows);
   if (receipt) {
     ASSIGN_OR_RETURN(const bool done, receipt->Replay(rows, {}));
     if (done) return absl::OkStatus();
@@ -192,9 +183,7 @@ absl::Status NoteStore::Delete(const std::string& tenant, const v1::Owner& owner
   if (!note || HasExpired(*note)) return NoSuchNote(owner, id);
   RETURN_IF_ERROR(CheckTerms(terms, &*note));
   RETURN_IF_ERROR(batch.Replace(tenant, &*note, nullptr));
-  RETURN_IF_ERROR(batch.Write());
-  options_.on_change(Event(v1::NoteEvent::KIND_DELETED, tenant, name, /*encode=*/false));
-  return absl::OkStatus();
+  return batch.Write({Event(v1::NoteEvent::KIND_DELETED, tenant, name, /*encode=*/false)});
 }
 
 absl::Status NoteStore::DeleteExpired(absl::Time now, const Interrupt& interrupt) {
@@ -209,8 +198,8 @@ absl::Status NoteStore::DeleteExpired(absl::Time now, const Interrupt& interrupt
       due.push_back(std::move(key));
       return due.size() < kMaxBatchNotes;
     };
-    RETURN_IF_ERROR(RowReader(*db_).Scan(kExpiryPrefix, from.substr(1), take));
-    RETURN_IF_ERROR(DeleteDue(due));
+    RETURN_IF_ERROR(records_.Scan(kExpiryPrefix, from.substr(1), take));
+    if (!due.empty()) RETURN_IF_ERROR(DeleteDue(due));
     more = due.size() == kMaxBatchNotes;
     if (more) from = due.back() + '\0';
   }
@@ -222,9 +211,10 @@ absl::Status NoteStore::DeleteDue(const std::vector<std::string>& expiry_keys) {
   std::vector<std::string> keys;
   keys.reserve(expiry_keys.size());
   for (const std::string& key : expiry_keys) keys.push_back(key.substr(ExpiryKey(0, "").size()));
-  const auto locks = Lock(keys);
-  const RowReader rows(*db_);
-  NoteBatch batch(*db_);
+  ASSIGN_OR_RETURN(const auto transaction, records_.Begin(StripesOf(keys)));
+  Transaction& rows = *transaction;
+  RETURN_IF_ERROR(rows.Expect(expiry_keys));
+  NoteBatch batch(rows);
   std::vector<v1::NoteEvent> events;
   for (size_t i = 0; i < keys.size(); ++i) {
     // A note that was put again since the scan has lost this row.
@@ -241,9 +231,7 @@ absl::Status NoteStore::DeleteDue(const std::vector<std::string>& expiry_keys) {
     RETURN_IF_ERROR(batch.Replace(name->tenant, &*note, nullptr));
     events.push_back(Event(v1::NoteEvent::KIND_DELETED, name->tenant, *note, /*encode=*/false));
   }
-  RETURN_IF_ERROR(batch.Write());
-  for (v1::NoteEvent& event : events) options_.on_change(std::move(event));
-  return absl::OkStatus();
+  return batch.Write(std::move(events));
 }
 
 }  // namespace memshift

@@ -10,7 +10,9 @@ namespace memshift {
 
 struct StoreOptions {
   std::string data = "memshift-data";  // The data folder.
-  std::string compression = "lz4";     // Of notes: "lz4" or "none". KV is never compressed.
+  std::string records;  // The URL of a PostgreSQL database. Empty keeps them in the data folder.
+  int record_connections = 8;
+  std::string compression = "lz4";  // Of notes: "lz4" or "none". KV is never compressed.
   // The bytes of the chunks that are kept. docs/memory.md gives the slack of their folder.
   int64_t kv_disk_budget = int64_t{8} << 30;
   int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' dropped rows.

@@ -54,13 +54,13 @@ absl::Status SessionPages::Drop(const std::string& tenant, const v1::DropPagesRe
   return absl::OkStatus();
 }
 
-absl::Status SessionPages::Erase(const std::string& owner_prefix, const Interrupt& interrupt) {
+absl::Status SessionPages::Erase(const std::set<std::string>& owners, const Interrupt& interrupt) {
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(expiries_,
-                  [&](const auto& entry) { return entry.first.starts_with(owner_prefix); });
+                  [&](const auto& entry) { return owners.contains(OwnerHashIn(entry.first)); });
   }
-  return chunks_->Erase(owner_prefix, interrupt);
+  return chunks_->Erase(owners, interrupt);
 }
 
 void SessionPages::DropExpired() {

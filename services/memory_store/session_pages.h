@@ -22,7 +22,9 @@ class SessionPages {
   absl::StatusOr<ChunkStore*> Use(const std::string& tenant, const v1::ChunkName& page);
   absl::Status Drop(const std::string& tenant, const v1::DropPagesRequest& request);
 
-  absl::Status Erase(const std::string& owner_prefix, const Interrupt& interrupt);
+  // As in ChunkStore.
+  void DropOwners(const std::set<std::string>& owners) { chunks_->DropOwners(owners); }
+  absl::Status Erase(const std::set<std::string>& owners, const Interrupt& interrupt);
 
   const ChunkStore& chunks() const { return *chunks_; }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "services/common/grpc_status.h"
+#include "services/common/logging.h"
 
 namespace memshift {
 namespace {
@@ -38,11 +39,10 @@ StoreMetrics::StoreMetrics(prometheus::Registry& registry, const ChunkStore& chu
       chunk_bytes_(Gauge(registry, "chunk_bytes", "Bytes charged to the KV disk budget")),
       page_bytes_(Gauge(registry, "page_bytes", "Bytes charged to the recall disk budget")),
       pinned_(Gauge(registry, "pinned_chunks", "Dropped or unfinished chunks that streams hold")),
+      current_(Gauge(registry, "records_current", "1 while the store follows its records")),
       evicted_(Counter(registry, "evicted_chunks_total", "Chunks evicted by the disk budget")),
       damaged_(
-          Counter(registry, "damaged_chunks_total", "Times that stored KV was found damaged")) {
-  RecordUsage();
-}
+          Counter(registry, "damaged_chunks_total", "Times that stored KV was found damaged")) {}
 
 grpc::Status StoreMetrics::Run(
     const char* method, Access needed, grpc::ServerContext& context,
@@ -53,6 +53,7 @@ grpc::Status StoreMetrics::Run(
     }
     return context.IsCancelled() ? Cancelled("the call was cancelled") : absl::OkStatus();
   };
+  const RequestScope request(RequestIdOf(context));
   const auto start = std::chrono::steady_clock::now();
   open_calls_.Increment();
   const absl::Status status = [&] {
@@ -61,21 +62,23 @@ grpc::Status StoreMetrics::Run(
     ASSIGN_OR_RETURN(const Capacity::Seat seat, capacity_.Take());
     return handler(pass, interrupt);
   }();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const auto took = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double> elapsed = took;
 
   static const prometheus::Histogram::BucketBoundaries kBuckets = {0.0003, 0.001, 0.003, 0.01, 0.03,
                                                                    0.1,    0.3,   1,     3,    10};
   seconds_.Add({{"method", method}}, kBuckets).Observe(elapsed.count());
   calls_.Add({{"method", method}, {"code", absl::StatusCodeToString(status.code())}}).Increment();
-  RecordUsage();
   open_calls_.Decrement();
+  if (!RequestScope::id().empty()) LogRequest(method, status, absl::FromChrono(took));
   if (absl::IsInternal(status) || absl::IsDataLoss(status)) {
     spdlog::error("{} failed: {}", method, Message(status));
   }
   return ToGrpc(status, context);
 }
 
-void StoreMetrics::RecordUsage() {
+void StoreMetrics::Refresh(bool is_current) {
+  current_.Set(is_current ? 1 : 0);
   const std::lock_guard lock(usage_mutex_);
   const ChunkStore::Usage usage = chunks_.usage();
   chunk_count_.Set(usage.chunks);

@@ -33,7 +33,8 @@ class StoreMetrics {
   grpc::Status Run(const char* method, Access needed, grpc::ServerContext& context,
                    absl::FunctionRef<absl::Status(const Pass&, const Interrupt&)> handler);
 
-  void RecordUsage();
+  // For the metrics that are read off the store.
+  void Refresh(bool is_current);
 
  private:
   const ChunkStore& chunks_;
@@ -48,6 +49,7 @@ class StoreMetrics {
   prometheus::Gauge& chunk_bytes_;
   prometheus::Gauge& page_bytes_;
   prometheus::Gauge& pinned_;
+  prometheus::Gauge& current_;
   prometheus::Counter& evicted_;
   prometheus::Counter& damaged_;
 };

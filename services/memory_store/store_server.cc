@@ -10,26 +10,97 @@
 #include "services/memory_store/backup_service.h"
 #include "services/memory_store/chunk_service.h"
 #include "services/memory_store/data_folder.h"
+#include "services/memory_store/embedded_records.h"
 #include "services/memory_store/keys.h"
 #include "services/memory_store/memory_service.h"
+#include "services/memory_store/postgres/schema.h"
+#include "services/memory_store/postgres/shared_records.h"
 
 namespace memshift {
+
+namespace {
+
+bool EndsText(const v1::NoteEvent& event) {
+  return event.kind() == v1::NoteEvent::KIND_EDITED || event.kind() == v1::NoteEvent::KIND_DELETED;
+}
+
+}  // namespace
 
 struct StoreServer::Parts {
   Parts(DataFolder data, size_t log_events) : folder(std::move(data)), changes(log_events) {}
 
-  // The chunks go first, so that a watcher that hears of an edit cannot read the old ones.
-  void OnChange(v1::NoteEvent event) {
-    chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
-    event.set_encode(event.encode() && chunks->HasRoom());
-    changes.Append(std::move(event));
+  ~Parts() {
+    stopping = true;
+    sweeper.reset();
+    if (watchers) watchers->Close();
+    membership.reset();
   }
 
-  ~Parts() { stopping = true; }
+  absl::Status OpenRecords(const StoreOptions& options) {
+    ASSIGN_OR_RETURN(*identity.mutable_store(), folder.StoreId());
+    if (options.records.empty()) {
+      RETURN_IF_ERROR(folder.BindTo(""));
+      identity.set_records(identity.store());
+      const auto on_change = [this](v1::NoteEvent event) {
+        OnOwnChange(event);
+        Announce(std::move(event));
+      };
+      ASSIGN_OR_RETURN(records, OpenEmbeddedRecords({.path = folder.notes(),
+                                                     .compress = options.compression != "none",
+                                                     .on_change = on_change}));
+      return absl::OkStatus();
+    }
+    if (folder.has_notes()) {
+      return FailedPrecondition("'{}' has notes of its own: move them with `memshift migrate`",
+                                options.data);
+    }
+    ASSIGN_OR_RETURN(const uint64_t id, postgres::PrepareTables(pool.emplace(
+                                            options.records, options.record_connections)));
+    identity.set_records(std::to_string(id));
+    RETURN_IF_ERROR(folder.BindTo(identity.records()));
+    records = postgres::SharedRecords(*pool, std::bind_front(&Parts::OnOwnChange, this));
+    const auto on_gap = [this, id](uint64_t position) {
+      changes.Restart(id, position);
+      RETURN_IF_ERROR(upkeep->CatchUp(until_stop));
+      for (const std::string& note : chunks->HotNotes(SIZE_MAX)) chunks->DropOutdated(note);
+      return absl::OkStatus();
+    };
+    membership = std::make_unique<postgres::Membership>(
+        options.records, identity.store(), options.watch_lease,
+        postgres::Membership::Handlers{
+            std::bind_front(&Parts::OnSharedChange, this), on_gap,
+            [this](const auto& erasures) { return upkeep->EraseHere(erasures, until_stop); }});
+    return absl::OkStatus();
+  }
+
+  // Before it is announced, so that a watcher that hears of an edit cannot read the old chunks.
+  void OnOwnChange(const v1::NoteEvent& event) const {
+    if (EndsText(event))
+      chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
+  }
+
+  // Of any store, and a moment late.
+  void OnSharedChange(v1::NoteEvent event) {
+    const std::string owner = OwnerPrefix(event.tenant(), event.owner());
+    if (EndsText(event)) chunks->DropOutdated(NoteKey(owner, event.id()));
+    if (event.kind() == v1::NoteEvent::KIND_ERASED) {
+      chunks->DropOwners({OwnerHash(owner)});
+      pages->DropOwners({OwnerHash(owner)});
+    }
+    Announce(std::move(event));
+  }
+
+  void Announce(v1::NoteEvent event) {
+    event.set_encode(event.encode() && chunks->HasRoom());
+    watchers->Announce(std::move(event));
+  }
+
+  absl::Status CheckCurrent() const {
+    return membership ? membership->CheckCurrent() : absl::OkStatus();
+  }
 
   void DeleteExpired() {
-    const absl::Status status = notes->DeleteExpired(
-        absl::Now(), [this] { return stopping ? Cancelled("stopping") : absl::OkStatus(); });
+    const absl::Status status = notes->DeleteExpired(absl::Now(), until_stop);
     if (!status.ok() && expiry.ok() && !stopping) {
       spdlog::warn("cannot delete expired notes: {}", Message(status));
     }
@@ -38,6 +109,10 @@ struct StoreServer::Parts {
 
   DataFolder folder;
   ChangeLog changes;
+  v1::IdentifyResponse identity;
+  std::optional<postgres::Pool> pool;
+  std::unique_ptr<Records> records;
+  std::unique_ptr<postgres::Membership> membership;
   std::unique_ptr<NoteStore> notes;
   std::unique_ptr<ChunkStore> chunks;
   std::unique_ptr<SessionPages> pages;
@@ -48,6 +123,9 @@ struct StoreServer::Parts {
   std::optional<MemoryService> memory_service;
   std::optional<ChunkService> chunk_service;
   std::atomic<bool> stopping = false;
+  const Interrupt until_stop = [this] {
+    return stopping ? Cancelled("stopping") : absl::OkStatus();
+  };
   absl::Status expiry;  // of the last sweep
   std::optional<Ticker> sweeper;
 };
@@ -66,12 +144,8 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   }
   ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data));
   auto parts = std::make_unique<Parts>(std::move(folder), options.watch_log_events);
-  const NoteStore::Options notes{.path = parts->folder.notes(),
-                                 .compress = options.compression != "none",
-                                 .on_change = std::bind_front(&Parts::OnChange, parts.get())};
-  ASSIGN_OR_RETURN(parts->notes, NoteStore::Open(notes));
-  ASSIGN_OR_RETURN(const auto erasures, ReadErasureLog(parts->folder.erasures()));
-  RETURN_IF_ERROR(parts->notes->Replay(erasures).status());
+  RETURN_IF_ERROR(parts->OpenRecords(options));
+  parts->notes = std::make_unique<NoteStore>(*parts->records);
   const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
                                    .budget = options.kv_disk_budget};
   ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, parts->notes.get()));
@@ -80,12 +154,15 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
   parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks(), gate);
   parts->watchers.emplace(parts->changes, options.watch_lease, !parts->folder.is_new());
-  parts->upkeep.emplace(parts->folder, *parts->notes, *parts->chunks, *parts->pages,
-                        *parts->watchers);
+  parts->upkeep.emplace(parts->folder, *parts->records, *parts->notes, *parts->chunks,
+                        *parts->pages, *parts->watchers, parts->membership.get());
+  RETURN_IF_ERROR(parts->membership ? parts->membership->Join()
+                                    : parts->upkeep->CatchUp(Uninterrupted));
   parts->backup_service.emplace(*parts->upkeep, *parts->metrics);
   parts->memory_service.emplace(*parts->notes, *parts->upkeep, *parts->metrics);
   parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, *parts->watchers,
-                               *parts->metrics);
+                               SessionRecords(*parts->records), *parts->metrics, parts->identity,
+                               std::bind_front(&Parts::CheckCurrent, parts.get()));
   parts->sweeper.emplace(absl::Seconds(1), std::bind_front(&Parts::DeleteExpired, parts.get()));
   return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
 }
@@ -98,7 +175,9 @@ std::vector<grpc::Service*> StoreServer::services() {
   return {&*parts_->memory_service, &*parts_->chunk_service, &*parts_->backup_service};
 }
 
-void StoreServer::RefreshMetrics() { parts_->metrics->RecordUsage(); }
+absl::Status StoreServer::Readiness() const { return parts_->CheckCurrent(); }
+
+void StoreServer::RefreshMetrics() { parts_->metrics->Refresh(Readiness().ok()); }
 
 void StoreServer::EndWatches() { parts_->chunk_service->EndWatches(); }
 

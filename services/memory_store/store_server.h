@@ -31,6 +31,7 @@ class StoreServer {
   // Ends the open Watch streams and any later one, so that the host can stop at once.
   void EndWatches();
 
+  absl::Status Readiness() const;
   void RefreshMetrics();
 
  private:

@@ -3,6 +3,7 @@
 #include <google/protobuf/util/time_util.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
 #include "base/secret.h"
 #include "base/status.h"
 #include "services/memory_store/keys.h"
@@ -17,26 +18,63 @@ absl::StatusOr<v1::EraseOwnerResponse> Upkeep::Erase(const std::string& tenant,
   // Marked before it is logged, or a restart could repeat it on notes that came later.
   ASSIGN_OR_RETURN(const int64_t notes, notes_.Erase(tenant, owner, receipt.id()));
   receipt.set_notes(notes);
-  const std::string prefix = OwnerPrefix(tenant, owner);
-  std::unique_lock logging(log_mutex_);
-  const absl::Status logged =
-      AppendToErasureLog(folder_.erasures(), {receipt.id(), OwnerHash(prefix)});
-  logging.unlock();
-  RETURN_IF_ERROR(watchers_.Announce(tenant, owner, receipt));
-
+  std::vector<std::string> absent;
+  ASSIGN_OR_RETURN(
+      const Reach reach,
+      membership_ != nullptr
+          ? membership_->AwaitErasure(receipt.id(), interrupt, absent)
+          : EraseHere({{receipt.id(), OwnerHash(OwnerPrefix(tenant, owner))}}, interrupt));
+  receipt.set_confirmed_processes(reach.confirmed.size());
+  receipt.set_lapsed_processes(reach.leased.size() - reach.confirmed.size());
   const std::lock_guard lock(files_mutex_);
   RETURN_IF_ERROR(notes_.Purge(tenant, owner));
-  RETURN_IF_ERROR(chunks_.Erase(prefix, interrupt));
-  RETURN_IF_ERROR(pages_.Erase(prefix, interrupt));
-  RETURN_IF_ERROR(logged);
+
   receipt.add_unreached("Backups that were made earlier. A restore repeats this erasure.");
   receipt.add_unreached("The caches and logs of outside engines, such as vLLM.");
   if (receipt.lapsed_processes() > 0) {
     receipt.add_unreached(
         "The memory of the correctors or workers that did not answer, until they are back.");
   }
+  if (membership_ != nullptr) {
+    receipt.add_unreached(
+        "PostgreSQL's write-ahead log, and its deleted rows until their space is reused.");
+  }
+  if (!absent.empty()) {
+    receipt.add_unreached(
+        "The KV of these stores, which are down and erase it before they serve again: " +
+        absl::StrJoin(absent, ", "));
+  }
   *receipt.mutable_erase_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
   return receipt;
+}
+
+absl::StatusOr<Reach> Upkeep::EraseHere(const std::vector<LoggedErasure>& erasures,
+                                        const Interrupt& interrupt) {
+  Reach reach;
+  for (const LoggedErasure& erasure : erasures) {
+    ASSIGN_OR_RETURN(reach, watchers_.Await(erasure.owner_hash));
+  }
+  RETURN_IF_ERROR(EraseFiles(erasures, interrupt));
+  return reach;
+}
+
+// Logged last, so that CatchUp finishes what a crash has cut.
+absl::Status Upkeep::EraseFiles(const std::vector<LoggedErasure>& erasures,
+                                const Interrupt& interrupt) {
+  std::set<std::string> owners;
+  for (const LoggedErasure& erasure : erasures) owners.insert(erasure.owner_hash);
+  RETURN_IF_ERROR(chunks_.Erase(owners, interrupt));
+  RETURN_IF_ERROR(pages_.Erase(owners, interrupt));
+  return AppendToErasureLog(folder_.erasures(), erasures);
+}
+
+absl::Status Upkeep::CatchUp(const Interrupt& interrupt) {
+  ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder_.erasures()));
+  RETURN_IF_ERROR(notes_.Replay(log));
+  ASSIGN_OR_RETURN(const auto marked, notes_.Erasures());
+  watchers_.Recall(marked);
+  const std::vector<LoggedErasure> due = Without(marked, log);
+  return due.empty() ? absl::OkStatus() : EraseFiles(due, interrupt);
 }
 
 absl::Status Upkeep::ReadBackup(
@@ -45,7 +83,7 @@ absl::Status Upkeep::ReadBackup(
   const std::lock_guard lock(files_mutex_);
   std::error_code error;
   const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder_.scratch(), error); };
-  RETURN_IF_ERROR(notes_.Checkpoint(folder_.scratch()));
+  RETURN_IF_ERROR(records_.Checkpoint(folder_.scratch()));
   v1::ReadBackupResponse piece;
   std::string& data = *piece.mutable_data();
   for (const auto& entry : std::filesystem::directory_iterator(folder_.scratch(), error)) {

@@ -23,37 +23,41 @@ void Watchers::Confirm(const std::string& watcher, const std::string& cursor) {
   }
 }
 
-absl::Status Watchers::Announce(const std::string& tenant, const v1::Owner& owner,
-                                v1::EraseOwnerResponse& receipt) {
+void Watchers::Announce(v1::NoteEvent event) {
+  const absl::MutexLock lock(&mutex_);
+  if (event.kind() == v1::NoteEvent::KIND_ERASED) {
+    erased_at_[OwnerHash(OwnerPrefix(event.tenant(), event.owner()))] = changes_.end() + 1;
+  }
+  changes_.Append(std::move(event));
+}
+
+void Watchers::Recall(const std::vector<LoggedErasure>& erasures) {
+  const absl::MutexLock lock(&mutex_);
+  for (const LoggedErasure& erasure : erasures) erased_at_[erasure.owner_hash] = changes_.end();
+}
+
+absl::StatusOr<Reach> Watchers::Await(const std::string& owner_hash) {
   const absl::MutexLock lock(&mutex_);
   // Those with leases from before a restart come back first, or have lost them.
   mutex_.AwaitWithDeadline(absl::Condition(&closed_), all_known_);
-  v1::NoteEvent event;
-  event.set_kind(v1::NoteEvent::KIND_ERASED);
-  event.set_tenant(tenant);
-  *event.mutable_owner() = owner;
-  const uint64_t position = erased_at_[OwnerHash(OwnerPrefix(tenant, owner))] =
-      changes_.Append(event);
   // A later heartbeat comes after the event, so it renews only a watcher that has applied it.
-  std::set<std::string> leased;
+  Reach reach;
   absl::Time last_end = absl::InfinitePast();
   for (const auto& [id, watcher] : by_id_) {
     if (watcher.lease_end <= absl::Now()) continue;
-    leased.insert(id);
+    reach.leased.insert(id);
     last_end = std::max(last_end, watcher.lease_end);
   }
-  const auto confirmed = [&] {
-    return std::ranges::count_if(leased, [&](const std::string& id) {
-      const auto found = by_id_.find(id);
-      return found != by_id_.end() && found->second.confirmed >= position;
-    });
+  const auto has_confirmed = [this, position = erased_at_[owner_hash]](const std::string& id) {
+    const auto found = by_id_.find(id);
+    return found != by_id_.end() && found->second.confirmed >= position;
   };
-  const auto done = [&] { return closed_ || confirmed() == leased.size(); };
+  const auto done = [&] { return closed_ || std::ranges::all_of(reach.leased, has_confirmed); };
   mutex_.AwaitWithDeadline(absl::Condition(&done), last_end);
   if (closed_) return Unavailable("the store is stopping");
-  receipt.set_confirmed_processes(confirmed());
-  receipt.set_lapsed_processes(leased.size() - confirmed());
-  return absl::OkStatus();
+  std::ranges::copy_if(reach.leased, std::inserter(reach.confirmed, reach.confirmed.end()),
+                       has_confirmed);
+  return reach;
 }
 
 bool Watchers::IsBehind(const std::string& cursor, const std::string& tenant,

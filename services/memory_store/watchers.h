@@ -1,14 +1,22 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "memshift/v1/memory.pb.h"
 #include "services/memory_store/change_log.h"
+#include "services/memory_store/erasure_log.h"
 
 namespace memshift {
+
+// The watchers that an erasure has waited for, by id.
+struct Reach {
+  std::set<std::string> confirmed;
+  std::set<std::string> leased;  // with those
+};
 
 // The correctors and workers that hold a lease, and the erasures that they have heard of. Threads
 // may share it.
@@ -25,9 +33,12 @@ class Watchers {
   void Renew(const std::string& watcher);
   void Confirm(const std::string& watcher, const std::string& cursor);
 
-  // Tells them of an erasure, and waits for each or for its lease. Counts both kinds in `receipt`.
-  absl::Status Announce(const std::string& tenant, const v1::Owner& owner,
-                        v1::EraseOwnerResponse& receipt);
+  // Tells them of any change.
+  void Announce(v1::NoteEvent event);
+  // For erasures that the log lacks: any of them may be news to a watcher behind its end.
+  void Recall(const std::vector<LoggedErasure>& erasures);
+  // Waits for each to confirm the owner's last erasure, or for its lease.
+  absl::StatusOr<Reach> Await(const std::string& owner_hash);
 
   // Whether a watcher at this cursor has yet to hear of the owner's erasure.
   bool IsBehind(const std::string& cursor, const std::string& tenant, const v1::Owner& owner) const;

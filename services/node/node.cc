@@ -76,8 +76,8 @@ struct Node::Parts {
         services.push_back(service);
     }
     if (roles.corrector && !roles.store) {
-      services.push_back(
-          &relay.emplace(*gate, Endpoint(options.store_address, options.credentials)));
+      RETURN_IF_ERROR(FindStores({options.store_address, options.credentials}));
+      services.push_back(&relay.emplace(*gate, *stores, [this] { return Readiness(); }));
     }
     if (!services.empty()) {
       GrpcHostOptions host = options.grpc;
@@ -103,15 +103,24 @@ struct Node::Parts {
     return http->Start();
   }
 
+  absl::Status FindStores(const Endpoint& all) {
+    ASSIGN_OR_RETURN(stores, Peers::Find(all, {.timeout = options.corrector.store_timeout}));
+    return absl::OkStatus();
+  }
+
   absl::Status StartModelRoles() {
-    RETURN_IF_ERROR(ParseAddress(options.store_address).status());
-    RETURN_IF_ERROR(ParseAddress(options.corrector_address).status());
     const Endpoint own(own_address, {gate->own_key()});
-    const Endpoint store_address =
-        store ? own : Endpoint(options.store_address, options.credentials);
+    if (store) RETURN_IF_ERROR(FindStores(own));
     const Endpoint corrector_address =
         corrector ? own : Endpoint(options.corrector_address, options.credentials);
+    if (worker) {
+      ASSIGN_OR_RETURN(
+          correctors, Peers::Find(corrector_address, {absl::Seconds(options.worker.request_timeout),
+                                                      options.worker.transfer != "inline"}));
+    }
     if (!corrector && options.worker.engine.is_outside()) {
+      if (options.corrector_address.find(',') != std::string::npos)
+        return InvalidArgument("an outside engine takes its KV from one --corrector");
       RuntimeOptions model = options.runtime;
       if (model.model.empty()) {
         ASSIGN_OR_RETURN(model.model, AskModelName(corrector_address));
@@ -120,7 +129,7 @@ struct Node::Parts {
       return StartWorker(*text, corrector_address);
     }
     ASSIGN_OR_RETURN(runtime, Runtime::Load(options.runtime));
-    if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, store_address));
+    if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, *stores));
     if (worker) RETURN_IF_ERROR(StartWorker(*runtime, corrector_address));
     if (const std::string& remark = runtime->backend->traits().remark; !remark.empty())
       spdlog::info("not using a GPU: {}", remark);
@@ -131,16 +140,17 @@ struct Node::Parts {
   }
 
   absl::Status StartWorker(const ModelText& model, const Endpoint& corrector_address) {
-    ASSIGN_OR_RETURN(auto engine,
-                     options.worker.engine.is_outside()
-                         ? MakeOutsideEngine(model, options.worker, corrector_address)
-                         : MakeBuiltInEngine(*runtime, options.worker, corrector_address));
-    if (worker) worker->Start(model, std::move(engine), corrector_address, options.worker);
+    ASSIGN_OR_RETURN(auto engine, options.worker.engine.is_outside()
+                                      ? MakeOutsideEngine(model, options.worker, corrector_address)
+                                      : MakeBuiltInEngine(*runtime, options.worker, *correctors));
+    if (worker) worker->Start(model, std::move(engine), *correctors, options.worker);
     return absl::OkStatus();
   }
 
   absl::Status Readiness() const {
     if (!ready) return Unavailable("starting or stopping");
+    // With the other roles at hand, requests that carry their text are still answered.
+    if (store != nullptr && !corrector) RETURN_IF_ERROR(store->Readiness());
     if (runtime != nullptr) RETURN_IF_ERROR(runtime->backend->Health());
     return worker ? worker->Readiness() : absl::OkStatus();
   }
@@ -160,6 +170,8 @@ struct Node::Parts {
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<ModelText> text;  // in place of the runtime, in front of an outside engine
   std::unique_ptr<StoreServer> store;
+  std::unique_ptr<Peers> stores;
+  std::unique_ptr<Peers> correctors;
   std::optional<CorrectorServer> corrector;
   std::optional<WatchRelay> relay;
   std::optional<WorkerServer> worker;

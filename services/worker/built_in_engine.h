@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "client/cpp/endpoint.h"
 #include "core/model/runtime.h"
+#include "services/common/peers.h"
 #include "services/worker/engine.h"
 #include "services/worker/options.h"
 
@@ -13,6 +13,6 @@ namespace memshift {
 // Takes the corrector's stream into a pool of its own, and decodes with this process's model.
 absl::StatusOr<std::unique_ptr<Engine>> MakeBuiltInEngine(const Runtime& runtime,
                                                           const WorkerOptions& options,
-                                                          const Endpoint& corrector);
+                                                          const Peers& correctors);
 
 }  // namespace memshift

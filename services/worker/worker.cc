@@ -5,21 +5,25 @@
 
 namespace memshift {
 
-Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Peers& correctors,
                const WorkerOptions& options, prometheus::Registry& metrics)
     : model_(model),
       engine_(std::move(engine)),
       abilities_{model.config.vocabulary, options.engine.is_outside()},
       timeout_(absl::Seconds(options.request_timeout)),
       capacity_(options.max_requests, "chats at once"),
+      correctors_(correctors),
       completion_tokens_(
           Counters(metrics, "worker_completion_tokens_total", "Tokens drawn").Add({})),
       transfers_(Counters(metrics, "worker_transfers_total", "Prompts, by how their KV came")),
       prefill_seconds_(Histograms(metrics, "worker_prefill_seconds", "Time to the first token")),
+      fallbacks_(
+          Counters(metrics, "worker_fallbacks_total", "Prompts that met a fault, by reason")),
+      correctors_up_(Gauges(metrics, "worker_correctors", "Correctors that are up").Add({})),
       running_gauge_(Gauges(metrics, "worker_running_requests", "Requests in progress").Add({})),
       kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})),
       watcher_(
-          corrector,
+          correctors,
           {.on_event = std::bind_front(&Worker::Erase, this),
            .on_reset = [this] { engine_->Forget([](const auto&, const auto&) { return true; }); },
            .only_erasures = true}) {}
@@ -60,6 +64,9 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
   if (absl::IsResourceExhausted(begun)) return WithRetryHint(begun, absl::Seconds(1));
   RETURN_IF_ERROR(begun);
   transfers_.Add({{"transfer", answer->report().prompt.transfer}}).Increment();
+  if (const v1::PrefillReport& report = answer->report().prompt.prefill; report.has_fallback()) {
+    fallbacks_.Add({{"reason", report.fallback().reason()}}).Increment();
+  }
   ObserveSeconds(prefill_seconds_, {}, absl::Now() - start);
   return answer;
 }
@@ -78,6 +85,7 @@ absl::Status Worker::Readiness() const {
 }
 
 void Worker::RefreshMetrics() {
+  correctors_up_.Set(correctors_.CountUp());
   kv_bytes_.Set(engine_->KvBytes());
   const absl::MutexLock lock(&mutex_);
   running_gauge_.Set(running_);

@@ -17,7 +17,7 @@ namespace memshift {
 // Starts answers, and keeps count of them. Threads may share one.
 class Worker {
  public:
-  Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+  Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Peers& correctors,
          const WorkerOptions& options, prometheus::Registry& metrics);
 
   const ModelText& model() const { return model_; }
@@ -39,10 +39,13 @@ class Worker {
   const ChatAbilities abilities_;
   const absl::Duration timeout_;
   Capacity capacity_;
+  const Peers& correctors_;
 
   prometheus::Counter& completion_tokens_;
   prometheus::Family<prometheus::Counter>& transfers_;
   prometheus::Family<prometheus::Histogram>& prefill_seconds_;
+  prometheus::Family<prometheus::Counter>& fallbacks_;
+  prometheus::Gauge& correctors_up_;
   prometheus::Gauge& running_gauge_;
   prometheus::Gauge& kv_bytes_;
 

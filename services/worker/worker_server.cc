@@ -5,6 +5,7 @@
 
 #include "services/common/gate.h"
 #include "services/common/http_errors.h"
+#include "services/common/logging.h"
 #include "services/worker/chat_reply.h"
 #include "services/worker/hang_up.h"
 #include "services/worker/worker.h"
@@ -25,9 +26,11 @@ class WorkerServer::Routes {
     server.Post("/v1/chat/completions",
                 [this](const httplib::Request& request, httplib::Response& response,
                        const httplib::ContentReader& read) {
-                  const absl::Status status = Chat(request, response, read);
+                  const RequestScope scope(BeginRequest(request, response));
+                  const absl::Time start = absl::Now();
+                  const absl::Status status = Chat(request, response, read, start);
                   if (status.ok()) return;
-                  Count(status);
+                  Count(status, start);
                   SetError(status, response);
                 });
     server.Get("/v1/models(?:/(.+))?",
@@ -41,9 +44,9 @@ class WorkerServer::Routes {
     });
   }
 
-  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Peers& correctors,
              const WorkerOptions& options) {
-    worker_ = std::make_unique<Worker>(model, std::move(engine), corrector, options, metrics_);
+    worker_ = std::make_unique<Worker>(model, std::move(engine), correctors, options, metrics_);
     started_ = true;
   }
 
@@ -58,7 +61,7 @@ class WorkerServer::Routes {
   }
 
   absl::Status Chat(const httplib::Request& request, httplib::Response& response,
-                    const httplib::ContentReader& read) {
+                    const httplib::ContentReader& read, absl::Time start) {
     const auto body = ReadBody(request, read, response);
     RETURN_IF_ERROR(body.status());
     ASSIGN_OR_RETURN(const Pass pass, Admit(request));
@@ -73,12 +76,14 @@ class WorkerServer::Routes {
 
     if (answer->request().stream) {
       response.set_header("Cache-Control", "no-cache");
-      response.set_chunked_content_provider("text/event-stream",
-                                            [this, answer, reply](size_t, httplib::DataSink& sink) {
-                                              Count(Stream(*answer, reply, sink));
-                                              sink.done();
-                                              return true;
-                                            });
+      response.set_chunked_content_provider(
+          "text/event-stream",
+          [this, answer, reply, start, id = RequestScope::id()](size_t, httplib::DataSink& sink) {
+            const RequestScope scope(id);
+            Count(Stream(*answer, reply, sink), start);
+            sink.done();
+            return true;
+          });
       return absl::OkStatus();
     }
     AnswerPart whole;
@@ -87,7 +92,7 @@ class WorkerServer::Routes {
       whole.Append(std::move(more));
     }
     response.set_content(reply.Whole(whole, answer->report()), kJson);
-    Count(absl::OkStatus());
+    Count(absl::OkStatus(), start);
     return absl::OkStatus();
   }
 
@@ -121,7 +126,8 @@ class WorkerServer::Routes {
     return absl::OkStatus();
   }
 
-  void Count(const absl::Status& status) {
+  void Count(const absl::Status& status, absl::Time start) {
+    LogRequest("Chat", status, absl::Now() - start);
     requests_.Add({{"code", absl::StatusCodeToString(status.code())}}).Increment();
     if (!status.ok() && HttpStatus(status) == 500) spdlog::error("chat: {}", Message(status));
   }
@@ -140,8 +146,8 @@ WorkerServer::WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Regi
 WorkerServer::~WorkerServer() = default;
 
 void WorkerServer::Start(const ModelText& model, std::unique_ptr<Engine> engine,
-                         const Endpoint& corrector, const WorkerOptions& options) {
-  routes_->Start(model, std::move(engine), corrector, options);
+                         const Peers& correctors, const WorkerOptions& options) {
+  routes_->Start(model, std::move(engine), correctors, options);
 }
 
 absl::Status WorkerServer::Readiness() const {

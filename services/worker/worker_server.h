@@ -15,7 +15,7 @@ class Registry;
 
 namespace memshift {
 
-struct Endpoint;
+class Peers;
 class Engine;
 class Gate;
 struct ModelText;
@@ -28,7 +28,7 @@ class WorkerServer {
   ~WorkerServer();
 
   // `model` must outlive the server.
-  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Endpoint& corrector,
+  void Start(const ModelText& model, std::unique_ptr<Engine> engine, const Peers& correctors,
              const WorkerOptions& options);
 
   // OK if a request could be answered now.

@@ -9,6 +9,8 @@ from memshift.langgraph import MemshiftStore
 from support.memory_commands import memory, report, texts
 from support.processes import Server, error_line, run
 
+pytestmark = pytest.mark.usefixtures("both_records")
+
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_import_reads_saved_files_and_a_second_run_changes_nothing(

@@ -21,6 +21,8 @@ VALUES = [
 FILTERS = [None, {"rank": 2}, {"rank": {"$gte": 1, "$lt": 3}}, {"about": {"kind": "food"}}]
 FILTERS += [{"text": {"$ne": ""}}, {"about": {"tags": [1, None]}}]
 
+pytestmark = pytest.mark.usefixtures("both_records")
+
 
 @pytest.fixture
 def client(serve):

@@ -13,6 +13,8 @@ from support.memory_commands import memory
 
 ANA = {"user": "ana"}
 
+pytestmark = pytest.mark.usefixtures("both_records")
+
 
 @pytest.fixture
 def client(store):

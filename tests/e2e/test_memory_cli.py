@@ -10,6 +10,8 @@ from support.clients import Reflected, page
 from support.memory_commands import memory, report, texts
 from support.processes import Server, error_line, run
 
+pytestmark = pytest.mark.usefixtures("both_records")
+
 
 def test_a_note_is_put_found_and_deleted(store: Server) -> None:
     assert memory(store, "put", "--id", "home", "Ana moved to Porto.").stdout == "created home\n"

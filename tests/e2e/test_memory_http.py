@@ -4,10 +4,13 @@ import json
 from pathlib import Path
 
 import jsonschema
+import pytest
 from support.clients import http
 
 OPENAPI = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
 ANA = {"owner": {"user": "ana"}}
+
+pytestmark = pytest.mark.usefixtures("both_records")
 
 
 def check(body, described):

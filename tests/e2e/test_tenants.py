@@ -158,6 +158,7 @@ def test_keys_change_without_a_restart_and_a_broken_file_changes_nothing(tier, k
     assert "malformed" in error_line(run("store", "--keys", keys.file))
 
 
+@pytest.mark.usefixtures("both_records")
 def test_a_quota_and_a_rate_hold_for_their_tenant_alone(tier, keys):
     limits = {"a": {"quota_bytes": 1000}, "ab": {"requests_per_second": 0.01}}
     edit(keys.file, lambda file: file.update(tenants=limits))

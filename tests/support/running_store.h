@@ -7,9 +7,11 @@
 #include <string>
 #include <thread>
 
+#include "base/secret.h"
 #include "client/cpp/memory_client.h"
 #include "services/common/gate.h"
 #include "services/common/grpc_host.h"
+#include "services/memory_store/postgres/pool.h"
 #include "services/memory_store/store_server.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"
@@ -40,6 +42,12 @@ class RunningStore {
  public:
   explicit RunningStore(StoreOptions initial = {}) : options(std::move(initial)) {
     options.data = folder_.path();
+    // With a server named, each store keeps its records in a schema of its own there.
+    if (const char* const url = std::getenv("MEMSHIFT_TEST_POSTGRES")) {
+      const std::string schema = "s" + NewSecret();
+      Must(postgres::Pool(url, 1).Query("CREATE SCHEMA " + schema));
+      options.records = url + ("?options=-csearch_path%3D" + schema);
+    }
     Restart();
   }
   ~RunningStore() { Stop(); }
@@ -67,6 +75,7 @@ class RunningStore {
 
   // A gauge or a counter with no labels.
   double Metric(const std::string& name) const {
+    server_->RefreshMetrics();
     for (const auto& family : metrics_->Collect()) {
       if (family.name != "memshift_store_" + name) continue;
       return family.metric[0].gauge.value + family.metric[0].counter.value;

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "services/memory_store/chunk_store.h"
+#include "services/memory_store/embedded_records.h"
 #include "tests/services/memory_store/chunk_calls.h"
 
 namespace memshift {
@@ -68,8 +69,14 @@ class WatchedDisk : public rocksdb::FileSystemWrapper {
 class DiskTest : public ::testing::Test {
  protected:
   DiskTest() {
-    notes_ = Must(NoteStore::Open({.path = folder_.path() / "notes", .env = env_.get()}));
+    OpenNotes();
     chunks_ = OpenChunks("chunks");
+  }
+
+  void OpenNotes() {
+    records_.reset();
+    records_ = Must(OpenEmbeddedRecords({.path = folder_.path() / "notes", .env = env_.get()}));
+    notes_ = std::make_unique<NoteStore>(*records_);
   }
 
   std::unique_ptr<ChunkStore> OpenChunks(const std::string& name) {
@@ -99,6 +106,7 @@ class DiskTest : public ::testing::Test {
   TestFolder folder_;
   std::shared_ptr<WatchedDisk> disk_ = std::make_shared<WatchedDisk>();
   std::unique_ptr<rocksdb::Env> env_ = rocksdb::NewCompositeEnv(disk_);
+  std::unique_ptr<Records> records_;
   std::unique_ptr<NoteStore> notes_;
   std::unique_ptr<ChunkStore> chunks_;
 };
@@ -169,8 +177,7 @@ TEST_F(DiskTest, AFullDiskRefusesWritesServesReadsAndRecoversByItself) {
   EXPECT_TRUE(Eventually([&] { return Put("b", "coffee").ok(); }));
   EXPECT_TRUE(Eventually([&] { return Write(Header(50, 1), data).ok(); }));
   chunks_.reset();
-  notes_.reset();
-  notes_ = Must(NoteStore::Open({.path = folder_.path() / "notes"}));
+  OpenNotes();
   EXPECT_EQ(Must(notes_->Get("t", ana_, "a")).text(), "tea");
   EXPECT_EQ(Must(notes_->Get("t", ana_, "b")).text(), "coffee");
 }
