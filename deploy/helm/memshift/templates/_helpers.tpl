@@ -1,0 +1,31 @@
+{{/* Those that take a role are called as: include NAME (list $ "store") */}}
+
+{{- define "memshift.name" -}}
+{{- $release := (first .).Release.Name -}}
+{{ ternary $release (print $release "-memshift") (contains "memshift" $release) | trunc 40 | trimSuffix "-" }}-{{ last . }}
+{{- end }}
+
+{{- define "memshift.release" -}}
+app.kubernetes.io/name: memshift
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "memshift.labels" -}}
+{{ include "memshift.release" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "memshift.metadata" -}}
+metadata:
+  name: {{ include "memshift.name" . }}
+  labels: {{- include "memshift.labels" . | nindent 4 }}
+{{- end }}
+
+{{- define "memshift.keysSecret" -}}
+{{ .Values.keysSecret | default (include "memshift.name" (list . "keys")) }}
+{{- end }}
+
+{{/* The roles that have pods of their own. */}}
+{{- define "memshift.pods" -}}
+store corrector{{ if eq .Values.worker.engine "built-in" }} worker{{ end }}
+{{- end }}

@@ -1,0 +1,75 @@
+# A Hugging Face id, or a folder in the model cache.
+model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+modelCache:
+  # A claim that all pods can mount, at /models. Without one, each pod downloads the model.
+  existingClaim: ""
+  # A secret whose key HF_TOKEN opens gated models.
+  tokenSecret: ""
+
+image:
+  repository: memshift
+  # Empty is the chart's appVersion. A pod with a GPU adds "-cuda", and vLLM "-vllm".
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# A secret whose key "url" is a postgres:// URL. More than one store needs it.
+recordsSecret: ""
+# A secret with "keys.json", and "service-key" for a service's key in it. Without one the chart makes
+# it, with "write-key" for the tenant "default".
+keysSecret: ""
+# A secret with tls.crt, tls.key and ca.crt. The certificate must name this chart's services.
+tlsSecret: ""
+
+# Seconds that running requests get when a pod stops.
+drainTimeout: 20
+# Variables for every role, such as MEMSHIFT_SESSION_TTL. Each role has its own `env` too.
+env: {}
+
+store:
+  replicas: 1
+  # Leave room for 1.75 times the two KV budgets, and for the notes if they are not in PostgreSQL.
+  storage: 50Gi
+  storageClass: ""
+  env: {MEMSHIFT_KV_DISK_BUDGET: 16GiB, MEMSHIFT_RECALL_DISK_BUDGET: 4GiB}
+  resources:
+    requests: {cpu: 1, memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+
+corrector:
+  replicas: 1
+  # For each pod, which splits the model over them. 0 runs it on the CPU.
+  gpus: 1
+  env: {}
+  resources:
+    requests: {cpu: 2, memory: 12Gi}
+  nodeSelector: {}
+  tolerations: []
+  # `queueDepth` is the prefills that run or wait in a pod. It needs Prometheus's custom metrics API.
+  autoscaling: {enabled: false, maxReplicas: 8, queueDepth: 4}
+
+worker:
+  # With "vllm", vLLM and a worker run in each corrector's pod, and only `gpus`, `env` and
+  # `resources` apply here, the first and the last to vLLM.
+  engine: built-in
+  vllmArgs: []
+  replicas: 1
+  gpus: 1
+  env: {}
+  resources:
+    requests: {cpu: 2, memory: 8Gi}
+  nodeSelector: {}
+  tolerations: []
+  autoscaling: {enabled: false, maxReplicas: 8, queueDepth: 16}
+
+networkPolicy:
+  enabled: true
+  # Who may call the API, and who may read metrics, as NetworkPolicy peers.
+  clients: [podSelector: {}]
+  scrapers: [namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}]
+
+# A ServiceMonitor, alert rules and a Grafana dashboard. It needs the Prometheus Operator.
+monitoring:
+  enabled: false
+  labels: {}
