@@ -15,11 +15,9 @@ namespace {
 
 constexpr int kMostLoadCalls = 1'000'000;
 constexpr int kMostConcurrency = 1000;
-constexpr char kHealthCall[] = "grpc.health.v1.Health.Check";
 
 absl::Status FillRequests(const nlohmann::json& config, const std::string& call, LoadPlan& plan) {
   namespace protobuf = google::protobuf;
-  if (call == kHealthCall) return absl::OkStatus();
   const auto* const method = protobuf::DescriptorPool::generated_pool()->FindMethodByName(call);
   if (method == nullptr || method->client_streaming())
     return InvalidArgument("cannot call {}", call);

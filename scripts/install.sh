@@ -93,15 +93,23 @@ install_program() {
 
 install_buf() { install_program buf buf buf; }
 
-# Without micromamba, the tests that need these are skipped.
+# Unpacked, since installing its package would start a Prometheus server.
+install_promtool() {
+  ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
+  mkdir -p .tools/prometheus .tools/programs
+  (cd .tools/prometheus && apt-get download -qq prometheus && dpkg-deb --extract ./*.deb . && rm ./*.deb) >&2
+  ln -sf ../prometheus/usr/bin/promtool .tools/programs/
+}
+
+# Without micromamba, the tests that need its programs are skipped.
 install_deploy_tools() {
+  install_promtool
   command -v micromamba >/dev/null || return 0
   install_program helm helm kubernetes-helm
   install_program kube-apiserver kubernetes kubernetes-server
   install_program kubectl kubectl kubernetes-client
   install_program etcd etcd etcd
   install_program docker-compose compose docker-compose
-  install_program promtool prometheus prometheus
   install_program grpcurl grpcurl grpcurl
 }
 

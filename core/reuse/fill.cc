@@ -19,7 +19,7 @@ class Filler {
   absl::Status Run() {
     const absl::Time start = absl::Now();
     const absl::Duration queued_before = report_.queue_time;
-    Repair repair{.ratio = options_.ChosenRatio(),
+    Repair repair{.ratio = Ratio(),
                   .layers = layers_,
                   .prompt = fill_.tokens,
                   .chunks = sequence_.reused,
@@ -34,6 +34,13 @@ class Filler {
   }
 
  private:
+  // Missing notes leave their probes to the others. With fewer probes than a run without the fault,
+  // the regression often ends further from full prefill, though more is computed.
+  double Ratio() const {
+    const double lent = static_cast<double>(report_.missed_tokens) / std::max(reused_, 1);
+    return std::min(1.0, options_.ChosenRatio() * (1 + lent));
+  }
+
   // The scout leaves fresh KV for every token up to its last layer, so chunks load from the next.
   absl::Status Scout() {
     const ReusedChunk& last = sequence_.reused.back();
@@ -125,7 +132,10 @@ std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
   const auto chunks = hooks.fetch(wanted);
   for (size_t i = 0; i < wanted.size(); ++i) {
     const PromptMemory& note = prompt.memories[wanted[i]];
-    if (chunks[i] == nullptr) continue;
+    if (chunks[i] == nullptr) {
+      report.missed_tokens += note.tokens;
+      continue;
+    }
     MEMSHIFT_CHECK(chunks[i]->tokens() == note.tokens);
     reused.push_back({chunks[i], note.first, note.first});
   }

@@ -72,6 +72,7 @@ struct PrefillReport {
 
   int chunk_hits = 0;
   int chunk_misses = 0;
+  int missed_tokens = 0;  // of those misses, among the fresh ones
   bool below_break_even = false;
   // The memories' token-layers that were computed in any pass, as a share of all of theirs.
   double cost = 0;

@@ -1,2 +1,13 @@
 memshift_library(services_common memshift_client memshift_proto memshift_text absl::strings
                  gRPC::grpc++_reflection PkgConfig::httplib PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
+
+# gRPC's health service comes without the descriptor that grpcurl and ghz ask reflection for.
+find_path(GRPC_PROTO_FOLDER grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+add_custom_command(
+  OUTPUT grpc/health/v1/health.pb.cc
+  COMMAND protobuf::protoc -I ${GRPC_PROTO_FOLDER} --cpp_out . grpc/health/v1/health.proto)
+add_library(health_descriptor OBJECT grpc/health/v1/health.pb.cc)
+target_include_directories(health_descriptor SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(health_descriptor PRIVATE protobuf::libprotobuf)
+add_dependencies(memshift_services_common health_descriptor)
+target_link_libraries(memshift_services_common INTERFACE $<TARGET_OBJECTS:health_descriptor>)

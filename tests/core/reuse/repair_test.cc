@@ -160,6 +160,18 @@ TEST_P(Repairs, AMissingChunkIsComputedInPlace) {
   EXPECT_LT(MeanKl(reuser.Run(prompt, {.mode = Mode::kFull}).logits, result.logits), kSameKl);
 }
 
+TEST_P(Repairs, AMissingChunkLeavesItsProbesToTheOthers) {
+  Reuser reuser(*backend_);
+  const std::vector prompt{Text(5), reuser.Note('A'), reuser.Note('B'), Text(3)};
+  const int usual = reuser.Run(prompt, Repairing("cover", 0.2)).report.probe_tokens;
+  reuser.chunks.erase(reuser.chunks.begin());
+  PrefillOptions elsewhere = Repairing("cover", 0.2);
+  elsewhere.tenant = "with no cached prefix";
+  const PrefillReport report = reuser.Run(prompt, elsewhere).report;
+  EXPECT_EQ(report.chunk_misses, 1);
+  EXPECT_EQ(report.probe_tokens, usual);
+}
+
 TEST_P(Repairs, AHundredParallelRepairsLeaveTheChunkAndThePoolAsTheyWere) {
   Reuser reuser(*backend_);
   const auto note = reuser.Note('A');
