@@ -10,7 +10,6 @@ import os
 import random
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,21 +17,12 @@ from typing import Any
 
 import httpx
 import memshift
-import torch
-import transformers
+from comparison.contenders import DTYPE, Transformers
+from comparison.timing import milliseconds
+from comparison.workload import Workload
 from memshift.transformers import prefill
 from servers import engines
 from servers.process import free_port
-
-PHRASES = [
-    ["Ana", "A neighbour", "The team", "Her sister", "The teacher", "His uncle"],
-    ["bought", "repaired", "painted", "borrowed", "lost", "ordered"],
-    ["a red bicycle", "an old table", "a small boat", "a heavy piano", "a broken clock"],
-    ["in town", "at work", "near the lake", "at the market", "by the station"],
-    ["on Monday.", "last week.", "in March.", "before dinner.", "years ago."],
-]
-SENTENCES = 8  # About 90 tokens.
-PAUSE = 0.5  # Lets the other side's threads stop spinning.
 
 
 @dataclass
@@ -43,7 +33,7 @@ class Sides:
 
 @contextmanager
 def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    engine_flags = ["--dtype", flags.dtype, "--max-model-len", 8192]
+    engine_flags = ["--dtype", DTYPE, "--max-model-len", 8192]
     threads = {"OMP_NUM_THREADS": str(flags.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
     with engines.vllm(flags.model, corrector, *engine_flags, **threads) as engine:
         worker_flags = ["--corrector", corrector, "--engine", "vllm", "--engine-url", engine.url]
@@ -67,33 +57,13 @@ def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
 
 @contextmanager
 def through_transformers(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    torch.set_num_threads(flags.threads)
-    model = transformers.AutoModelForCausalLM.from_pretrained(flags.model, dtype=flags.dtype)
-    cached: list[tuple[list[int], Any]] = []
-
-    def alone(tokens: list[int]) -> None:
-        """transformers has no prefix cache of its own, so it gets the best of its earlier ones."""
-        cache = transformers.DynamicCache(config=model.config)
-        shared = [(len(os.path.commonprefix([tokens, old])), kv) for old, kv in cached]
-        if shared:
-            size, best = max(shared, key=lambda entry: entry[0])
-            for index, layer in enumerate(best.layers):
-                cache.update(layer.keys[:, :, :size], layer.values[:, :, :size], index)
-        ids = torch.tensor([tokens])
-        model.generate(
-            ids, attention_mask=torch.ones_like(ids), past_key_values=cache, max_new_tokens=1
-        )
-        cached.append((tokens, cache))
-
+    alone = Transformers(flags.model, flags.threads)
+    model = alone.model
     with memshift.Client(corrector) as client:
-        yield Sides(alone, lambda p: model.generate(**prefill(client, model, p), max_new_tokens=1))
-
-
-def milliseconds(side: Callable[[Any], object], prompt: object) -> float:
-    time.sleep(PAUSE)
-    start = time.perf_counter()
-    side(prompt)
-    return 1000 * (time.perf_counter() - start)
+        yield Sides(
+            lambda tokens: alone([tokens], 1),
+            lambda p: model.generate(**prefill(client, model, p), max_new_tokens=1),
+        )
 
 
 def compare(sides: Sides, client: memshift.Client, notes: list[str], rounds: int) -> dict[str, Any]:
@@ -117,23 +87,18 @@ def compare(sides: Sides, client: memshift.Client, notes: list[str], rounds: int
 
 def main() -> None:
     through = {"vllm": through_vllm, "transformers": through_transformers}
-    has_bf16 = torch.cpu._is_avx512_bf16_supported()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--engines", nargs="+", choices=through, default=list(through))
     parser.add_argument("--notes", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--dtype", default="bfloat16" if has_bf16 else "float32")
     flags = parser.parse_args()
     random.seed(1)
-    notes = [
-        " ".join(random.choice(words) for _ in range(SENTENCES) for words in PHRASES) + "\n"
-        for _ in range(flags.notes)
-    ]
+    notes = Workload(flags.model).notes(flags.notes)
     corrector = f"127.0.0.1:{free_port()}"
     serve = ["--model", flags.model, "--grpc", corrector, "--threads", flags.threads]
-    result = {"model": flags.model, "dtype": flags.dtype, "threads": flags.threads}
+    result = {"model": flags.model, "dtype": DTYPE, "threads": flags.threads}
     with (
         tempfile.TemporaryDirectory() as data,
         engines.memshift("serve", *serve, "--data", data, "--device", "cpu"),

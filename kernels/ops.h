@@ -101,6 +101,8 @@ struct AttendOp {
   int rows;
   int tile_count;
   HeadShape shape;
+  // Each tile is one row of an answer. No cache keeps such rows, so they may round differently.
+  bool decodes = false;
 };
 
 // out = silu(gate) * up

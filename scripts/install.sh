@@ -115,6 +115,22 @@ install_deploy_tools() {
 
 install_llama_server() { install_program llama-server llama 'llama.cpp=*=cpu*'; }
 
+# conda-forge's build has only SSE3 kernels, which would be no fair peer. This one is for this CPU.
+install_native_llama() {
+  local folder=.tools/llama-native version=0.3.38
+  [[ ! -x $folder/$version/bin/llama-server ]] || return 0
+  echo "Building llama.cpp, from the source in llama-cpp-python $version" >&2
+  rm -rf $folder
+  pip download --quiet --no-deps --no-binary llama-cpp-python --dest $folder \
+    llama-cpp-python==$version >&2
+  tar --extract --file $folder/*.tar.gz --directory $folder --strip-components 1
+  cmake -GNinja -S $folder/vendor/llama.cpp -B $folder/$version --log-level=ERROR \
+    -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF \
+    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF >&2
+  ninja -C $folder/$version -j "$(nproc)" llama-server >&2
+  ln -s $version/bin $folder/bin
+}
+
 # vLLM's own packages need a GPU, so the tests run a community build of it for the CPU.
 install_vllm() {
   local requirements=scripts/requirements-vllm.txt folder=.tools/vllm

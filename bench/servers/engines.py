@@ -8,6 +8,7 @@ from servers.process import Running, free_port, run_server
 
 ROOT = Path(__file__).parents[2]
 BINARY = ROOT / "build/bin/memshift"
+NATIVE_LLAMA = ROOT / ".tools/llama-native/bin/llama-server"
 VLLM = ROOT / ".tools/vllm/bin/vllm"
 
 
@@ -24,9 +25,9 @@ def memshift(role: str, *flags: object) -> AbstractContextManager[Running]:
 
 
 def vllm(
-    model: str, corrector: str, *flags: object, **variables: str
+    model: str, corrector: str | None, *flags: object, **variables: str
 ) -> AbstractContextManager[Running]:
-    """On the CPU, with our connector."""
+    """On the CPU, and with our connector if there is a corrector."""
     connector = {
         "kv_connector": "MemshiftConnector",
         "kv_connector_module_path": "memshift.vllm",
@@ -36,8 +37,8 @@ def vllm(
     }
     port = free_port()
     command = [VLLM, "serve", model_folder(model), "--host", "127.0.0.1", "--port", port]
-    command += ["--enforce-eager", "--enable-prompt-tokens-details"]
-    command += ["--kv-transfer-config", json.dumps(connector), *flags]
+    command += ["--enforce-eager", "--enable-prompt-tokens-details", *flags]
+    command += ["--kv-transfer-config", json.dumps(connector)] if corrector else []
     env = {
         "VLLM_CPU_KVCACHE_SPACE": "1",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # Else it keeps one core from its own threads.
@@ -49,8 +50,17 @@ def vllm(
 
 
 def llama_server(
-    gguf: Path, slots: Path, *flags: object, port: int = 0
+    gguf: Path, slots: Path, *flags: object, port: int = 0, native: bool = False
 ) -> AbstractContextManager[Running]:
     port = port or free_port()
-    command = ["llama-server", "-m", gguf, "--host", "127.0.0.1", "--port", port, "--offline"]
+    command = [
+        NATIVE_LLAMA if native else "llama-server",
+        "-m",
+        gguf,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--offline",
+    ]
     return run_server([*command, "--slot-save-path", slots, *flags], port, "/health")

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import gguf
-import torch
 import transformers
 from safetensors.torch import load_file
 
 
-def write_gguf(folder: Path, output: Path) -> Path:
+def write_gguf(folder: Path, output: Path, bf16: bool = False) -> Path:
+    """Matrices are f16 unless `bf16`."""
     config = transformers.AutoConfig.from_pretrained(folder)
     writer = gguf.GGUFWriter(output, config.model_type)
     head_dim = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
@@ -31,8 +31,10 @@ def write_gguf(folder: Path, output: Path) -> Path:
         if config.model_type == "llama" and ("q_proj" in name or "k_proj" in name):
             # llama.cpp turns neighbouring dimensions of this architecture, not halves.
             weight = weight.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        values = weight.to(torch.float16 if weight.dim() == 2 else torch.float32).numpy()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), values)
+        types = gguf.GGMLQuantizationType
+        kind = types.F32 if weight.dim() == 1 else types.BF16 if bf16 else types.F16
+        values = gguf.quantize(weight.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")), values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -157,7 +157,8 @@ void ForwardPass::KeepLogitRows(const Rank& rank) const {
 void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   device.Run(AttendOp{work.qkv, work.queries.visible, work.slots, work.queries.tiles, kv,
-                      work.attended, work.queries.rows, work.queries.tile_count, shard.heads});
+                      work.attended, work.queries.rows, work.queries.tile_count, shard.heads,
+                      work.decodes});
   device.Run(
       MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed, work.queries.rows});
 }

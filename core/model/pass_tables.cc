@@ -60,6 +60,7 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
     for (const Regression& regression : sequence->regressions)
       AddRegression(regression, first_token);
     slots.insert(slots.end(), sequence->slots.begin(), sequence->slots.end());
+    decodes &= sequence->decodes;
   }
 }
 

@@ -60,6 +60,7 @@ struct PassTables {
   std::vector<WatchedRows> watched;
 
   std::vector<int32_t> slots;  // every sequence's slot map
+  bool decodes = true;         // whether every sequence does
 
  private:
   void AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row);

@@ -70,6 +70,7 @@ struct Sequence {
   // Where a session has gaps: the true position for each that `computed` and `reused` name.
   std::span<const int32_t> true_positions;
   Watch watch;
+  bool decodes = false;  // one token of an answer, as in AttendOp
 
   std::vector<float> logits;  // Result: [logit_rows, vocabulary].
   // Result: the mean query after RoPE, as [layers, query heads, head_dim]; or the attention paid

@@ -70,6 +70,7 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   // Last, so that from one decode step to the next no address changes.
   Stage(slots, tables.slots);
   entries = tables.slots.size();
+  decodes = tables.decodes;
 }
 
 void Workspace::LayFit(const PassTables& tables, int kv_width) {

@@ -39,6 +39,7 @@ class Workspace {
   bool refits;  // whether a group takes its features from each layer
   const int32_t* slots;
   int entries;  // of `slots`
+  bool decodes;
 
   float* hidden;        // [rows, width]
   Bf16* normed;         // [rows, width]: a block's input, and then its output

@@ -11,7 +11,7 @@
 #include <numbers>
 #include <vector>
 
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/attention_math.h"
 
 namespace memshift::cpu {
 namespace {
@@ -126,7 +126,7 @@ class TileAttention {
     const int remaining = block.visible[block.columns - 1] - first_key;
     if (remaining <= 0) return;
     const int keys = RoundUp(std::min(kStepKeys, remaining), 8);
-    const auto product = bf16_ ? Bf16Product : math_.float_product;
+    const auto product = bf16_ ? Bf16Product : loops_.float_product;
     alignas(64) float rescale[kBlockColumns];
     product({.left = keys_,
              .row_stride = depth_,
@@ -137,16 +137,16 @@ class TileAttention {
              .rows = keys,
              .depth = depth_,
              .columns = block.columns});
-    math_.softmax_step({.scores = scores_,
-                        .pairs = bf16_ ? pairs_ : nullptr,
-                        .visible = first_key + keys > block.visible[0] ? block.visible : nullptr,
-                        .maxima = block.maxima,
-                        .sums = block.sums,
-                        .rescale = rescale,
-                        .first_key = first_key,
-                        .keys = keys,
-                        .columns = block.columns,
-                        .scale = scale_});
+    loops_.softmax_step({.scores = scores_,
+                         .pairs = bf16_ ? pairs_ : nullptr,
+                         .visible = first_key + keys > block.visible[0] ? block.visible : nullptr,
+                         .maxima = block.maxima,
+                         .sums = block.sums,
+                         .rescale = rescale,
+                         .first_key = first_key,
+                         .keys = keys,
+                         .columns = block.columns,
+                         .scale = scale_});
     product({.left = values_,
              .row_stride = 1,
              .depth_stride = dim_,
@@ -167,6 +167,7 @@ class TileAttention {
   }
 
   const VectorMath& math_ = Math();
+  const AttentionMath& loops_ = AttentionLoops();
   const AttendOp& op_;
   const bool bf16_;
   const int dim_;

@@ -10,4 +10,7 @@ int AttentionTileRows(const HeadShape& shape);
 // very bits that computing it again would give.
 void Attend(const AttendOp& op, bool bf16_products);
 
+// For tiles of one row, whose few heads would leave most of Attend's lanes idle.
+void AttendLoneRows(const AttendOp& op);
+
 }  // namespace memshift::cpu

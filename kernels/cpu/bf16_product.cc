@@ -1,5 +1,5 @@
 #include "base/status.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/attention_math.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/chunk_rows.h"
+#include "kernels/cpu/panel_math.h"
 #include "kernels/cpu/row_ops.h"
 
 namespace memshift::cpu {
@@ -23,21 +24,21 @@ void ForEachSide(const ChunkBatch& batch, const Body& body) {
 // corrections = coefficients * residuals, for tokens of one group.
 void Predict(const FitBatch& fit, const FitGroup& group, int width, int side, int first, int count,
              float* corrections) {
-  const VectorMath& math = Math();
-  const float zeros[2 * kColumnStep] = {};
+  const PanelMath& panels = Panels();
+  const float zeros[2 * kMostLanes] = {};
   const Bf16* residuals = fit.residuals + (int64_t{group.first_sample} * kSides + side) * width;
-  for (int column = 0; column < width; column += math.panel_width) {
-    math.panel_product({.in = fit.coefficients + int64_t{first} * kMostSamples,
-                        .weights = residuals + column,
-                        .bias = zeros,
-                        .narrow_out = nullptr,
-                        .wide_out = corrections + column,
-                        .in_stride = kMostSamples,
-                        .weight_stride = kSides * width,
-                        .out_stride = width,
-                        .rows = count,
-                        .depth = group.samples,
-                        .columns = std::min(math.panel_width, width - column)});
+  for (int column = 0; column < width; column += panels.width) {
+    panels.multiply({.in = fit.coefficients + int64_t{first} * kMostSamples,
+                     .weights = residuals + column,
+                     .bias = zeros,
+                     .narrow_out = nullptr,
+                     .wide_out = corrections + column,
+                     .in_stride = kMostSamples,
+                     .weight_stride = kSides * width,
+                     .out_stride = width,
+                     .rows = count,
+                     .depth = group.samples,
+                     .columns = std::min(panels.width, width - column)});
   }
 }
 

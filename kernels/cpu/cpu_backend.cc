@@ -75,7 +75,9 @@ class CpuDevice final : public Device {
   }
 
   void Run(const MatMulOp& op) override { status_.Update(multiplier_->Multiply(op)); }
-  void Run(const AttendOp& op) override { cpu::Attend(op, bf16_); }
+  void Run(const AttendOp& op) override {
+    op.decodes ? cpu::AttendLoneRows(op) : cpu::Attend(op, bf16_);
+  }
   void Run(const EmbedOp& op) override { cpu::Compute(op); }
   void Run(const AddNormOp& op) override { cpu::Compute(op); }
   void Run(const NormalizeHeadsOp& op) override { cpu::Compute(op); }

@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 #include "kernels/cpu/multiplier.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/panel_math.h"
 
 namespace memshift::cpu {
 namespace {
@@ -63,17 +63,17 @@ class FloatMultiplier final : public Multiplier {
 #pragma omp for schedule(guided)
       for (int64_t output = 0; output < matrix.outputs; output += width_) {
         const int64_t at = first * matrix.outputs + output;
-        Math().panel_product({.in = wide_.data(),
-                              .weights = As<Bf16>(matrix.panels) + output * matrix.inputs,
-                              .bias = &matrix.bias[output],
-                              .narrow_out = narrow ? static_cast<Bf16*>(op.out) + at : nullptr,
-                              .wide_out = narrow ? nullptr : static_cast<float*>(op.out) + at,
-                              .in_stride = stride,
-                              .weight_stride = width_,
-                              .out_stride = matrix.outputs,
-                              .rows = rows,
-                              .depth = matrix.inputs,
-                              .columns = std::min<int>(width_, matrix.outputs - output)});
+        Panels().multiply({.in = wide_.data(),
+                           .weights = As<Bf16>(matrix.panels) + output * matrix.inputs,
+                           .bias = &matrix.bias[output],
+                           .narrow_out = narrow ? static_cast<Bf16*>(op.out) + at : nullptr,
+                           .wide_out = narrow ? nullptr : static_cast<float*>(op.out) + at,
+                           .in_stride = stride,
+                           .weight_stride = width_,
+                           .out_stride = matrix.outputs,
+                           .rows = rows,
+                           .depth = matrix.inputs,
+                           .columns = std::min<int>(width_, matrix.outputs - output)});
       }
     }
     return absl::OkStatus();
@@ -81,7 +81,7 @@ class FloatMultiplier final : public Multiplier {
 
  private:
   Device& memory_;
-  const int width_ = Math().panel_width;
+  const int width_ = Panels().width;
   std::vector<float> wide_;
 };
 

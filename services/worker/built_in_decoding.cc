@@ -112,6 +112,7 @@ absl::Status BuiltInDecoding::Decode() {
   RETURN_IF_ERROR(rows_.lease->Reach(rows, interrupt_));
   Sequence sequence{.slots = rows_.lease->slots().first(rows),
                     .computed = {{rows - 1, first_position_ + drawn_ - 1, last_token_}},
+                    .decodes = true,
                     .logits = std::move(logits_)};
   RETURN_IF_ERROR(
       runtime_.batcher

@@ -1,5 +1,6 @@
 """The Helm chart, as far as it can be checked without a container engine."""
 
+import itertools
 import json
 import re
 import ssl
@@ -134,15 +135,18 @@ def test_its_pods_answer_over_tls_and_export_all_that_the_dashboard_and_alerts_n
     ) as client:
         parts = [note(id=client.put(text, user="ana", encode=False).id) for text in notes]
     url = f"https://{cluster.address('tier-memshift-chat', 'http')}/v1/chat/completions"
-    body = chat_body(
-        *parts, "What is the name of Ana's cat?", user="ana", memshift={"recompute": 0.3}
-    )
+    question = "What is the name of Ana's cat?"
+    body = chat_body("Notes:\n", *parts, question, user="ana", memshift={"recompute": 0.3})
     assert web.post(url, json=body).status_code == 401
+
+    lists = itertools.count()
 
     def ask():
         reply = web.post(url, json=body, headers={"Authorization": f"Bearer {key}"}).json()
         assert "Biscuit" in reply["choices"][0]["message"]["content"]
-        body["messages"][0]["content"][:4] = parts[:] = parts[1:] + parts[:1]
+        body["messages"][0]["content"][0]["text"] = (
+            f"List {next(lists)}:\n"  # Past cached prefixes.
+        )
         return reply["memshift"]["chunk_hits"] == 4
 
     eventually(ask)

@@ -150,9 +150,7 @@ def test_nothing_is_lost_served_after_erasure_or_answered_worse(tier, tmp_path, 
     for loop in loops:
         loop.result()
 
-    print(
-        f"{len(load.acknowledged)} notes, {len(load.exact)} exact answers, {len(load.drift)} repairs"
-    )
+    print(len(load.acknowledged), "notes,", len(load.exact), "exact,", len(load.drift), "repaired")
     assert all(load.exact)
     for user, usual in load.usual_drift.items():
         drifts = [drift for asker, drift in load.drift if asker == user]

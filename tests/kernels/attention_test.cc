@@ -61,11 +61,14 @@ class Attention : public DeviceTest {
                      out,
                      static_cast<int>(visible.size()),
                      static_cast<int>(tiles.size()),
-                     shape});
+                     shape,
+                     decodes_});
     // The weights are rounded to bf16 too, and values reach about 4.
     EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step, 0.012))
         << shape.query_heads << " heads of " << shape.head_dim;
   }
+
+  bool decodes_ = false;
 
  private:
   static void AttendPlainly(const Bf16* query, const std::vector<Bf16> (&sides)[kSides],
@@ -110,6 +113,15 @@ TEST_P(Attention, AFewQueriesSpanALongPrompt) {
   for (const HeadShape& shape : HeadShapes()) {
     for (const int queries : {1, 5, 33}) Check(shape, {{3001, queries}});
   }
+}
+
+TEST_P(Attention, ADecodeStepMatchesAtEveryLength) {
+  decodes_ = true;
+  std::vector<Prompt> batch{{3001, 1}};
+  for (int keys = 1; keys < 200; keys += 3) batch.push_back({keys, 1});
+  for (const HeadShape& shape : HeadShapes()) Check(shape, batch);
+  Check({4, 2, 64}, batch, 40);
+  Check({4, 2, 64}, batch, 1, -3);
 }
 
 TEST_P(Attention, LargeScoresDoNotOverflow) { Check({4, 2, 64}, {{301, 99}}, 40); }

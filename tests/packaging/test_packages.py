@@ -58,6 +58,7 @@ def test_python_stores_a_note_and_chats(server, source):
     script = f"""import memshift
 client = memshift.Client("{server.grpc}", worker="{server.http}")
 note = client.put("Ana has a cat called Biscuit. ", user="ana")
-parts = [{{"type": "text", "memory": {{"id": note.id}}}}, {{"type": "text", "text": "What is the name of Ana's cat?"}}]
-print(client.chat([{{"role": "user", "content": parts}}], user="ana", temperature=0, max_tokens=12))"""
+question = memshift.text_part("What is the name of Ana's cat?")
+messages = [{{"role": "user", "content": [{{"type": "text", "memory": {{"id": note.id}}}}, question]}}]
+print(client.chat(messages, user="ana", temperature=0, max_tokens=12))"""
     assert "Biscuit" in output("venv/bin/python", "-I", "-c", script)

@@ -1,0 +1,78 @@
+"""Times memshift against other engines, and against itself. docs/performance.md has the method."""
+
+import argparse
+import json
+import os
+import platform
+import random
+import re
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+from comparison import against_itself, contenders
+from comparison.against_peers import Race
+from comparison.chart import draw
+from comparison.timing import Json
+
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
+PEERS = ["transformers", "vLLM"]  # Beside llama.cpp, which the decode figure needs.
+
+
+def cpu_name() -> str:
+    facts = re.findall(
+        r"^(cpu family|model|model name)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M
+    )
+    return ", ".join(f"{name} {value}" for name, value in dict(facts).items()) or platform.machine()
+
+
+def against_peers(setup: contenders.Setup, flags: argparse.Namespace) -> Json:
+    peers = contenders.llama_cpp(setup, shlex.split(flags.llama_flags))
+    if "vLLM" in flags.peers:
+        peers["vLLM"] = contenders.vllm(setup)
+    if "transformers" in flags.peers:
+        peers["transformers"] = contenders.Transformers(setup.model, setup.threads)
+    return Race(setup, peers, flags.rounds).run(flags.notes, flags.tokens)
+
+
+def measure(model: str, flags: argparse.Namespace) -> Json:
+    result = {
+        "model": model,
+        "cpu": cpu_name(),
+        "dtype": contenders.DTYPE,
+        "threads": flags.threads,
+    }
+    for part in flags.only:
+        random.seed(1)
+        with ExitStack() as stack:
+            setup = contenders.Setup(stack, model, flags.threads)
+            if part == "peers":
+                result["peers"] = against_peers(setup, flags)
+            else:
+                result |= against_itself.FIGURES[part](setup, 2 * flags.rounds + 1)
+    return result
+
+
+def main() -> None:
+    parts = ["peers", *against_itself.FIGURES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--notes", type=int, nargs="+", default=[1, 3, 10, 40])
+    parser.add_argument("--tokens", type=int, nargs="*", default=[1000, 4000])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--llama-flags", default="", help="more flags for llama-server")
+    parser.add_argument("--chart", type=Path, default=Path("build/first-token.svg"))
+    flags = parser.parse_args()
+    results = []
+    for model in flags.models:
+        results.append(measure(model, flags))
+        print(json.dumps(results[-1], indent=2), flush=True)
+    if "peers" in flags.only:
+        draw(results, flags.chart)
+
+
+if __name__ == "__main__":
+    main()

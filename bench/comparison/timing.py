@@ -1,0 +1,36 @@
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+PAUSE = 0.2  # Lets the last side's threads stop spinning.
+
+Input = TypeVar("Input")
+Json = dict[str, Any]
+
+
+def milliseconds(work: Callable[[Input], object], given: Input) -> float:
+    time.sleep(PAUSE)
+    start = time.perf_counter()
+    work(given)
+    return 1000 * (time.perf_counter() - start)
+
+
+def in_turns(
+    title: str, sides: Mapping[str, Callable[[Input], object]], inputs: Sequence[Input]
+) -> dict[str, list[float]]:
+    """Times every side on each input, so that a change in the machine's speed falls on all."""
+    print(title, file=sys.stderr)
+    rounds = [{name: milliseconds(side, given) for name, side in sides.items()} for given in inputs]
+    return {name: [own[name] for own in rounds] for name in sides}
+
+
+def spread(values: Sequence[float]) -> Json:
+    figures = {"median": statistics.median(values), "least": min(values), "most": max(values)}
+    return {name: float(f"{value:.4g}") for name, value in figures.items()}
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Json:
+    """Round by round."""
+    return spread([a / b for a, b in zip(above, below, strict=True)])
