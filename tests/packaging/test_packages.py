@@ -59,6 +59,7 @@ def test_python_stores_a_note_and_chats(server, source):
 client = memshift.Client("{server.grpc}", worker="{server.http}")
 note = client.put("Ana has a cat called Biscuit. ", user="ana")
 question = memshift.text_part("What is the name of Ana's cat?")
-messages = [{{"role": "user", "content": [{{"type": "text", "memory": {{"id": note.id}}}}, question]}}]
+memory = {{"type": "text", "memory": {{"id": note.id}}}}
+messages = [{{"role": "user", "content": [memory, question]}}]
 print(client.chat(messages, user="ana", temperature=0, max_tokens=12))"""
     assert "Biscuit" in output("venv/bin/python", "-I", "-c", script)
