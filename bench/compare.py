@@ -1,6 +1,7 @@
 """Times memshift against other engines, and against itself. docs/performance.md has the method."""
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -35,22 +36,14 @@ def against_peers(setup: contenders.Setup, flags: argparse.Namespace) -> Json:
     return Race(setup, peers, flags.rounds).run(flags.notes, flags.tokens)
 
 
-def measure(model: str, flags: argparse.Namespace) -> Json:
-    result = {
-        "model": model,
-        "cpu": cpu_name(),
-        "dtype": contenders.DTYPE,
-        "threads": flags.threads,
-    }
-    for part in flags.only:
-        random.seed(1)
-        with ExitStack() as stack:
-            setup = contenders.Setup(stack, model, flags.threads)
-            if part == "peers":
-                result["peers"] = against_peers(setup, flags)
-            else:
-                result |= against_itself.FIGURES[part](setup, 2 * flags.rounds + 1)
-    return result
+def measure(model: str, part: str, flags: argparse.Namespace) -> Json:
+    random.seed(1)
+    facts = {"model": model, "cpu": cpu_name(), "dtype": contenders.DTYPE, "threads": flags.threads}
+    with ExitStack() as stack:
+        setup = contenders.Setup(stack, model, flags.threads)
+        if part == "peers":
+            return facts | against_peers(setup, flags)
+        return facts | against_itself.FIGURES[part](setup, 2 * flags.rounds + 1)
 
 
 def main() -> None:
@@ -63,15 +56,16 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="*", default=[1000, 4000])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--llama-flags", default="", help="more flags for llama-server")
-    parser.add_argument("--chart", type=Path, default=Path("build/first-token.svg"))
+    parser.add_argument("--llama-flags", default="-fa on", help="for llama-server")
+    parser.add_argument("--out", type=Path, default=Path("build/comparison"), help="for results")
     flags = parser.parse_args()
-    results = []
-    for model in flags.models:
-        results.append(measure(model, flags))
-        print(json.dumps(results[-1], indent=2), flush=True)
-    if "peers" in flags.only:
-        draw(results, flags.chart)
+    flags.out.mkdir(parents=True, exist_ok=True)
+    for model, part in itertools.product(flags.models, flags.only):
+        result = json.dumps(measure(model, part, flags), indent=2)
+        (flags.out / f"{part}-{Path(model).name}.json").write_text(result)
+        print(result, flush=True)
+    if races := [json.loads(file.read_text()) for file in sorted(flags.out.glob("peers-*.json"))]:
+        draw(races, flags.out / "first-token.svg")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def draw(results: Sequence[Json], file: Path) -> None:
     figure = Figure(figsize=(4.4 * len(results), 3.2), layout="constrained")
     (panels,) = figure.subplots(1, len(results), squeeze=False, sharey=True)
     for panel, result in zip(panels, results, strict=True):
-        points = result["peers"]["first_token"]
+        points = result["first_token"]
         sizes = [point["tokens"] for point in points]
         for side, (label, style) in LINES.items():
             if side not in points[0]["ms"]:

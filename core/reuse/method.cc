@@ -23,14 +23,6 @@ constexpr Method kMethods[] = {
 
 }  // namespace
 
-std::vector<int32_t> Repair::Positions() const {
-  std::vector<int32_t> positions;
-  for (const ReusedChunk& reuse : chunks) {
-    for (int i = 0; i < reuse.chunk->tokens(); ++i) positions.push_back(reuse.first_position + i);
-  }
-  return positions;
-}
-
 std::span<const Method> Methods() { return kMethods; }
 
 const Method& DefaultMethod() { return kMethods[0]; }

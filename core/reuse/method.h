@@ -26,9 +26,6 @@ struct Repair {
   // Out.
   std::vector<int32_t> probes;  // the reused tokens to compute, rising
   std::vector<Regression> regressions;
-
-  // Of each reused token, in the prompt.
-  std::vector<int32_t> Positions() const;
 };
 
 struct Method {
