@@ -11,7 +11,7 @@ from functools import partial
 import memshift
 from servers import engines
 
-from comparison.contenders import CLIENTS, HAS_BF16, Ours, Peer, Setup, at_once
+from comparison.contenders import CLIENTS, HAS_BF16, LLAMA, Ours, Peer, Setup, at_once
 from comparison.timing import Json, in_turns, milliseconds, ratio, spread
 from comparison.workload import USER, Workload, prompt
 
@@ -41,14 +41,13 @@ class Race:
         self.first_token(2, rounds=1)  # Warms every side up.
         points = [self.first_token(count, self.rounds) for count in note_counts]
 
-        def fastest(tokens: int) -> list[str]:
-            times = min(points, key=lambda point: abs(point["tokens"] - tokens))["ms"]
-            return sorted(self.peers, key=lambda name: times[name]["median"])
+        def fastest(tokens: int) -> str:
+            return str(min(points, key=lambda point: abs(point["tokens"] - tokens))["fastest_peer"])
 
         return {
             "first_token": points,
-            "full_prefill": [self.full_prefill(size, fastest(size)[0]) for size in lengths],
-            "throughput": self.throughput([n for n in fastest(1000) if n != "llama.cpp"][:2]),
+            "full_prefill": [self.full_prefill(size, fastest(size)) for size in lengths],
+            "throughput": self.throughput([name for name in self.peers if name != LLAMA]),
             "decode": [self.decode(count) for count in (0, 10)],
         }
 
@@ -139,15 +138,13 @@ class Race:
 
     def decode(self, notes: int) -> Json:
         """The time of a long answer less that of one token, both on a cached prompt."""
-        case, llama = (
-            self.case(notes, "Write a long story about a lighthouse. "),
-            self.peers["llama.cpp"],
-        )
+        case = self.case(notes, "Write a long story about a lighthouse. ")
+        llama = self.peers[LLAMA]
         size = self.ours.ask(case.prompts[0], DECODED + 1)["usage"]["completion_tokens"]
         llama([case.tokens], 1)
         sides: dict[str, Callable[[int], object]] = {
             "ours": partial(self.ours.ask, case.prompts[0]),
-            "llama.cpp": partial(llama, [case.tokens]),
+            LLAMA: partial(llama, [case.tokens]),
         }
         rates = {
             name: [1000 * (size - 1) / (b - a) for a, b in zip(own[::2], own[1::2], strict=True)]
@@ -157,5 +154,5 @@ class Race:
             "after_tokens": len(case.tokens),
             "decoded": size,
             "per_second": {name: spread(own) for name, own in rates.items()},
-            "against_llama_cpp": ratio(rates["ours"], rates["llama.cpp"]),
+            "against_llama_cpp": ratio(rates["ours"], rates[LLAMA]),
         }

@@ -1,5 +1,6 @@
 """memshift and its peers behind one call: the same weights and threads, and their caches on."""
 
+import ctypes
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -22,8 +23,10 @@ from comparison.timing import Json
 HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
 # Without those instructions, bf16 products are several times slower than float32's.
 DTYPE = "bfloat16" if HAS_BF16 else "float32"
+LLAMA, LLAMA_REUSE = "llama.cpp", "llama.cpp --cache-reuse"  # Only the second serves many clients.
 CLIENTS = 16
 CONTEXT = 4352
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From <malloc.h>.
 
 # Answers prompts of token ids at once, each with so many tokens.
 Peer = Callable[[Sequence[list[int]], int], object]
@@ -86,10 +89,10 @@ def _over_http(setup: Setup, url: str, fields: Callable[[int], Json]) -> Peer:
 def llama_cpp(setup: Setup, flags: Sequence[str]) -> dict[str, Peer]:
     folder = setup.folder()
     gguf = write_gguf(engines.model_folder(setup.model), folder / "model.gguf", bf16=HAS_BF16)
-    common = ["--threads", setup.threads, "--parallel", CLIENTS, "--ctx-size", CLIENTS * CONTEXT]
     peers = {}
-    for name, own in {"llama.cpp": [], "llama.cpp --cache-reuse": ["--cache-reuse", 32]}.items():
-        server = engines.llama_server(gguf, folder, *common, *own, *flags, native=True)
+    for name, slots, own in [(LLAMA, 1, []), (LLAMA_REUSE, CLIENTS, ["--cache-reuse", 32])]:
+        size = ["--threads", setup.threads, "--parallel", slots, "--ctx-size", slots * CONTEXT]
+        server = engines.llama_server(gguf, folder, *size, *own, *flags, native=True)
         # In a slot of its choosing, a reordered prompt would not meet the last one's cache.
         url = setup.stack.enter_context(server).url
         peers[name] = _over_http(setup, url, lambda index: {"id_slot": index})
@@ -98,26 +101,31 @@ def llama_cpp(setup: Setup, flags: Sequence[str]) -> dict[str, Peer]:
 
 def vllm(setup: Setup) -> Peer:
     flags = ["--dtype", DTYPE, "--max-model-len", CONTEXT]
-    variables = {"OMP_NUM_THREADS": str(setup.threads), "VLLM_CPU_KVCACHE_SPACE": "3"}
+    variables = {"OMP_NUM_THREADS": str(setup.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
     server = setup.stack.enter_context(engines.vllm(setup.model, None, *flags, **variables))
     return _over_http(setup, server.url, lambda _: {})
 
 
 class Transformers:
-    """It has no prefix cache, so a single prompt gets the best of its recent ones."""
+    """It has no prefix cache, so a single prompt gets the best of its recent ones, if that pays."""
 
     KEPT = 8
+    # With a prefix, attention takes a mask and no longer skips its upper half.
+    LEAST_SHARE = 0.1
 
     def __init__(self, model: str, threads: int) -> None:
         torch.set_num_threads(threads)
+        # The other engines reuse their buffers. So does glibc, with these.
+        for setting, value in (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 1 << 30):
+            ctypes.CDLL(None).mallopt(setting, value)
         self.model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE)
         self._recent: list[tuple[list[int], Any]] = []
 
     def __call__(self, prompts: Sequence[list[int]], tokens: int) -> None:
         cache = transformers.DynamicCache(config=self.model.config)
         shared = [(len(os.path.commonprefix([prompts[0], old])), kv) for old, kv in self._recent]
-        if shared and len(prompts) == 1:
-            size, best = max(shared, key=lambda entry: entry[0])
+        size, best = max(shared, key=lambda entry: entry[0], default=(0, cache))
+        if len(prompts) == 1 and size >= self.LEAST_SHARE * len(prompts[0]):
             size = min(size, len(prompts[0]) - 1)
             for index, layer in enumerate(best.layers):
                 cache.update(layer.keys[:, :, :size], layer.values[:, :, :size], index)

@@ -4,14 +4,25 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-PAUSE = 0.2  # Lets the last side's threads stop spinning.
+import psutil
+
+QUIET_PERCENT = 20  # Of one core.
+QUIET_SECONDS = 0.15
 
 Input = TypeVar("Input")
 Json = dict[str, Any]
 
 
+def _await_quiet() -> None:
+    """The last side's threads may still spin: vLLM's do for a second."""
+    for _ in range(40):
+        if sum(psutil.cpu_percent(QUIET_SECONDS, percpu=True)) <= QUIET_PERCENT:
+            return
+    print("The machine is busy, which spoils this timing.", file=sys.stderr)
+
+
 def milliseconds(work: Callable[[Input], object], given: Input) -> float:
-    time.sleep(PAUSE)
+    _await_quiet()
     start = time.perf_counter()
     work(given)
     return 1000 * (time.perf_counter() - start)

@@ -37,7 +37,7 @@ def vllm(
     }
     port = free_port()
     command = [VLLM, "serve", model_folder(model), "--host", "127.0.0.1", "--port", port]
-    command += ["--enforce-eager", "--enable-prompt-tokens-details", *flags]
+    command += ["--enable-prompt-tokens-details", *flags]
     command += ["--kv-transfer-config", json.dumps(connector)] if corrector else []
     env = {
         "VLLM_CPU_KVCACHE_SPACE": "1",

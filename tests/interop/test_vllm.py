@@ -13,7 +13,7 @@ from support.processes import MODEL
 from support.tiny_models import tiny_chat_model
 
 # In float32, so that the engine's own rounding does not hide ours.
-COMMON = ["--dtype", "float32", "--max-model-len", 1024]
+COMMON = ["--enforce-eager", "--dtype", "float32", "--max-model-len", 1024]
 
 
 def flags_of(engine):
