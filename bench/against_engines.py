@@ -33,7 +33,7 @@ class Sides:
 
 @contextmanager
 def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    engine_flags = ["--enforce-eager", "--dtype", DTYPE, "--max-model-len", 8192]
+    engine_flags = ["--dtype", DTYPE, "--max-model-len", 8192]
     threads = {"OMP_NUM_THREADS": str(flags.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
     with engines.vllm(flags.model, corrector, *engine_flags, **threads) as engine:
         worker_flags = ["--corrector", corrector, "--engine", "vllm", "--engine-url", engine.url]

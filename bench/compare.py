@@ -8,6 +8,7 @@ import platform
 import random
 import re
 import shlex
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--llama-flags", default="-fa on", help="for llama-server")
     parser.add_argument("--out", type=Path, default=Path("build/comparison"), help="for results")
     flags = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers end too.
     flags.out.mkdir(parents=True, exist_ok=True)
     for model, part in itertools.product(flags.models, flags.only):
         result = json.dumps(measure(model, part, flags), indent=2)

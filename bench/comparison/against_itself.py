@@ -1,4 +1,4 @@
-"""Figures of memshift in a worse case, each as a multiple of its time in the usual one."""
+"""Figures of memshift in its worse cases, each as a multiple of its time in a plainer one."""
 
 import json
 import random
@@ -17,6 +17,7 @@ from comparison.timing import Json, in_turns, ratio
 from comparison.workload import USER, Workload, prompt
 
 MIXED_REQUESTS = 2000
+SHORT_NOTE_TOKENS = [4, 8, 16, 32, 64]
 NOTES_PER_USER = 100
 USERS = 50  # And ten times as many.
 
@@ -80,6 +81,23 @@ def nothing_to_reuse(setup: Setup, rounds: int) -> Json:
         ratios[kind][1] += times["exact"]
         _settle(ours)
     return {kind: ratio(*pair) for kind, pair in ratios.items()}
+
+
+def break_even(setup: Setup, rounds: int) -> Json:
+    """Repair of one short note, forced by naming the method, against computing it."""
+    ours, workload = Ours.serve(setup), Workload(setup.model)
+    sides: dict[str, Callable[[str], object]] = {
+        "exact": lambda note: ours.ask(prompt([note], side=0), mode="exact"),
+        "repair": lambda note: ours.ask(prompt([note], side=1), method="default"),
+    }
+    ratios, firsts = {}, workload.words()
+    for tokens in SHORT_NOTE_TOKENS:
+        # A first token of its own keeps each note out of the prefix cache.
+        notes = [f"{next(firsts)} {workload.text(tokens - 1)}" for _ in range(2 * rounds)]
+        ours.client.warm(notes, user=USER)
+        times = in_turns(f"a note of {tokens} tokens", sides, notes)
+        ratios[f"{tokens}_tokens"] = ratio(times["repair"], times["exact"])
+    return ratios
 
 
 def _mixed_request(ours: Ours, workload: Workload, notes: list[str], number: int) -> None:
@@ -146,4 +164,7 @@ def with_more_notes(setup: Setup, rounds: int) -> Json:
     }
 
 
-FIGURES = {f.__name__: f for f in (from_the_store, nothing_to_reuse, with_more_notes, after_use)}
+FIGURES = {
+    figure.__name__: figure
+    for figure in (break_even, from_the_store, nothing_to_reuse, with_more_notes, after_use)
+}

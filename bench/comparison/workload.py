@@ -1,7 +1,7 @@
 """Seeded notes, and prompts of them."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import memshift
 import tokenizers
@@ -29,6 +29,10 @@ class Workload:
         words = " ".join(random.choice(words) for _ in range(tokens) for words in PHRASES)
         ids = self._tokenizer.encode(words, add_special_tokens=False).ids
         return f"{self._tokenizer.decode(ids[: tokens - 1])}\n"
+
+    def words(self) -> Iterator[str]:
+        """Each is one token, and none comes twice."""
+        return (w for w in sorted(self._tokenizer.get_vocab()) if w.isascii() and w.isalpha())
 
     def notes(self, count: int) -> list[str]:
         return [self.text(NOTE_TOKENS) for _ in range(count)]
