@@ -123,7 +123,7 @@ struct BackendTraits {
   int feed_forward_rows;
   // Requests are joined into one pass up to this many computed rows.
   int batch_rows;
-  // With fewer reusable tokens than this, repair is no faster than computing them.
+  // With fewer reusable tokens than this, repair saves too little to be worth its error.
   int break_even_tokens;
   // Of each rank's memory, what a KV pool or the chunk cache takes unless told otherwise.
   int64_t default_kv_bytes;
