@@ -26,6 +26,7 @@ DTYPE = "bfloat16" if HAS_BF16 else "float32"
 LLAMA, LLAMA_REUSE = "llama.cpp", "llama.cpp --cache-reuse"  # Only the second serves many clients.
 CLIENTS = 16
 CONTEXT = 4352
+PROMPT_CACHE_MIB = 1024  # As large as ours. Its default, twice over, would take 16 GiB.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From <malloc.h>.
 
 # Answers prompts of token ids at once, each with so many tokens.
@@ -92,6 +93,7 @@ def llama_cpp(setup: Setup, flags: Sequence[str]) -> dict[str, Peer]:
     peers = {}
     for name, slots, own in [(LLAMA, 1, []), (LLAMA_REUSE, CLIENTS, ["--cache-reuse", 32])]:
         size = ["--threads", setup.threads, "--parallel", slots, "--ctx-size", slots * CONTEXT]
+        size += ["--cache-ram", PROMPT_CACHE_MIB]
         server = engines.llama_server(gguf, folder, *size, *own, *flags, native=True)
         # In a slot of its choosing, a reordered prompt would not meet the last one's cache.
         url = setup.stack.enter_context(server).url
