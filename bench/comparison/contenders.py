@@ -111,7 +111,7 @@ def vllm(setup: Setup) -> Peer:
 class Transformers:
     """It has no prefix cache, so a single prompt gets the best of its recent ones, if that pays."""
 
-    KEPT = 8
+    KEPT = 3  # About 1 GiB at the longest, as the others have.
     # With a prefix, attention takes a mask and no longer skips its upper half.
     LEAST_SHARE = 0.1
 
