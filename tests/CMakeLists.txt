@@ -39,5 +39,6 @@ foreach(folder reference e2e fleet deploy)
   add_test(NAME python.${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/.tools/python/bin/python -m pytest tests/${folder})
   set_tests_properties(python.${folder} PROPERTIES
+    COST 1000  # The longest, so they start first.
     LABELS python TIMEOUT 1800 ENVIRONMENT MEMSHIFT_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
