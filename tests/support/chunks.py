@@ -1,5 +1,7 @@
 """ChunkService, with made-up KV."""
 
+import contextlib
+
 PART = {"data": b"kv" * 32768, "checksum": 0x57AD291FDAD7E5B2}  # Its XXH3-64.
 
 
@@ -18,5 +20,13 @@ def read_chunk(api, user=None, number=0):
 
 
 def files_with(folder, text):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return [path.name for path in files if text.encode() in path.read_bytes()]
+    """A running store moves data from file to file. Skipping one that has gone could miss the
+    text, so only a pass counts that ends with the files it began with."""
+    for _ in range(1000):
+        with contextlib.suppress(FileNotFoundError):
+            paths = set(folder.rglob("*"))
+            files = (path for path in paths if not path.is_dir())
+            found = sorted(path.name for path in files if text.encode() in path.read_bytes())
+            if paths == set(folder.rglob("*")):
+                return found
+    raise AssertionError(f"the files of {folder} keep changing")
