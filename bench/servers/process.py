@@ -13,6 +13,9 @@ from typing import IO
 import httpx
 
 START_SECONDS = 600
+PORTS = range(21000, 30000)  # Below those that Linux hands to any socket that asks.
+
+_claims = contextlib.ExitStack()
 
 
 @dataclass
@@ -32,8 +35,14 @@ class Running:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Stays free until this process ends, also while its server starts or restarts."""
+    claim = _claims.enter_context(socket.socket(socket.AF_UNIX))
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            claim.bind(f"\0memshift-port-{port}")  # Against other runs on this machine.
+            return port
+    raise RuntimeError("no loopback port is free")
 
 
 @contextlib.contextmanager

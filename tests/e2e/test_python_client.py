@@ -10,6 +10,7 @@ import memshift
 import numpy
 import pytest
 from memshift import NewMemory, Prompt, memory_part, text_part
+from memshift._ring import Ring
 from support import agent
 from support.clients import eventually, metric
 from support.proxy import Proxy
@@ -121,7 +122,9 @@ def test_a_chat_is_retried_only_before_its_first_chunk(connect, serve):
             client.chat(HELLO, n=2)
 
 
-def test_a_prefill_gives_the_streams_bytes_as_arrays(client, api, user, notes):
+def test_a_prefill_gives_the_streams_bytes_as_arrays(client, api, user, notes, monkeypatch):
+    rings, offer = [], Ring.offer
+    monkeypatch.setattr(Ring, "offer", lambda ring: rings.append(offer(ring)) or rings[-1])
     assert client.warm(notes, user=user) == len(notes)
     content = [*map(memory_part, notes), text_part("word " * 60)]
     prompt = Prompt([{"role": "user", "content": content}], user=user, recompute=0.5)
@@ -140,7 +143,7 @@ def test_a_prefill_gives_the_streams_bytes_as_arrays(client, api, user, notes):
     for layer, block in zip(client.prefill(staged), blocks, strict=True):
         assert layer.keys.tobytes() + layer.values.tobytes() == block.data
         assert (layer.keys[:-1, 1:2] == layers[layer.index].keys[:-1]).all()
-    assert not list(Path("/dev/shm").glob("memshift-*"))
+    assert [Path(f"/dev/shm{ring['name']}").exists() for ring in rings] == [False, False]
     client.release(staged)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
+from servers.process import free_port
 from support.clients import (
     Reflected,
     answer,
@@ -92,9 +93,7 @@ def test_another_model_of_one_name_shares_no_chunk_and_no_worker(tier, model_cop
 
 
 def test_requests_that_carry_their_text_outlast_the_store(tier, user, notes):
-    store = tier.start("store")
-    address = store.grpc
-    assert store.stop() == 0
+    address = f"127.0.0.1:{free_port()}"
     corrector = tier.start("corrector", "--store", address)
     worker = tier.worker(corrector)
 
@@ -118,7 +117,7 @@ def test_requests_that_carry_their_text_outlast_the_store(tier, user, notes):
 
 def test_a_worker_uses_none_of_a_cut_stream_and_recovers(tier):
     store = tier.start("store")
-    corrector = tier.start("corrector", "--store", store.grpc)
+    corrector = tier.start("corrector", "--store", store.grpc, grpc=f"127.0.0.1:{free_port()}")
     worker = tier.worker(corrector)
     expected = answer(chat(worker, STORY))
     with ThreadPoolExecutor() as pool:
