@@ -17,7 +17,7 @@ from typing import Any
 
 import httpx
 import memshift
-from comparison.contenders import DTYPE, Transformers
+from comparison.contenders import DTYPE, Transformers, tuned_vllm
 from comparison.timing import milliseconds
 from comparison.workload import Workload
 from memshift.transformers import prefill
@@ -33,9 +33,7 @@ class Sides:
 
 @contextmanager
 def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    engine_flags = ["--dtype", DTYPE, "--max-model-len", 8192]
-    threads = {"OMP_NUM_THREADS": str(flags.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
-    with engines.vllm(flags.model, corrector, *engine_flags, **threads) as engine:
+    with tuned_vllm(flags.model, flags.threads, corrector, context=8192) as engine:
         worker_flags = ["--corrector", corrector, "--engine", "vllm", "--engine-url", engine.url]
         with (
             engines.memshift("worker", *worker_flags) as worker,

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,10 +101,16 @@ def llama_cpp(setup: Setup, flags: Sequence[str]) -> dict[str, Peer]:
     return peers
 
 
+def tuned_vllm(
+    model: str, threads: int, corrector: str | None = None, context: int = CONTEXT
+) -> AbstractContextManager[Running]:
+    flags = ["--dtype", DTYPE, "--max-model-len", context]
+    variables = {"OMP_NUM_THREADS": str(threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
+    return engines.vllm(model, corrector, *flags, **variables)
+
+
 def vllm(setup: Setup) -> Peer:
-    flags = ["--dtype", DTYPE, "--max-model-len", CONTEXT]
-    variables = {"OMP_NUM_THREADS": str(setup.threads), "VLLM_CPU_KVCACHE_SPACE": "2"}
-    server = setup.stack.enter_context(engines.vllm(setup.model, None, *flags, **variables))
+    server = setup.stack.enter_context(tuned_vllm(setup.model, setup.threads))
     return _over_http(setup, server.url, lambda _: {})
 
 
