@@ -2,6 +2,7 @@
 
 #include <rocksdb/cache.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/table.h>
 #include <spdlog/spdlog.h>
 
@@ -29,6 +30,17 @@ class OurLog final : public rocksdb::Logger {
   }
 };
 
+// Leaves postings out of the filters, which stay in memory. They are most of the rows, and only
+// ever scanned. Tables record the name, so another rule needs another name.
+class AllButPostings final : public rocksdb::SliceTransform {
+ public:
+  const char* Name() const override { return "memshift.AllButPostings"; }
+  rocksdb::Slice Transform(const rocksdb::Slice& key) const override { return key; }
+  bool InDomain(const rocksdb::Slice& key) const override {
+    return !IndexKeys::IsPosting(key.ToStringView());
+  }
+};
+
 }  // namespace
 
 absl::Status FromRocks(const rocksdb::Status& status) {
@@ -42,9 +54,11 @@ rocksdb::Options NoteDatabaseOptions(bool compress) {
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = rocksdb::NewLRUCache(32 << 20, /*num_shard_bits=*/2);
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  table.whole_key_filtering = false;
   table.checksum = rocksdb::kXXH3;
   rocksdb::Options rocks;
   rocks.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  rocks.prefix_extractor = std::make_shared<AllButPostings>();
   rocks.compression = compress ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
   rocks.write_buffer_size = 16 << 20;
   rocks.level_compaction_dynamic_level_bytes = true;
@@ -119,6 +133,7 @@ absl::Status RocksReader<Reader>::Scan(const std::string& prefix, const std::str
   rocksdb::ReadOptions options;
   options.snapshot = snapshot_;
   options.iterate_upper_bound = &bound;
+  options.total_order_seek = true;  // The filters know whole keys, and no prefixes.
   const std::unique_ptr<rocksdb::Iterator> row(db_.NewIterator(options));
   for (row->Seek(prefix + from); row->Valid(); row->Next()) {
     ASSIGN_OR_RETURN(const bool more, visit(row->key().ToStringView().substr(prefix.size()),

@@ -68,7 +68,7 @@ std::string ExpiryKey(int64_t unix_seconds, const std::string& key) {
 }
 
 IndexKeys::IndexKeys(const std::string& owner_prefix)
-    : prefix_('i' + FieldHasher().Add(owner_prefix).Finish().substr(0, 16)),
+    : prefix_('i' + FieldHasher().Add(owner_prefix).Finish().substr(0, kDigestBytes)),
       seed_(Checksum(owner_prefix)) {}
 
 std::string IndexKeys::Posting(uint64_t term, std::string_view id) const {
@@ -76,6 +76,10 @@ std::string IndexKeys::Posting(uint64_t term, std::string_view id) const {
   AppendInteger(key, term);
   key.append(id);
   return key;
+}
+
+bool IndexKeys::IsPosting(std::string_view key) {
+  return key.size() > 1 + kDigestBytes && key[0] == 'i' && key[1 + kDigestBytes] == 'p';
 }
 
 std::string IndexKeys::TermList(std::string_view id) const { return (prefix_ + 'l').append(id); }

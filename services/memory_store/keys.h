@@ -73,11 +73,14 @@ class IndexKeys {
   uint64_t Term(std::string_view word) const { return Checksum(word, seed_); }
 
   std::string Posting(uint64_t term, std::string_view id) const;
+  static bool IsPosting(std::string_view key);
   std::string TermList(std::string_view id) const;
   std::string TotalsPrefix() const;
   const std::string& prefix() const { return prefix_; }
 
  private:
+  static constexpr size_t kDigestBytes = 16;
+
   std::string prefix_;
   uint64_t seed_;
 };
