@@ -13,7 +13,7 @@ import httpx
 from servers import engines
 from servers.process import Running
 
-CLIENTS = 16
+CLIENTS = 64  # Enough to fill every batch.
 NOTES = [
     f"Note {n}: Ana bought {n} apples at the market by the station on Monday.\n" for n in range(50)
 ]
@@ -32,13 +32,12 @@ async def chat(http: httpx.AsyncClient) -> str:
 
 
 async def sustained_rate(http: httpx.AsyncClient, rounds: int) -> float:
-    async def client() -> None:
-        for _ in range(rounds):
-            await chat(http)
+    async def client() -> int:
+        return [await chat(http) for _ in range(rounds)].count("200")
 
     start = time.monotonic()
-    await asyncio.gather(*(client() for _ in range(CLIENTS)))
-    return CLIENTS * rounds / (time.monotonic() - start)
+    answered = sum(await asyncio.gather(*(client() for _ in range(CLIENTS))))
+    return answered / (time.monotonic() - start)
 
 
 async def overload(server: Running, seconds: float) -> dict[str, Any]:
@@ -46,8 +45,8 @@ async def overload(server: Running, seconds: float) -> dict[str, Any]:
     async with httpx.AsyncClient(
         base_url=server.url, timeout=600, limits=limits, trust_env=False
     ) as http:
-        await sustained_rate(http, 2)  # Until the notes have their KV.
-        rate = await sustained_rate(http, 4)
+        # The best, because the first runs while the notes get their KV.
+        rate = max([await sustained_rate(http, 3) for _ in range(4)])
         chats, memory, start = [], [], time.monotonic()
         for index in range(int(2 * rate * seconds)):
             await asyncio.sleep(start + index / (2 * rate) - time.monotonic())
@@ -66,7 +65,10 @@ def main() -> None:
     random.seed(1)
     serve = ["serve", "--model", flags.model, "--grpc", "127.0.0.1:0"]
     with tempfile.TemporaryDirectory() as data, engines.memshift(*serve, "--data", data) as server:
-        print(json.dumps(asyncio.run(overload(server, flags.seconds)), indent=2))
+        result = asyncio.run(overload(server, flags.seconds))
+    print(json.dumps(result, indent=2))
+    if result["outcomes"]["200"] > 0.7 * result["outcomes"].total():
+        raise SystemExit("the server kept up, so that was no overload")
 
 
 if __name__ == "__main__":
