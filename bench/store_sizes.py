@@ -68,7 +68,11 @@ def main() -> None:
     flags = parser.parse_args()
     random.seed(1)
     with ExitStack() as stack:
-        sides = [fill(stack, notes) for notes in flags.notes]
+        few, many = flags.notes
+        # The short import runs on both sides of the long one, as the machine's speed drifts.
+        fills = [fill(stack, notes) for notes in (few, few, many, few, few)]
+        sides = [fills[1], fills.pop(2)]
+        sides[0][1]["import_s"] = sorted(figures["import_s"] for _, figures in fills)
         for name, read in READS.items():
             times: list[list[float]] = [[], []]
             for _ in range(flags.reads):
