@@ -92,9 +92,9 @@ def test_an_expired_note_goes_with_its_kv(serve, user, notes):
         brief = client.put(notes[0], user=user, encode=False)
         client.warm([brief], user=user)
         chunks = metric(serve, "store_chunks")
-        kept = client.put(notes[1], user=user, expire_time=after(1), encode=False)
+        kept = client.put(notes[1], user=user, expire_time=after(4), encode=False)
         kept = client.put(notes[1], user=user, id=kept.id, encode=False)
-        client.put(notes[0], user=user, id=brief.id, expire_time=after(1))
+        client.put(notes[0], user=user, id=brief.id, expire_time=after(4))
         eventually(lambda: client.usage(user=user).notes == 1)
         assert list(client.list(user=user)) == [kept]
         assert [hit.memory for hit in client.search("Ana", user=user)] == [kept]

@@ -220,7 +220,7 @@ TEST_F(DiskTest, AReceiptLastsADayAndAnExpiredNoteIsGoneBeforeItsSweep) {
   Must(notes_->DeleteExpired(absl::Now() + absl::Hours(25), absl::OkStatus));
   EXPECT_EQ(put(), v1::PUT_OUTCOME_UNCHANGED);
 
-  note.mutable_expire_time()->set_seconds(absl::ToUnixSeconds(absl::Now()) + 2);
+  note.mutable_expire_time()->set_seconds(absl::ToUnixSeconds(absl::Now()) + 4);
   Must(Must(notes_->Put("t", {note}, false, absl::OkStatus)).front());
   EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(notes_->Get("t", ana_, "a").status()); }));
   EXPECT_EQ(Must(notes_->Usage("t", ana_)).notes(), 1);
