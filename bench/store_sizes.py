@@ -70,9 +70,12 @@ def main() -> None:
     with ExitStack() as stack:
         few, many = flags.notes
         # The short import runs on both sides of the long one, as the machine's speed drifts.
-        fills = [fill(stack, notes) for notes in (few, few, many, few, few)]
-        sides = [fills[1], fills.pop(2)]
-        sides[0][1]["import_s"] = sorted(figures["import_s"] for _, figures in fills)
+        before = [fill(stack, few) for _ in range(2)]
+        large = fill(stack, many)
+        after = [fill(stack, few) for _ in range(2)]
+        small = before[-1]
+        small[1]["import_s"] = sorted(figures["import_s"] for _, figures in before + after)
+        sides = [small, large]
         for name, read in READS.items():
             times: list[list[float]] = [[], []]
             for _ in range(flags.reads):
