@@ -49,7 +49,7 @@ TEST(WatchTest, KeepsBeatingAndAsksForNoEncodingWithoutRoom) {
   RunningStore store({.kv_disk_budget = 10'000, .watch_lease = absl::Seconds(8)});
   Must(WriteChunk(store, Header(1, 1), {std::string(9000, 'x')}));
   WatchCall watch(store);
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(watch.Next().heartbeat().lease().seconds(), 8);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(watch.Next().heartbeat().lease().seconds(), 8);
   Must(store.client().Put(MakeNote("ana", "a", "tea")));
   EXPECT_EQ(watch.NextEvent(), "KIND_CREATED default/ana/a");
 }
