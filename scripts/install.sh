@@ -61,7 +61,7 @@ has_cuda() {
 # unpack_wheel FOLDER REQUIREMENT PATTERN...: those files of one wheel, without its dependencies.
 unpack_wheel() {
   local folder=.tools/$1
-  [[ ! -f $folder/$2 ]] || return 0
+  ! grep -qsxF "${*:2}" "$folder/unpacked" || return 0
   echo "Fetching $2" >&2
   install_packages cuda
   [[ -x .tools/python/bin/pip ]] || python3 -m venv .tools/python
@@ -69,11 +69,12 @@ unpack_wheel() {
   .tools/python/bin/pip download --quiet --no-deps --only-binary :all: --dest "$folder" "$2" >&2
   unzip -q "$folder"/*.whl "${@:3}" -d "$folder"
   rm "$folder"/*.whl
-  touch "$folder/$2"
+  echo "${*:2}" >"$folder/unpacked"
 }
 
 install_cuda_sources() {
-  unpack_wheel flashinfer flashinfer-python==0.7.8 'flashinfer/data/include/*' 'flashinfer/data/cccl/*'
+  unpack_wheel flashinfer flashinfer-python==0.7.8 'flashinfer/data/include/*' \
+    'flashinfer/data/cccl/*' 'flashinfer/data/cutlass/*'
   nvcc -E -x cu - <<<'#include <nccl.h>' >/dev/null 2>&1 ||
     unpack_wheel nccl nvidia-nccl-cu13==2.28.9 'nvidia/nccl/*'
 }

@@ -1,6 +1,7 @@
 #include "core/model/batcher.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/time/clock.h"
 
@@ -75,6 +76,12 @@ absl::StatusOr<absl::Duration> Batcher::Run(const PassRequest& request) {
   mutex_.Await(absl::Condition(&released));
   queue_.remove(&job);
   RETURN_IF_ERROR(status);
+  for (const Sequence* sequence : request.sequences) {
+    // A NaN anywhere in the pass reaches all logits of the last row.
+    if (!sequence->logits.empty() && std::isnan(sequence->logits.back())) {
+      return Internal("the model's output is not a number");
+    }
+  }
   return job.started - job.queued;
 }
 

@@ -8,6 +8,8 @@
 namespace memshift {
 namespace {
 
+constexpr size_t kBlock = 1 << 18;  // values that one thread draws
+
 class Random final : public Checkpoint {
  public:
   explicit Random(uint64_t seed) : seed_(seed) {}
@@ -17,14 +19,18 @@ class Random final : public Checkpoint {
     const bool matrix = shape.size() == 2;
     const float mean = name.ends_with("norm.weight") ? 1 : 0;
     const float reach = matrix ? std::sqrt(3.0F / shape[1]) : 0.25F;
-    std::mt19937_64 random(XXH3_64bits_withSeed(name.data(), name.size(), seed_));
+    const uint64_t seed = XXH3_64bits_withSeed(name.data(), name.size(), seed_);
     std::vector<Bf16> values(matrix ? shape[0] * shape[1] : shape[0]);
     Bf16 levels[256];
     for (int i = 0; i < 256; ++i) levels[i] = ToBf16(mean + reach * (i / 127.5F - 1));
-    uint64_t bits = 0;
-    for (size_t i = 0; i < values.size(); ++i, bits >>= 8) {
-      if (i % 8 == 0) bits = random();
-      values[i] = levels[bits & 0xff];
+#pragma omp parallel for if (values.size() > kBlock)
+    for (size_t first = 0; first < values.size(); first += kBlock) {
+      std::mt19937_64 random(seed + first);
+      uint64_t bits = 0;
+      for (size_t i = first; i < std::min(first + kBlock, values.size()); ++i, bits >>= 8) {
+        if (i % 8 == 0) bits = random();
+        values[i] = levels[bits & 0xff];
+      }
     }
     return values;
   }

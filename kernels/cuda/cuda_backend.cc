@@ -1,6 +1,5 @@
 #include <nccl.h>
 
-#include <atomic>
 #include <numeric>
 
 #include "kernels/cuda/cuda_device.h"
@@ -62,9 +61,15 @@ class CudaBackend final : public Backend {
     return Buffer(static_cast<std::byte*>(data), [](std::byte* block) { cudaFreeHost(block); });
   }
 
+  // A fault that CUDA cannot recover from is returned by every later call, whatever caused it.
   absl::Status Health() const override {
-    return broken_ ? Internal("the GPU has failed, and only a new process can use it")
-                   : absl::OkStatus();
+    for (const auto& device : devices_) {
+      if (const absl::Status status = device->memory().Probe(); !status.ok()) {
+        return Internal("the GPU has failed, and only a new process can use it: {}",
+                        Message(status));
+      }
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) override {
@@ -73,9 +78,7 @@ class CudaBackend final : public Backend {
     absl::Status status = LaunchAndAnnounce(on_mark);
     // Also after a failure, since the caller may then free what the launched steps use.
     for (const auto& device : devices_) {
-      const cudaError_t ended = cudaStreamSynchronize(device->stream());
-      if (ended != cudaSuccess) broken_ = true;
-      status.Update(ToStatus(ended, "a pass"));
+      status.Update(ToStatus(cudaStreamSynchronize(device->stream()), "a pass"));
     }
     return status;
   }
@@ -154,7 +157,6 @@ class CudaBackend final : public Backend {
   std::vector<std::vector<Event>> events_;  // by rank and mark
   std::vector<Owned<ncclComm_t, ncclCommDestroy>> links_;
   GraphCache graphs_;
-  std::atomic<bool> broken_ = false;
 };
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenCuda(int ranks) {

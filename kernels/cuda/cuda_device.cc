@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kMostRequests = 1 << 14;  // of one attention launch
 constexpr int kMostSplits = 32;
+constexpr int kDecodeSplits = 16;
+constexpr int kLeastSplitKeys = 256;
 constexpr int kLargestHead = 128;
 
 struct CudaMatrix : Matrix {
@@ -30,9 +32,10 @@ absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int gpu, Program& p
 }
 
 absl::Status CudaDevice::AllocateAttention() {
-  int processors = 0;
-  RETURN_IF_FAILED(cudaDeviceGetAttribute, &processors, cudaDevAttrMultiProcessorCount, gpu_);
-  attention_blocks_ = 2 * processors;
+  int major = 0;
+  RETURN_IF_FAILED(cudaDeviceGetAttribute, &major, cudaDevAttrComputeCapabilityMajor, gpu_);
+  is_hopper_ = major == 9;
+  RETURN_IF_FAILED(cudaDeviceGetAttribute, &processors_, cudaDevAttrMultiProcessorCount, gpu_);
   const auto allocate = [this]<typename T>(T*& field, size_t count) {
     ASSIGN_OR_RETURN(attention_buffers_.emplace_back(), Allocate(count * sizeof(T)));
     field = As<T>(attention_buffers_.back());
@@ -44,10 +47,8 @@ absl::Status CudaDevice::AllocateAttention() {
     RETURN_IF_ERROR(allocate(*field, kMostRequests + 1));
   }
   RETURN_IF_ERROR(allocate(r.has_keys, kMostRequests));
-  // Keys are split only as far as all blocks run at once, which bounds the partial results.
-  const size_t queries = attention_blocks_ * kAttentionBlockQueries;
-  RETURN_IF_ERROR(allocate(attention_.log2_sums, queries));
-  return allocate(attention_.partial_out, queries * kLargestHead);
+  RETURN_IF_ERROR(allocate(attention_.log2_sums, partial_queries()));
+  return allocate(attention_.partial_out, partial_queries() * kLargestHead);
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> CudaDevice::MakeMatrix(const MatrixSource& source) {
@@ -74,19 +75,50 @@ void CudaDevice::Run(const MatMulOp& op) {
 }
 
 void CudaDevice::Run(const AttendOp& op) {
-  AttentionJob job = attention_;
-  job.op = op;
-  // The number of keys plays no part here, so that one graph serves every step of a decode.
-  job.splits = std::clamp(attention_blocks_ / op.tile_count / op.shape.kv_heads, 1, kMostSplits);
-  for (int first = 0; first < op.tile_count; first += kMostRequests) {
+  const int work = op.tile_count * op.shape.query_heads;
+  const bool tiles_are_full = 2 * op.rows >= op.tile_count * kAttentionTileRows;
+  if (is_hopper_ && tiles_are_full && 3 * work >= processors_) {
+    return program_.Add(gpu_, op, [this, work](const AttendOp& queued) {
+      return ToStatus(LaunchHopperAttention(queued, std::min(work, processors_), stream()),
+                      "attention");
+    });
+  }
+  const int most_rows = std::min(kAttentionTileRows, op.rows - op.tile_count + 1);  // of a tile
+  AttentionJob job = ShapeAttention(op, most_rows);
+  const int step = kMostRequests / (job.parts * job.splits);
+  for (int first = 0; first < op.tile_count; first += step) {
     job.op.tiles = op.tiles + first;
-    job.op.tile_count = std::min(kMostRequests, op.tile_count - first);
+    job.op.tile_count = std::min(step, op.tile_count - first);
     Queue(PlanAttention{job});
     program_.Add(gpu_, job, [this](const AttentionJob& queued) {
       return ToStatus(LaunchAttention(queued, stream()), "attention");
     });
+    if (job.splits > 1) Queue(MergeAttention{job, std::min(most_rows, job.part_rows())});
   }
-  if (job.splits > 1) Queue(MergeAttention{job, AttentionTileRows(op.shape)});
+}
+
+// The number of keys plays no part here, so that one graph serves every step of a decode.
+AttentionJob CudaDevice::ShapeAttention(const AttendOp& op, int most_rows) const {
+  AttentionJob job = attention_;
+  job.op = op;
+  const bool few = most_rows * op.shape.group() <= kSmallBlockQueries;
+  job.block_queries = few ? kSmallBlockQueries : kAttentionBlockQueries;
+  job.parts = (most_rows + job.part_rows() - 1) / job.part_rows();
+  const int blocks = std::max(op.tile_count, op.rows / job.part_rows()) * op.shape.kv_heads;
+  job.splits = 2 * processors_ / blocks;
+  job.split_step = kLeastSplitKeys;
+  if (few && job.splits < kDecodeSplits) {
+    // The streams fill the GPU, but one that is far longer than the rest must not hold them up.
+    job.splits = kDecodeSplits;
+    job.split_step = 4 * kLeastSplitKeys;
+  }
+  const int room = partial_queries() / (op.rows * op.shape.query_heads);
+  job.splits = std::clamp(std::min(job.splits, room), 1, kMostSplits);
+  return job;
+}
+
+void CudaDevice::Run(const LoadChunksOp& op) {
+  op.fit.group_count > 0 ? QueueTiled(LoadChunks{op}) : Queue(LoadChunks{op});
 }
 
 void CudaDevice::Run(const AttentionMassOp& op) {

@@ -31,9 +31,7 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> MakeMatrix(const MatrixSource& source) override;
-  int AttentionTileRows(const HeadShape& shape) const override {
-    return kAttentionBlockQueries / shape.group();
-  }
+  int AttentionTileRows(const HeadShape& /*shape*/) const override { return kAttentionTileRows; }
 
   void Run(const MatMulOp& op) override;
   void Run(const AttendOp& op) override;
@@ -48,10 +46,10 @@ class CudaDevice final : public Device {
   void Run(const SwiGluOp& op) override { Queue(SwiGlu{op}); }
   void Run(const EncodeChunksOp& op) override { Queue(EncodeChunks{op}); }
   void Run(const MeanResidualsOp& op) override { Queue(MeanResiduals{op}); }
-  void Run(const LoadChunksOp& op) override { Queue(LoadChunks{op}); }
+  void Run(const LoadChunksOp& op) override;
   void Run(const DivergenceOp& op) override { Queue(Divergence{op}); }
   void Run(const RankTokensOp& op) override { Queue(RankTokens{op}); }
-  void Run(const SimilarityOp& op) override { Queue(Similarity{op}); }
+  void Run(const SimilarityOp& op) override { QueueTiled(Similarity{op}); }
   void Run(const SampleResidualsOp& op) override { Queue(SampleResiduals{op}); }
   void Run(const MeanQueriesOp& op) override { Queue(MeanQueries{op}); }
   void Run(const SumKeysOp& op) override { Queue(SumKeys{op}); }
@@ -61,6 +59,9 @@ class CudaDevice final : public Device {
   CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}
 
   absl::Status AllocateAttention();
+  AttentionJob ShapeAttention(const AttendOp& op, int most_rows) const;
+  // How many heads' partial results there is room for.
+  int partial_queries() const { return 4 * processors_ * kAttentionBlockQueries; }
 
   template <typename Body>
   void Queue(const Body& body) {
@@ -70,12 +71,20 @@ class CudaDevice final : public Device {
     });
   }
 
+  template <typename Body>
+  void QueueTiled(const Body& body) {
+    program_.Add(gpu_, body, [this](const Body& queued) {
+      return ToStatus(LaunchTiled(queued, stream()), typeid(Body).name());
+    });
+  }
+
   const int gpu_;
   Program& program_;
   Stream stream_;
   std::unique_ptr<GpuMemory> memory_;
   std::unique_ptr<Multiplier> multiplier_;
-  int attention_blocks_ = 0;  // how many the GPU runs at once
+  int processors_ = 0;
+  bool is_hopper_ = false;
   std::vector<Buffer> attention_buffers_;
   AttentionJob attention_{};  // with only its buffers set
 };

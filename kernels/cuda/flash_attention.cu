@@ -19,27 +19,39 @@ struct TileMask : flashinfer::AttentionVariantBase {
   uint32_t kv_len;
   uint32_t window_left;
   float sm_scale_log2;
+  const int32_t* visible;
+  int first_key;
 
   __device__ TileMask(const Params& params, uint32_t request, uint8_t* /*shared_memory*/)
       : qo_len(params.job.requests.rows[request]),
         kv_len(params.job.requests.keys[request]),
         window_left(kv_len),
-        sm_scale_log2(params.sm_scale * flashinfer::math::log2e) {}
+        sm_scale_log2(params.sm_scale * flashinfer::math::log2e),
+        visible(params.job.op.visible + params.job.requests.first_row[request]),
+        first_key(params.job.requests.first_key[request]) {}
 
-  __device__ __forceinline__ bool LogitsMask(const Params& params, uint32_t request, uint32_t query,
-                                             uint32_t key, uint32_t /*query_head*/,
+  // The kernel also asks about the queries that pad a block, and discards their results. A load
+  // that is marked read-only is made once for all of a query's keys.
+  __device__ __forceinline__ bool LogitsMask(const Params& /*params*/, uint32_t /*request*/,
+                                             uint32_t query, uint32_t key, uint32_t /*query_head*/,
                                              uint32_t /*kv_head*/) const {
-    return params.job.Sees(request, query, key);
+    return static_cast<int>(key) < __ldg(visible + min(query, qo_len - 1)) - first_key;
   }
 };
 
-template <uint32_t kHeadDim>
+template <uint32_t kQueries, uint32_t kHeadDim>
 cudaError_t Dispatch(const Params& params, cudaStream_t stream) {
   return flashinfer::BatchPrefillWithPagedKVCacheDispatched<
-      /*SAME_KV_STRIDES=*/true, kAttentionBlockQueries, kHeadDim, kHeadDim,
-      flashinfer::PosEncodingMode::kNone, /*USE_FP16_QK_REDUCTION=*/false,
-      flashinfer::MaskMode::kCustom, /*USE_TOKEN_HEAD_SF=*/false, TileMask>(
-      params, /*tmp_v=*/nullptr, /*tmp_s=*/nullptr, /*enable_pdl=*/false, stream);
+      /*SAME_KV_STRIDES=*/true, kQueries, kHeadDim, kHeadDim, flashinfer::PosEncodingMode::kNone,
+      /*USE_FP16_QK_REDUCTION=*/false, flashinfer::MaskMode::kCustom, /*USE_TOKEN_HEAD_SF=*/false,
+      TileMask>(params, /*tmp_v=*/nullptr, /*tmp_s=*/nullptr, /*enable_pdl=*/false, stream);
+}
+
+template <uint32_t kHeadDim>
+cudaError_t Dispatch(const Params& params, cudaStream_t stream) {
+  return params.job.block_queries == kSmallBlockQueries
+             ? Dispatch<kSmallBlockQueries, kHeadDim>(params, stream)
+             : Dispatch<kAttentionBlockQueries, kHeadDim>(params, stream);
 }
 
 nv_bfloat16* Native(const Bf16* values) {

@@ -21,16 +21,26 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(Embed) X(AddNorm) X(NormalizeHeads) X(RotateAndStore) X(SwiGlu)                       \
   X(MoveRows<Bf16s>) X(MoveRows<Bf16>)                                                    \
   X(EncodeChunks) X(MeanResiduals) X(LoadChunks) X(Divergence) X(RankTokens)              \
-  X(ReadFeatures) X(SubtractMeans) X(SumSpreads) X(Similarity)                            \
+  X(ReadFeatures) X(SubtractMeans) X(SumSpreads)                                          \
   X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals)                         \
   X(MeanQueries) X(SumKeys) X(SaveRows)                                                   \
   X(PlanAttention) X(MergeAttention) X(SumWeights) X(AddMass)
 // clang-format on
 
-// One block of the attention kernel takes this many query heads of one KV head, over all its rows.
+inline constexpr int kAttentionTileRows = 128;
+// The two sizes of AttentionJob::block_queries.
 inline constexpr int kAttentionBlockQueries = 128;
+inline constexpr int kSmallBlockQueries = 16;
 
 // Attends for every request that has keys. The head size is 64 or 128.
 cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream);
+
+// The whole operation, on compute capability 9.0 alone. Its `blocks` take each head of each tile in
+// turn, so it suits tiles that are many and full.
+cudaError_t LaunchHopperAttention(const AttendOp& op, int blocks, cudaStream_t stream);
+
+// These compute what their bodies do, as tiled matrix products.
+cudaError_t LaunchTiled(const LoadChunks& body, cudaStream_t stream);
+cudaError_t LaunchTiled(const Similarity& body, cudaStream_t stream);
 
 }  // namespace memshift::gpu

@@ -58,6 +58,12 @@ absl::Status GpuMemory::AllowPeer(int peer) {
   return absl::OkStatus();
 }
 
+absl::Status GpuMemory::Probe() const {
+  RETURN_IF_FAILED(cudaSetDevice, gpu_);
+  const cudaError_t state = cudaStreamQuery(down_.stream.get());
+  return state == cudaErrorNotReady ? absl::OkStatus() : ToStatus(state, "cudaStreamQuery");
+}
+
 // The stream-ordered allocator, because cudaFree would wait for a running pass.
 absl::StatusOr<Buffer> GpuMemory::Allocate(size_t bytes) {
   RETURN_IF_FAILED(cudaSetDevice, gpu_);

@@ -16,6 +16,9 @@ class GpuMemory {
   // Lets another GPU reach this one's memory directly, if the hardware can.
   absl::Status AllowPeer(int peer);
 
+  // Fails if the GPU has. It waits for nothing.
+  absl::Status Probe() const;
+
   absl::StatusOr<Buffer> Allocate(size_t bytes);
   absl::Status Copy(void* to, const void* from, size_t bytes);
   absl::Status MoveRows(const RowTransfer& transfer, bool to_scattered);

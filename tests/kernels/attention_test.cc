@@ -109,6 +109,13 @@ TEST_P(Attention, SequencesOfARaggedBatchStayApart) {
     Check(shape, {{1, 1}, {989, 1}, {65, 19}, {128, 128}});
 }
 
+// Enough full tiles for the kernel that a GPU keeps for large passes, with several for each block.
+TEST_P(Attention, ALargeRaggedBatchMatches) {
+  for (const HeadShape& shape : {HeadShape{15, 5, 64}, HeadShape{16, 2, 128}}) {
+    Check(shape, {{1500, 301}, {1, 1}, {385, 385}, {97, 96}, {400, 255}});
+  }
+}
+
 TEST_P(Attention, AFewQueriesSpanALongPrompt) {
   for (const HeadShape& shape : HeadShapes()) {
     for (const int queries : {1, 5, 33}) Check(shape, {{3001, queries}});

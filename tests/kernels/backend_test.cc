@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "tests/kernels/device_test.h"
 
 namespace memshift {
@@ -42,6 +44,13 @@ class Backends : public DeviceTest {
   }
 };
 TEST_ON_EVERY_BACKEND(Backends);
+
+TEST(Bf16, EveryNanStaysOne) {
+  for (const uint32_t bits : {0x7fffffffU, 0xffffffffU, 0x7f800001U, 0x7fc00000U}) {
+    EXPECT_TRUE(std::isnan(ToFloat(ToBf16(std::bit_cast<float>(bits))))) << bits;
+  }
+  EXPECT_EQ(ToFloat(ToBf16(-INFINITY)), -INFINITY);
+}
 
 TEST_P(Backends, ALoneRankKeepsItsValuesInASum) { CheckSums(*backend_); }
 

@@ -1,6 +1,7 @@
-// What surrounds the library's attention. Each tile becomes a "request" of its own, which ends at
-// the tile's last visible key. Where tiles are too few to fill the GPU, as with probes and decode,
-// a tile's keys are split over several requests, whose results are then merged.
+// What surrounds the library's general attention kernel. Tiles are cut into parts that fill one of
+// its blocks, and each part becomes a "request" that ends at the part's last visible key. Where
+// parts are too few to fill the GPU, as with probes and decode, a part's keys are split over several
+// requests, whose results are then merged.
 #pragma once
 
 #include <cmath>
@@ -23,65 +24,70 @@ struct AttentionRequests {
 };
 
 struct AttentionJob {
-  static constexpr int kLeastSplitKeys = 256;
-
   AttendOp op;
+  int block_queries;  // query heads of one KV head that a block takes, over all its rows
+  int parts;          // of each tile; the last ones may be empty
   int splits;
+  int split_step;  // A split has a multiple of this many keys.
   AttentionRequests requests;
   // With more than one split.
   Bf16* partial_out;  // [splits, rows, query heads, head_dim]
   float* log2_sums;   // [splits, rows, query heads]: of each softmax's denominator
 
-  MEMSHIFT_HOST_DEVICE int request_count() const { return op.tile_count * splits; }
-  MEMSHIFT_HOST_DEVICE int Keys(const AttentionTile& tile) const {
-    return op.visible[tile.first_row + tile.rows - 1];
+  MEMSHIFT_HOST_DEVICE int part_rows() const { return block_queries / op.shape.group(); }
+  MEMSHIFT_HOST_DEVICE int part_count() const { return op.tile_count * parts; }
+  MEMSHIFT_HOST_DEVICE int request_count() const { return part_count() * splits; }
+  MEMSHIFT_HOST_DEVICE AttentionTile Part(int index) const {
+    const AttentionTile tile = op.tiles[index / parts];
+    const int first = index % parts * part_rows();
+    const int left = tile.rows - first;
+    return {tile.first_row + first, left < part_rows() ? left : part_rows(), tile.first_slot};
   }
-  MEMSHIFT_HOST_DEVICE int SplitKeys(const AttentionTile& tile) const {
-    const int step = splits * kLeastSplitKeys;
-    return (Keys(tile) + step - 1) / step * kLeastSplitKeys;
+  MEMSHIFT_HOST_DEVICE int Keys(const AttentionTile& part) const {
+    return part.rows > 0 ? op.visible[part.first_row + part.rows - 1] : 0;
   }
-  // The mask. `query` and `key` count from the request's first. The kernel also asks about the
-  // queries that pad a tile, and discards their results.
-  MEMSHIFT_HOST_DEVICE bool Sees(int request, int query, int key) const {
-    const int last = requests.rows[request] - 1;
-    return requests.first_key[request] + key <
-           op.visible[requests.first_row[request] + (query < last ? query : last)];
+  MEMSHIFT_HOST_DEVICE int SplitKeys(const AttentionTile& part) const {
+    const int step = splits * split_step;
+    return (Keys(part) + step - 1) / step * split_step;
   }
 };
 
 struct PlanAttention : AttentionJob {
-  MEMSHIFT_HOST_DEVICE Extent extent() const { return {op.tile_count, splits}; }
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {part_count(), splits}; }
   MEMSHIFT_HOST_DEVICE void operator()(int index, int split) const {
-    // Later tiles see more keys; starting with them leaves short work to even out the end.
-    const AttentionTile tile = op.tiles[op.tile_count - 1 - index];
+    // Later parts see more keys; starting with them leaves short work to even out the end.
+    const AttentionTile part = Part(part_count() - 1 - index);
     const int request = index * splits + split;
-    const int first_key = split * SplitKeys(tile);
-    const int left = Keys(tile) - first_key;
+    const int first_key = split * SplitKeys(part);
+    const int left = Keys(part) - first_key;
     requests.own_index[request] = request;
     requests.zeros[request] = 0;
-    requests.first_row[request] = tile.first_row;
-    requests.rows[request] = tile.rows;
-    requests.first_out_row[request] = split * op.rows + tile.first_row;
+    requests.first_row[request] = part.first_row;
+    requests.rows[request] = part.rows > 0 ? part.rows : 1;
+    requests.first_out_row[request] = split * op.rows + part.first_row;
     requests.first_key[request] = first_key;
-    requests.keys[request] = left < SplitKeys(tile) ? left : SplitKeys(tile);
-    requests.first_slot[request] = tile.first_slot + first_key;
+    requests.keys[request] = left < SplitKeys(part) ? left : SplitKeys(part);
+    requests.first_slot[request] = part.first_slot + first_key;
     requests.has_keys[request] = left > 0;
-    if (request == 0) requests.first_slot[request_count()] = tile.first_slot + Keys(tile);
+    if (request == 0) {
+      const AttentionTile last = op.tiles[op.tile_count - 1];
+      requests.first_slot[request_count()] = last.first_slot + Keys(last);
+    }
   }
 };
 
-// A "row" here is one place in one tile. It reads only the splits in which its query sees a key.
+// A "row" here is one place in one part. It reads only the splits in which its query sees a key.
 struct MergeAttention : AttentionJob {
-  int tile_rows;
+  int most_rows;  // of a part
 
   MEMSHIFT_HOST_DEVICE Extent extent() const {
-    return {op.tile_count * tile_rows, op.shape.query_width() / kPack};
+    return {part_count() * most_rows, op.shape.query_width() / kPack};
   }
   MEMSHIFT_HOST_DEVICE void operator()(int place, int column) const {
-    const AttentionTile tile = op.tiles[place / tile_rows];
-    if (place % tile_rows >= tile.rows) return;
-    const int row = tile.first_row + place % tile_rows;
-    const int seen = (op.visible[row] - 1) / SplitKeys(tile) + 1;
+    const AttentionTile part = Part(place / most_rows);
+    if (place % most_rows >= part.rows) return;
+    const int row = part.first_row + place % most_rows;
+    const int seen = (op.visible[row] - 1) / SplitKeys(part) + 1;
     const int64_t width = op.shape.query_width();
     const float* log2_sum =
         log2_sums + row * op.shape.query_heads + column * kPack / op.shape.head_dim;

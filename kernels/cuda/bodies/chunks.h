@@ -1,27 +1,48 @@
 // The operations on stored chunks. kernels/ops.h says what each computes.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/chunk_layout.h"
 #include "kernels/cuda/bodies/body.h"
 
 namespace memshift::gpu {
 
-// The pack of a token that starts at channel `first`.
-MEMSHIFT_HOST_DEVICE Floats Decode(const ChunkBlock& block, int token, int first) {
+// The pack of a token that starts at channel `first`, in a block of this many bits.
+template <int kBits>
+MEMSHIFT_HOST_DEVICE Floats DecodeCodes(const ChunkBlock& block, int token, int first) {
   static_assert(kPack == kCodePack);
-  if (block.plain()) return Load(block.PlainRow(token) + first);
-  // A pack of codes is not aligned.
-  const uint8_t* bytes = block.Codes(token) + first / kPack * block.bits;
+  // Codes are aligned only as the steps before them are.
+  using Unit = std::conditional_t<kBits % 2 == 0, uint16_t, uint8_t>;
+  const auto* units = reinterpret_cast<const Unit*>(block.Codes(token) + first / kPack * kBits);
   uint64_t codes = 0;
-  for (int i = 0; i < block.bits; ++i) codes |= uint64_t{bytes[i]} << 8 * i;
+  for (int i = 0; i < kBits / int{sizeof(Unit)}; ++i) {
+    codes |= uint64_t{units[i]} << 8 * sizeof(Unit) * i;
+  }
   const uint64_t scales = *reinterpret_cast<const uint64_t*>(block.scales() + first);
   const float step = ToFloat(block.steps()[token]);
   Floats values = Load(block.means() + first);
   for (int i = 0; i < kPack; ++i) {
-    const int code = (codes >> i * block.bits) & ((1 << block.bits) - 1);
-    values.at[i] += static_cast<uint8_t>(scales >> 8 * i) * step * (code - block.middle());
+    // Twice the distance from the middle code, so that one integer holds the product.
+    const int code = 2 * ((codes >> i * kBits) & ((1 << kBits) - 1)) - ((1 << kBits) - 1);
+    values.at[i] += 0.5F * step * (static_cast<uint8_t>(scales >> 8 * i) * code);
   }
   return values;
+}
+
+MEMSHIFT_HOST_DEVICE Floats Decode(const ChunkBlock& block, int token, int first) {
+  switch (block.bits) {
+    case 8:
+      return DecodeCodes<8>(block, token, first);
+    case 4:
+      return DecodeCodes<4>(block, token, first);
+    case 3:
+      return DecodeCodes<3>(block, token, first);
+    case 2:
+      return DecodeCodes<2>(block, token, first);
+    default:
+      return Load(block.PlainRow(token) + first);
+  }
 }
 
 // One side of one token of a ChunkBatch. `i` counts across the KV heads.
@@ -91,22 +112,35 @@ struct LoadChunks : LoadChunksOp {
     return {batch.tokens * kSides, batch.shape.kv_width() / (2 * kPack)};
   }
   MEMSHIFT_HOST_DEVICE void operator()(int row, int column) const {
+    const int dim = batch.shape.head_dim;
+    const int64_t width = batch.shape.kv_width();
+    const PairIndex index(column, dim);
+    const int64_t entry = row / kSides;
+    HeadPair fitted{};
+    if (const FitGroup* group = fit.GroupOf(entry)) {
+      const Bf16* residual = fit.residuals + (group->first_sample * kSides + row % kSides) * width +
+                             index.head * dim + index.first;
+      for (int sample = 0; sample < group->samples; ++sample, residual += kSides * width) {
+        fitted.Add(HeadPair::At(residual, dim), fit.coefficients[entry * kMostSamples + sample]);
+      }
+    }
+    Write(row, index, fitted);
+  }
+
+  // `fitted` is the token's correction if it is in a group.
+  MEMSHIFT_HOST_DEVICE void Write(int row, const PairIndex& index, const HeadPair& fitted) const {
     const ChunkToken token = ChunkToken::Of(batch, row);
     const int entry = token.entry();
     if (batch.rows[entry] >= 0 || batch.layer < token.chunk.first_layer) return;
     const int dim = batch.shape.head_dim;
     const int64_t width = batch.shape.kv_width();
-    const PairIndex index(column, dim);
     const int i = index.head * dim + index.first;
 
-    HeadPair pair{token.Stored(i), token.Stored(i + dim / 2)};
-    if (const FitGroup* group = fit.GroupOf(entry)) {
-      const Bf16* residual =
-          fit.residuals + (group->first_sample * kSides + token.side) * width + i;
-      for (int sample = 0; sample < group->samples; ++sample, residual += kSides * width) {
-        pair.Add(HeadPair::At(residual, dim),
-                 fit.coefficients[int64_t{entry} * kMostSamples + sample]);
-      }
+    const ChunkBlock block = ChunkBlock::Of(batch, token.chunk, index.head, token.side);
+    HeadPair pair{Decode(block, token.token, index.first),
+                  Decode(block, token.token, index.first + dim / 2)};
+    if (fit.GroupOf(entry) != nullptr) {
+      pair.Add(fitted, 1);
     } else {
       pair.Add(HeadPair::At(offsets + (batch.owners[entry] * kSides + token.side) * width + i, dim),
                weights[row]);

@@ -1,6 +1,7 @@
 // Streams, events, graphs and copies.
 #include <cstring>
 #include <deque>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -136,7 +137,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* facts, int /*gpu*/) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*gpu*/) {
-  *value = 8;  // Few enough that the tests' prompts reach both split and unsplit attention.
+  if (attribute == cudaDevAttrComputeCapabilityMajor) {
+    *value = 9;
+    return cudaSuccess;
+  }
+  *value = 32;  // Few enough that the tests' prompts reach every way of attending.
   return attribute == cudaDevAttrMultiProcessorCount ? cudaSuccess : cudaErrorInvalidValue;
 }
 
@@ -223,6 +228,14 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Wait(stream); }
+
+// The GPUs fail for good once the file that SIMULATOR_FAULT names exists.
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  const char* fault = std::getenv("SIMULATOR_FAULT");
+  if (fault != nullptr && std::filesystem::exists(fault)) return cudaErrorIllegalAddress;
+  const std::lock_guard lock(mutex);
+  return stream->waiting.empty() ? cudaSuccess : cudaErrorNotReady;
+}
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   *event = new CUevent_st{current_gpu};
