@@ -10,6 +10,30 @@ namespace {
 
 constexpr int kResamples = 2000;
 
+template <typename Statistic>
+Estimate RatioOf(const Statistic& statistic, std::span<const double> top,
+                 std::span<const double> bottom) {
+  std::vector<double> above(top.begin(), top.end());
+  std::vector<double> below(bottom.begin(), bottom.end());
+  if (statistic(below) == 0) return {NAN, {NAN, NAN}};
+  Estimate estimate{statistic(above) / statistic(below), {NAN, NAN}};
+  if (top.size() < 2 || std::isnan(estimate.value)) return estimate;
+  std::mt19937 random(1);
+  std::vector<double> ratios;
+  while (ratios.size() < kResamples) {
+    for (size_t i = 0; i < top.size(); ++i) {
+      const size_t drawn = random() % top.size();
+      above[i] = top[drawn];
+      below[i] = bottom[drawn];
+    }
+    const double ratio = statistic(above) / statistic(below);
+    if (!std::isnan(ratio)) ratios.push_back(ratio);
+  }
+  std::ranges::sort(ratios);
+  estimate.interval = {ratios[kResamples / 40], ratios[kResamples - 1 - kResamples / 40]};
+  return estimate;
+}
+
 }  // namespace
 
 Estimate Mean(std::span<const double> values) {
@@ -17,25 +41,19 @@ Estimate Mean(std::span<const double> values) {
 }
 
 Estimate PairedRatio(std::span<const double> top, std::span<const double> bottom) {
-  const double whole = std::reduce(bottom.begin(), bottom.end());
-  if (whole == 0) return {NAN, {NAN, NAN}};
-  Estimate estimate{std::reduce(top.begin(), top.end()) / whole, {NAN, NAN}};
-  if (top.size() < 2) return estimate;
-  std::mt19937 random(1);
-  std::vector<double> ratios;
-  while (ratios.size() < kResamples) {
-    double above = 0;
-    double below = 0;
-    for (size_t i = 0; i < top.size(); ++i) {
-      const size_t drawn = random() % top.size();
-      above += top[drawn];
-      below += bottom[drawn];
-    }
-    if (above != 0 || below != 0) ratios.push_back(above / below);
-  }
-  std::ranges::sort(ratios);
-  estimate.interval = {ratios[kResamples / 40], ratios[kResamples - 1 - kResamples / 40]};
-  return estimate;
+  const auto sum = [](const std::vector<double>& values) {
+    return std::reduce(values.begin(), values.end());
+  };
+  return RatioOf(sum, top, bottom);
+}
+
+Estimate PairedMedianRatio(std::span<const double> top, std::span<const double> bottom) {
+  return RatioOf(Median, top, bottom);
+}
+
+double Quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  return values[std::max<int>(std::ceil(share * values.size()) - 1, 0)];
 }
 
 double Median(std::vector<double> values) {

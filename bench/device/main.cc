@@ -1,4 +1,5 @@
-// device_bench: times the forward pass of one back end on a model's shape, with no services.
+// device_bench: times the forward pass of one back end on a model's shape, with no services. It
+// prints a line of JSON for each figure, as soon as that is measured.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -18,7 +19,7 @@ namespace {
 
 using Result = nlohmann::ordered_json;
 
-constexpr double kRatio = 0.1;
+constexpr int kStreams = 32;
 constexpr int kNoteTokens = 90;
 constexpr int kQuestionTokens = 16;  // at least; it makes up the prompt's length
 
@@ -29,6 +30,7 @@ struct Flags {
   int batch = 16;
   int rounds = 5;
   int kl_tokens = 128;
+  std::vector<std::string> steps{"prefill", "load", "decode", "kl"};
 };
 
 using Work = std::function<absl::Status()>;
@@ -57,11 +59,21 @@ absl::StatusOr<std::vector<float>> AllLogits(const Runtime& runtime,
   return std::move(sequence.logits);
 }
 
+absl::Status AtOnce(int count, const std::function<absl::Status(int)>& work) {
+  std::vector<absl::Status> results(count);
+  std::vector<std::jthread> threads;
+  for (int i = 1; i < count; ++i) threads.emplace_back([&, i] { results[i] = work(i); });
+  results[0] = work(0);
+  threads.clear();
+  for (const absl::Status& result : results) RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
 class DeviceBench {
  public:
   DeviceBench(const Flags& flags, const Runtime& runtime) : flags_(flags), runtime_(runtime) {}
 
-  absl::StatusOr<Result> Run() {
+  absl::Status Run() {
     const int longest = std::max(std::ranges::max(flags_.tokens), flags_.batch_tokens);
     if (longest > config_.context) return OutOfRange("the model's context is {}", config_.context);
     // No prefix cache, so that every round does all of its work.
@@ -69,37 +81,54 @@ class DeviceBench {
     ASSIGN_OR_RETURN(memory_, KvMemory::Create(*runtime_.model, {.pool_rows = rows}));
     RETURN_IF_ERROR(EncodeNotes(longest / kNoteTokens));
 
-    Result result{{"device", runtime_.backend->traits().name}};
     for (const int tokens : flags_.tokens) {
-      ASSIGN_OR_RETURN(result["repair"].emplace_back(), CompareModes(tokens, 1));
+      RETURN_IF_ERROR(Step("prefill", [&] { return CompareModes(tokens, 1); }));
     }
-    ASSIGN_OR_RETURN(result["repair"].emplace_back(),
-                     CompareModes(flags_.batch_tokens, flags_.batch));
-    ASSIGN_OR_RETURN(result["load_kernel"], CompareLoadWithCopy());
-    ASSIGN_OR_RETURN(result["kl_from_cpu"], CompareWithCpu());
-    return result;
+    RETURN_IF_ERROR(
+        Step("prefill", [&] { return CompareModes(flags_.batch_tokens, flags_.batch); }));
+    RETURN_IF_ERROR(Step("load", [&] { return CompareLoadWithCopy(); }));
+    for (const auto& [streams, first] : {std::pair{1, flags_.batch_tokens / 4},
+                                         {kStreams, flags_.batch_tokens / 4},
+                                         {kStreams, longest}}) {
+      RETURN_IF_ERROR(Step("decode", [&] { return TimeDecode(streams, first); }));
+    }
+    return Step("kl", [&] { return CompareWithCpu(); });
   }
 
  private:
+  absl::Status Step(const std::string& name,
+                    const std::function<absl::StatusOr<Result>()>& measure) const {
+    if (std::ranges::count(flags_.steps, name) == 0) return absl::OkStatus();
+    Result line{{"step", name}, {"device", runtime_.backend->traits().name}};
+    ASSIGN_OR_RETURN(const Result figures, measure());
+    line.update(figures);
+    PrintNow(line.dump() + "\n");
+    return absl::OkStatus();
+  }
+
   std::vector<TokenId> RandomTokens(int count) {
     std::vector<TokenId> tokens(count);
     for (TokenId& token : tokens) token = random_() % config_.vocabulary;
     return tokens;
   }
 
+  // Quantizing is the host's work, so several threads share it.
   absl::Status EncodeNotes(int count) {
-    const ChunkEncoder encoder(*runtime_.batcher, *memory_, RandomTokens(16));
-    while (notes_.size() < count) {
-      ASSIGN_OR_RETURN(
-          const auto chunk,
-          encoder.Encode({notes_.emplace_back(RandomTokens(kNoteTokens))}, Uninterrupted));
-      chunks_.push_back(chunk[0]);
-    }
-    return absl::OkStatus();
+    const ChunkEncoder encoder(*runtime_.batcher, *memory_, RandomTokens(16), kDefaultCodec);
+    while (notes_.size() < count) notes_.push_back(RandomTokens(kNoteTokens));
+    chunks_.resize(count);
+    const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, count);
+    return AtOnce(threads, [&](int thread) {
+      for (int i = thread; i < count; i += threads) {
+        ASSIGN_OR_RETURN(const auto chunk, encoder.Encode({notes_[i]}, Uninterrupted));
+        chunks_[i] = chunk[0];
+      }
+      return absl::OkStatus();
+    });
   }
 
   // A question of a new length each time, since real prompts seldom repeat a shape, and a repeat
-  // would be replayed as a graph.
+  // would be replayed as a graph. It quotes one of the notes.
   Prompt NewPrompt(int tokens) {
     std::vector<int> order(notes_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -110,32 +139,51 @@ class DeviceBench {
           {static_cast<int>(prompt.tokens.size()), kNoteTokens, std::to_string(note)});
       prompt.tokens.insert(prompt.tokens.end(), notes_[note].begin(), notes_[note].end());
     }
-    const auto question = RandomTokens(tokens - prompt.tokens.size() - prompts_++ % 13);
+    auto question = RandomTokens(tokens - prompt.tokens.size() - prompts_++ % 13);
+    std::copy_n(prompt.tokens.begin() + prompt.tokens.size() / 2, 3, question.begin());
     prompt.tokens.insert(prompt.tokens.end(), question.begin(), question.end());
     return prompt;
   }
 
   absl::Status PrefillAtOnce(int tokens, int batch, Mode mode) {
-    std::vector<absl::Status> results(batch);
-    std::vector<std::jthread> threads;
-    threads.reserve(batch);
-    for (absl::Status& result : results) {
-      threads.emplace_back([this, &result, mode, prompt = NewPrompt(tokens)] {
-        const auto fetch = [&](const std::vector<int>& wanted) {
-          std::vector<std::shared_ptr<const Chunk>> found(wanted.size());
-          std::ranges::transform(wanted, found.begin(), [&](int index) {
-            return chunks_[std::stoi(prompt.memories[index].key)];
-          });
-          return found;
-        };
-        result = Prefill(*runtime_.batcher, *memory_, prompt, {.mode = mode, .ratio = kRatio},
-                         {.fetch = fetch})
-                     .status();
-      });
+    std::vector<Prompt> prompts(batch);
+    for (Prompt& prompt : prompts) prompt = NewPrompt(tokens);
+    return AtOnce(batch, [&](int i) {
+      const auto fetch = [&](const std::vector<int>& wanted) {
+        std::vector<std::shared_ptr<const Chunk>> found(wanted.size());
+        std::ranges::transform(wanted, found.begin(), [&](int index) {
+          return chunks_[std::stoi(prompts[i].memories[index].key)];
+        });
+        return found;
+      };
+      PrefillOptions options{.mode = mode};
+      if (options.WantsGuard()) {
+        ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, prompts[i], Caution::kNormal));
+      }
+      return Prefill(*runtime_.batcher, *memory_, prompts[i], options, {.fetch = fetch}).status();
+    });
+  }
+
+  // One step of `streams` answers. The first has `first_tokens` behind it, and the others a quarter
+  // of a batch's prompt. They read rows of the pool that hold an earlier prompt's KV.
+  absl::StatusOr<Result> TimeDecode(int streams, int first_tokens) {
+    const int usual = flags_.batch_tokens / 4;
+    const Rows rows = *memory_->pool().rows().Allocate(memory_->pool().rows().capacity());
+    std::vector<Sequence> sequences(streams);
+    PassRequest request{.pool = &memory_->pool()};
+    for (int i = 0; i < streams; ++i) {
+      const int size = i == 0 ? first_tokens : usual;
+      sequences[i] = {.slots = rows.slots().subspan(i * usual % (rows.size() - size + 1), size),
+                      .computed = {{size - 1, size - 1, 0}},
+                      .decodes = true};
+      request.sequences.push_back(&sequences[i]);
     }
-    threads.clear();
-    for (const absl::Status& result : results) RETURN_IF_ERROR(result);
-    return absl::OkStatus();
+    const Work step = [&] { return runtime_.batcher->Run(request).status(); };
+    ASSIGN_OR_RETURN(const auto times, TimeInTurns(4 * flags_.rounds, step, step));
+    return Result{{"streams", streams},
+                  {"tokens", usual},
+                  {"longest", first_tokens},
+                  {"step_ms", times.first}};
   }
 
   absl::StatusOr<Result> CompareModes(int tokens, int batch) {
@@ -173,7 +221,9 @@ class DeviceBench {
         [&] { device.Run(MeanResidualsOp{work.reused, work.qkv, work.samples, work.offsets}); },
         {}));
 
-    const size_t bytes = chunks_.size() * chunks_[0]->shard_bytes();
+    // A copy of this many bytes reads and writes as much as the loads do.
+    const size_t written = rows.size() * config_.kv().token_bytes() / backend.ranks();
+    const size_t bytes = (chunks_.size() * chunks_[0]->shard_bytes() + written) / 2;
     ASSIGN_OR_RETURN(const Buffer spare, device.Allocate(bytes));
     const void* pool = memory_->pool().Layer(0, 0).sides[kKey];
     ASSIGN_OR_RETURN(const auto times,
@@ -187,7 +237,7 @@ class DeviceBench {
   }
 
   // Against the same model on one CPU rank.
-  absl::StatusOr<double> CompareWithCpu() {
+  absl::StatusOr<Result> CompareWithCpu() {
     RuntimeOptions options = flags_.runtime;
     options.backend = {.device = "cpu"};
     ASSIGN_OR_RETURN(const auto cpu, Runtime::Load(options));
@@ -199,7 +249,7 @@ class DeviceBench {
       sum += KlDivergence(std::span(expected).subspan(first, config_.vocabulary),
                           std::span(actual).subspan(first, config_.vocabulary));
     }
-    return sum / tokens.size();
+    return Result{{"kl_from_cpu", sum / tokens.size()}};
   }
 
   const Flags& flags_;
@@ -214,9 +264,7 @@ class DeviceBench {
 
 absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto runtime, Runtime::Load(flags.runtime));
-  ASSIGN_OR_RETURN(const Result result, DeviceBench(flags, *runtime).Run());
-  Print(result.dump() + "\n");
-  return absl::OkStatus();
+  return DeviceBench(flags, *runtime).Run();
 }
 
 void Declare(Command program) {
@@ -228,6 +276,7 @@ void Declare(Command program) {
       .Range(256, 1 << 16);
   command.Add("--batch", flags.batch, "How many prompts arrive at once").Range(1, 256);
   command.Add("--rounds", flags.rounds, "How often each is timed").Range(1, 1000);
+  command.Add("--steps", flags.steps, "Any of prefill, load, decode and kl");
   command.OnRun([&flags] { return Run(flags); });
 }
 

@@ -4,17 +4,25 @@
 
 namespace memshift {
 
-Case Case::Of(std::span<const Segment> segments) {
-  Case made;
-  std::vector<TokenId>& tokens = made.prompt.tokens;
-  for (const Segment& segment : segments) {
-    if (segment.memory >= 0) {
-      made.prompt.memories.push_back({static_cast<int>(tokens.size()),
-                                      static_cast<int>(segment.tokens.size()),
-                                      FieldHasher().AddArray(std::span(segment.tokens)).Finish()});
-    }
-    tokens.insert(tokens.end(), segment.tokens.begin(), segment.tokens.end());
+Case Case::Of(std::span<const Segment> chat, const Tokenizer& tokenizer) {
+  Case made{Prompt::OfChat(chat, tokenizer)};
+  for (PromptMemory& memory : made.prompt.memories) {
+    memory.key = FieldHasher().AddArray(made.Tokens(memory)).Finish();
   }
+  return made;
+}
+
+Case Case::Reordered() const {
+  Case made{.user = user, .answer_tokens = answer_tokens};
+  std::vector<TokenId>& tokens = made.prompt.tokens;
+  auto next = prompt.tokens.begin();
+  auto other = prompt.memories.rbegin();
+  for (const PromptMemory& memory : prompt.memories) {
+    tokens.insert(tokens.end(), next, prompt.tokens.begin() + memory.first);
+    std::ranges::copy(Tokens(*other++), std::back_inserter(tokens));
+    next = prompt.tokens.begin() + memory.end();
+  }
+  tokens.insert(tokens.end(), next, prompt.tokens.end());
   return made;
 }
 
@@ -29,7 +37,7 @@ absl::StatusOr<Case> Case::Ask(const Runtime& runtime, std::span<const std::stri
   // Some templates refuse a system message.
   if (!segments.ok()) segments = runtime.chat_template->Render(std::span(chat).last(1));
   RETURN_IF_ERROR(segments.status());
-  return Of(*segments);
+  return Of(*segments, *runtime.tokenizer);
 }
 
 }  // namespace memshift

@@ -6,11 +6,12 @@
 
 namespace memshift {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kl, top1, cost, ttft_ms, chunk_bytes, answer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, kl, top1, cost, ttft_ms, total_ms, stepped_in,
+                                   chunk_bytes, answer)
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 }  // namespace
 

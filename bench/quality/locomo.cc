@@ -17,9 +17,8 @@ constexpr int kAnswerTokens = 32;
 absl::StatusOr<std::vector<Variant>> ChooseVariants(const LocomoOptions& options) {
   std::vector<std::string> names = options.methods;
   if (names.empty()) {
-    for (const Method& method : Methods()) {
-      names.emplace_back(&method == &DefaultMethod() ? "default" : method.name);
-    }
+    names = {"reordered", "default"};
+    for (const Method& method : Methods()) names.emplace_back(method.name);
   }
   std::vector<Variant> variants;
   for (const std::string& name : names) {
@@ -123,8 +122,14 @@ class LocomoRun {
       if (options_.trial.generate) DescribeF1(i, entry);
       if (i == 0) continue;
       const Variant& variant = variants_[i - 1];
-      entry["method"] = variant.method->name;
-      entry["recompute"] = variant.ratio.value_or(variant.method->ratio);
+      if (variant.reordered) continue;
+      const PrefillOptions chosen = variant.Options();
+      entry["method"] = chosen.ChosenMethod().name;
+      entry["recompute"] = chosen.ChosenRatio();
+      if (chosen.WantsGuard() && options_.trial.generate) {
+        Put("stepped_in", Mean(Column(results_, i, &Outcome::stepped_in)), entry);
+        entry["times"] = CompareTimes(results_, i);
+      }
       entry["context"] = variant.context;
       entry["codec"] = CodecName(variant.codec);
       entry["bytes_per_token"] =

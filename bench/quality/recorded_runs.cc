@@ -122,7 +122,7 @@ absl::StatusOr<Transcript> RenderTranscript(const Runtime& runtime,
                                             std::span<const ChatMessage> messages,
                                             std::span<const std::string> tools) {
   ASSIGN_OR_RETURN(const auto segments, runtime.chat_template->Render(messages, tools));
-  Transcript transcript{Case::Of(segments).prompt};
+  Transcript transcript{Case::Of(segments, *runtime.tokenizer).prompt};
   const ModelConfig& config = runtime.model->config();
   if (transcript.size() == 0 || std::ranges::max(transcript.prompt.tokens) >= config.vocabulary) {
     return OutOfRange("the prompt is empty, or has a token that the model lacks");

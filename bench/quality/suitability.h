@@ -1,8 +1,6 @@
 // `memshift doctor --model`. docs/evaluation.md gives the method.
 #pragma once
 
-#include <span>
-
 #include "bench/quality/summary.h"
 
 namespace memshift {
@@ -12,13 +10,12 @@ struct SuitabilityOptions {
   double max_kl = 0.05;
   double seconds = 45;
   Variant base;
-  TrialOptions trial{.generate = false};
+  TrialOptions trial;
 };
 
-// Asks the questions of the notes, in seeded orders, at several ratios, until the time is used.
-absl::StatusOr<Report> CheckSuitability(const SuitabilityOptions& options,
-                                        std::span<const char* const> notes,
-                                        std::span<const char* const> questions);
+// Asks the questions of `eval values` that have 10 notes, at several ratios, until the time is
+// used.
+absl::StatusOr<Report> CheckSuitability(const SuitabilityOptions& options);
 
 // The result of CheckSuitability as a table and a verdict.
 std::string FormatSuitability(const Report& report);

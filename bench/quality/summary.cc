@@ -1,5 +1,6 @@
 #include "bench/quality/summary.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "bench/machine.h"
@@ -32,6 +33,42 @@ Report Summarize(const Trial::Results& results, size_t outcome) {
   report["ttft_ms"] = Median(times);
   Put("speedup", PairedRatio(Column(results, 0, &Outcome::ttft_ms), times), report);
   return report;
+}
+
+Report CompareTimes(const Trial::Results& results, size_t outcome) {
+  Trial::Results timed;
+  std::ranges::copy_if(results, std::back_inserter(timed), [&](const auto& outcomes) {
+    return outcomes[0].total_ms > 0 && outcomes[outcome].total_ms > 0;
+  });
+  if (timed.empty()) return {};
+  Report report{{"cases", timed.size()}};
+  for (const auto& [name, figure] :
+       {std::pair{"first_token", &Outcome::ttft_ms}, {"last_token", &Outcome::total_ms}}) {
+    const std::vector<double> exact = Column(timed, 0, figure);
+    const std::vector<double> own = Column(timed, outcome, figure);
+    const auto add = [&, &entry = report[name]](const char* statistic, double exact_ms, double ms,
+                                                const Estimate& speedup) {
+      Put("speedup", speedup, entry[statistic] = {{"exact_ms", exact_ms}, {"ms", ms}});
+    };
+    add("median", Median(exact), Median(own), PairedMedianRatio(exact, own));
+    add("mean", Mean(exact).value, Mean(own).value, PairedRatio(exact, own));
+    const double tails[] = {Quantile(exact, 0.95), Quantile(own, 0.95)};
+    add("p95", tails[0], tails[1], {tails[0] / tails[1], {NAN, NAN}});
+  }
+  return report;
+}
+
+std::vector<std::vector<std::string>> TimesTable(const Report& times) {
+  std::vector<std::vector<std::string>> rows{
+      {Cell(times, "cases", 0) + " timed", "Exact ms", "Repair ms", "Speed-up"}};
+  for (const auto& [name, label] :
+       {std::pair{"first_token", "First token"}, {"last_token", "Last token"}}) {
+    for (const auto& [statistic, entry] : times[name].items()) {
+      rows.push_back({fmt::format("{}, {}", label, statistic), Cell(entry, "exact_ms", 0),
+                      Cell(entry, "ms", 0), Cell(entry, "speedup", 2)});
+    }
+  }
+  return rows;
 }
 
 std::string Cell(const Report& report, const std::string& name, int digits) {

@@ -24,6 +24,11 @@ Report DescribeMachine(const Runtime& runtime);
 // The cases, kl, top1, ttft_ms and speedup of one outcome. `results` is not empty.
 Report Summarize(const Trial::Results& results, size_t outcome);
 
+// The median, mean and p95 of both sides' times to the first token and to the last, and their
+// ratios, over the cases that were timed. Null if none was.
+Report CompareTimes(const Trial::Results& results, size_t outcome);
+std::vector<std::vector<std::string>> TimesTable(const Report& times);
+
 // A figure for a table, with its interval if it has one, or "-".
 std::string Cell(const Report& report, const std::string& name, int digits);
 

@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "base/sha256.h"
 #include "core/model/sampler.h"
+#include "core/reuse/greedy_answer.h"
 #include "core/text/detokenizer.h"
 
 namespace memshift {
@@ -12,6 +13,10 @@ namespace {
 
 constexpr size_t kMostBatchCases = 16;
 constexpr char kTenant[] = "trial";
+
+double MillisecondsSince(absl::Time start) {
+  return absl::ToDoubleMilliseconds(absl::Now() - start);
+}
 
 }  // namespace
 
@@ -63,39 +68,42 @@ absl::StatusOr<std::string> Trial::Digest() {
   FieldHasher hasher;
   hasher.Add(runtime_.model->fingerprint()).Add(runtime_.backend->traits().name);
   for (const Variant& variant : variants_) {
-    const PrefillOptions chosen{.method = variant.method, .ratio = variant.ratio};
+    const PrefillOptions chosen = variant.Options();
     ASSIGN_OR_RETURN(const ChunkEncoder* encoder, shelf_->Encoder(variant.context));
     hasher.Add(encoder->Digest({}))
-        .Add(fmt::format("{} {} {} {}", chosen.ChosenMethod().name, chosen.ChosenRatio(),
-                         CodecName(variant.codec), options_.generate));
+        .Add(fmt::format("{} {} {} {} {}", chosen.Repairer(), chosen.WantsGuard(),
+                         CodecName(variant.codec), options_.generate, options_.timed));
   }
   return hasher.Finish();
 }
 
 absl::StatusOr<Trial::Results> Trial::RunSome(std::span<const Case> cases,
                                               const std::function<void(double)>& on_progress) {
-  // Where prefixes are kept, running cases must not crowd them out.
-  const int room = memory_->pool().rows().capacity() / (options_.keeps_repaired ? 2 : 1);
+  // Running cases must leave room for kept prefixes, and for what the guard computes again.
+  const int room = memory_->pool().rows().capacity() / 2;
   size_t count = 1;
   for (int rows = cases[0].rows(); count < std::min(batch_cases_, cases.size()); ++count) {
     rows += cases[count].rows();
     if (rows > room) break;
   }
   cases = cases.first(count);
-  batch_cases_ = std::min(2 * batch_cases_, kMostBatchCases);
+  batch_cases_ = options_.timed ? 1 : std::min(2 * batch_cases_, kMostBatchCases);
 
   // The reference takes about a third of the time.
   Results results(count);
   std::vector<Draft> references;
   for (size_t i = 0; i < count; ++i) {
     ASSIGN_OR_RETURN(
-        references.emplace_back(),
+        const PrefillResult prefill,
         Start(*reference_memory_, cases[i], {.mode = Mode::kExact}, {}, results[i].emplace_back()));
+    ASSIGN_OR_RETURN(references.emplace_back(), DraftOf(*reference_memory_, cases[i], prefill));
     on_progress((i + 1) / 3.0);
   }
+  const absl::Time start = absl::Now();
   RETURN_IF_ERROR(Answerer(*runtime_.batcher, reference_memory_->pool(), options_.interrupt)
                       .Finish(references));
-  for (size_t i = 0; i < count; ++i) results[i][0].answer = TextOf(references[i]);
+  if (options_.timed) results[0][0].total_ms = results[0][0].ttft_ms + MillisecondsSince(start);
+  for (size_t i = 0; i < count; ++i) results[i][0].answer = AnswerText(references[i].tokens);
   for (size_t i = 0; i < variants_.size(); ++i) {
     RETURN_IF_ERROR(Compare(variants_[i], cases, references, results));
     on_progress(count * (1 + 2.0 * (i + 1) / variants_.size()) / 3);
@@ -106,11 +114,14 @@ absl::StatusOr<Trial::Results> Trial::RunSome(std::span<const Case> cases,
 absl::Status Trial::Compare(const Variant& variant, std::span<const Case> cases,
                             std::span<const Draft> references, Results& results) {
   ASSIGN_OR_RETURN(const auto chunks, FindChunks(variant, cases));
+  const PrefillOptions options = variant.Options();
+  std::vector<PrefillResult> prefills;
   std::vector<Draft> drafts;
   for (size_t i = 0; i < cases.size(); ++i) {
-    ASSIGN_OR_RETURN(drafts.emplace_back(),
-                     Start(*memory_, cases[i], {.method = variant.method, .ratio = variant.ratio},
+    ASSIGN_OR_RETURN(prefills.emplace_back(),
+                     Start(*memory_, variant.reordered ? cases[i].Reordered() : cases[i], options,
                            chunks[i], results[i].emplace_back()));
+    ASSIGN_OR_RETURN(drafts.emplace_back(), DraftOf(*memory_, cases[i], prefills[i]));
   }
   const Answerer answerer(*runtime_.batcher, memory_->pool(), options_.interrupt);
   RETURN_IF_ERROR(answerer.Follow(drafts, references));
@@ -118,13 +129,39 @@ absl::Status Trial::Compare(const Variant& variant, std::span<const Case> cases,
     ScoreAlong(references[i], drafts[i].logits, results[i].back());
   }
   if (!options_.generate) return absl::OkStatus();
+  if (options.WantsGuard()) {
+    drafts.clear();
+    for (size_t i = 0; i < cases.size(); ++i) {
+      RETURN_IF_ERROR(AnswerGuarded(cases[i], std::move(prefills[i]), results[i].back()));
+    }
+    return absl::OkStatus();
+  }
   RETURN_IF_ERROR(answerer.Finish(drafts));
-  for (size_t i = 0; i < cases.size(); ++i) results[i].back().answer = TextOf(drafts[i]);
+  for (size_t i = 0; i < cases.size(); ++i) results[i].back().answer = AnswerText(drafts[i].tokens);
+  return absl::OkStatus();
+}
+
+absl::Status Trial::AnswerGuarded(const Case& given, PrefillResult prefill,
+                                  Outcome& outcome) const {
+  const absl::Time start = absl::Now();
+  ASSIGN_OR_RETURN(const GreedyAnswer answer,
+                   AnswerGreedily(runtime_, *memory_, given.prompt, std::move(prefill),
+                                  {given.answer_tokens, Priority::kRequest, options_.interrupt}));
+  if (options_.timed) outcome.total_ms = outcome.ttft_ms + MillisecondsSince(start);
+  outcome.ttft_ms += absl::ToDoubleMilliseconds(answer.first_sent - start);
+  outcome.answer = AnswerText(answer.tokens);
+  double note_tokens = 0;
+  for (const PromptMemory& memory : given.prompt.memories) note_tokens += memory.tokens;
+  for (const GuardStep& step : answer.steps) {
+    outcome.cost += step.tokens / note_tokens;
+    outcome.stepped_in = 1;
+  }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<ChunkShelf::Chunks>> Trial::FindChunks(const Variant& variant,
                                                                   std::span<const Case> cases) {
+  if (variant.reordered) return std::vector<ChunkShelf::Chunks>(cases.size());
   std::vector<ChunkShelf::Chunks> chunks;
   for (const Case& given : cases) {
     const std::vector<PromptMemory>& memories = given.prompt.memories;
@@ -142,8 +179,9 @@ absl::StatusOr<std::vector<ChunkShelf::Chunks>> Trial::FindChunks(const Variant&
   return chunks;
 }
 
-absl::StatusOr<Draft> Trial::Start(KvMemory& memory, const Case& given, PrefillOptions options,
-                                   const ChunkShelf::Chunks& chunks, Outcome& outcome) const {
+absl::StatusOr<PrefillResult> Trial::Start(KvMemory& memory, const Case& given,
+                                           PrefillOptions options, const ChunkShelf::Chunks& chunks,
+                                           Outcome& outcome) const {
   options.tenant = kTenant;
   options.user = given.user;
   const auto fetch = [&](const std::vector<int>& wanted) {
@@ -152,25 +190,34 @@ absl::StatusOr<Draft> Trial::Start(KvMemory& memory, const Case& given, PrefillO
     return found;
   };
   const absl::Time start = absl::Now();
+  if (options.WantsGuard()) {
+    ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, given.prompt, Caution::kNormal));
+    outcome.stepped_in = options.choice->unclear ? 1 : 0;
+  }
   ASSIGN_OR_RETURN(PrefillResult result,
                    Prefill(*runtime_.batcher, memory, given.prompt, options,
                            {.interrupt = options_.interrupt, .fetch = fetch}));
-  outcome.ttft_ms = absl::ToDoubleMilliseconds(absl::Now() - start);
+  outcome.ttft_ms = MillisecondsSince(start);
   if (options.mode == Mode::kRepair) outcome.cost = result.report.cost;
   for (const auto& chunk : chunks) outcome.chunk_bytes += chunk == nullptr ? 0 : chunk->bytes();
+  return result;
+}
 
-  Draft draft{.prompt_tokens = result.rows.size(),
+absl::StatusOr<Draft> Trial::DraftOf(KvMemory& memory, const Case& given,
+                                     const PrefillResult& prefill) const {
+  Draft draft{.prompt_tokens = prefill.rows.size(),
               .most_tokens = given.answer_tokens,
-              .next = std::move(result.logits)};
-  ASSIGN_OR_RETURN(draft.rows, memory.admission().Admit(given.rows(), options_.interrupt,
-                                                        [&] { return std::move(result.rows); }));
+              .next = prefill.logits};
+  ASSIGN_OR_RETURN(draft.rows, memory.admission().Admit(given.rows(), options_.interrupt, [&] {
+    return prefill.rows.Share(prefill.rows.slots());
+  }));
   return draft;
 }
 
-std::string Trial::TextOf(const Draft& draft) const {
+std::string Trial::AnswerText(std::span<const TokenId> tokens) const {
   Detokenizer detokenizer(*runtime_.tokenizer);
   std::string text;
-  for (const TokenId token : draft.tokens) text += detokenizer.Push(token);
+  for (const TokenId token : tokens) text += detokenizer.Push(token);
   return text + detokenizer.Flush();
 }
 

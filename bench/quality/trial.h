@@ -13,10 +13,12 @@
 namespace memshift {
 
 struct Outcome {
-  double kl = 0;    // from the reference, along its answer
-  double top1 = 1;  // the share of those tokens that it would have chosen too
-  double cost = 1;
-  double ttft_ms = 0;
+  double kl = 0;           // from the reference, along its answer
+  double top1 = 1;         // the share of those tokens that it would have chosen too
+  double cost = 1;         // with what the guard computed during the answer
+  double ttft_ms = 0;      // to the first token that would be sent
+  double total_ms = 0;     // to the last; 0 if the answer was not timed
+  double stepped_in = 0;   // 1 if the guard did
   double chunk_bytes = 0;  // of the memories, as stored
   std::string answer;
 };
@@ -32,6 +34,7 @@ struct TrialSizes {
 struct TrialOptions {
   TrialSizes sizes;
   bool generate = true;  // False leaves the variants' answers empty.
+  bool timed = false;    // Answers one case at a time, so that its last token can be timed.
   // With one variant: it keeps repaired prefixes from case to case, as a server does.
   bool keeps_repaired = false;
   bool cold = false;  // A memory is computed in place at its first use.
@@ -62,13 +65,16 @@ class Trial {
   Trial(const Runtime& runtime, std::vector<Variant> variants, TrialOptions options)
       : runtime_(runtime), variants_(std::move(variants)), options_(std::move(options)) {}
 
-  absl::StatusOr<Draft> Start(KvMemory& memory, const Case& given, PrefillOptions options,
-                              const ChunkShelf::Chunks& chunks, Outcome& outcome) const;
+  absl::StatusOr<PrefillResult> Start(KvMemory& memory, const Case& given, PrefillOptions options,
+                                      const ChunkShelf::Chunks& chunks, Outcome& outcome) const;
+  absl::StatusOr<Draft> DraftOf(KvMemory& memory, const Case& given,
+                                const PrefillResult& prefill) const;
+  absl::Status AnswerGuarded(const Case& given, PrefillResult prefill, Outcome& outcome) const;
   absl::StatusOr<std::vector<ChunkShelf::Chunks>> FindChunks(const Variant& variant,
                                                              std::span<const Case> cases);
   absl::Status Compare(const Variant& variant, std::span<const Case> cases,
                        std::span<const Draft> references, Results& results);
-  std::string TextOf(const Draft& draft) const;
+  std::string AnswerText(std::span<const TokenId> tokens) const;
 
   const Runtime& runtime_;
   const std::vector<Variant> variants_;

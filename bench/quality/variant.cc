@@ -6,10 +6,19 @@
 
 namespace memshift {
 
+PrefillOptions Variant::Options() const {
+  if (reordered) return {.mode = Mode::kFull};
+  if (method == nullptr) return {.default_ratio = ratio};
+  return {.method = method, .ratio = ratio};
+}
+
 absl::StatusOr<Variant> ParseVariant(const std::string& name, Variant base) {
   base.name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(name));
   const std::vector<std::string> parts = absl::StrSplit(base.name, '@');
-  ASSIGN_OR_RETURN(base.method, FindMethod(parts[0]));
+  base.reordered = base.name == "reordered";
+  if (parts[0] != "default" && !base.reordered) {
+    ASSIGN_OR_RETURN(base.method, FindMethod(parts[0]));
+  }
   for (const std::string& part : std::span(parts).subspan(1)) {
     if (part == "none" || part == "default") {
       base.context = part;

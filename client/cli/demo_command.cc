@@ -1,4 +1,5 @@
 #include "absl/time/clock.h"
+#include "bench/quality/values/questions.h"
 #include "client/cli/commands.h"
 #include "client/cli/demo_notes.h"
 #include "client/cli/note_prompt.h"
@@ -31,18 +32,24 @@ class Demo {
         node_.http_address());
     RETURN_IF_ERROR(StoreNotes());
     // A process's first requests also pay for generating kernels and for touching new memory.
-    RETURN_IF_ERROR(Compare("What does Ana do?", /*show=*/false).status());
+    RETURN_IF_ERROR(Compare({"What does Ana do?", "biologist"}, /*show=*/false).status());
     json questions = json::array();
     double full = 0;
     double repair = 0;
-    for (const char* question : DemoQuestions()) {
+    json right{{"full", 0}, {"repair", 0}};
+    for (const DemoQuestion& question : DemoQuestions()) {
       ASSIGN_OR_RETURN(const json row, Compare(question, /*show=*/true));
       full += row["full"]["ttft_ms"].get<double>();
       repair += row["repair"]["ttft_ms"].get<double>();
+      for (const auto& [mode, count] : right.items()) {
+        count = count.get<int>() + (row[mode]["right"] ? 1 : 0);
+      }
       questions.push_back(row);
     }
-    Say("\nWith reuse, the first token came {:.1f} times as fast.\n", full / repair);
-    return json{{"questions", questions}, {"speedup", full / repair}};
+    Say("\nWith reuse, {} of {} answers were right, against {} without, and the first token came "
+        "{:.1f} times as fast.\n",
+        right["repair"].get<int>(), questions.size(), right["full"].get<int>(), full / repair);
+    return json{{"questions", questions}, {"right", right}, {"speedup", full / repair}};
   }
 
  private:
@@ -67,7 +74,8 @@ class Demo {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<json> Compare(const std::string& question, bool show) {
+  absl::StatusOr<json> Compare(const DemoQuestion& asked, bool show) {
+    const std::string question = asked.text;
     ASSIGN_OR_RETURN(const auto ids, FindNotes(store_, kUser, question, kNotesPerQuestion));
     if (show) Say("\n{}\n  notes {}\n", question, fmt::join(ids, " "));
     json row{{"question", question}, {"notes", ids}};
@@ -82,10 +90,15 @@ class Demo {
                         {"temperature", 0},
                         {"memshift", {{"mode", mode}}}}));
       const double ttft = absl::ToDoubleMilliseconds(result.first_token_time);
-      row[mode] = {{"answer", result.text}, {"ttft_ms", ttft}, {"memshift", result.report}};
+      const bool right = values::HasValue(result.text, asked.value);
+      row[mode] = {{"answer", result.text},
+                   {"right", right},
+                   {"ttft_ms", ttft},
+                   {"memshift", result.report}};
       if (!show) continue;
-      Say("  {:<13} {:5.0f} ms  {}{}\n{:26}({})\n", label, ttft, OneLine(result.text),
-          result.finish_reason == "length" ? "…" : "", "", DescribeReuse(result.report));
+      Say("  {:<13} {:5.0f} ms  {}  {}{}\n{:33}({})\n", label, ttft, right ? "right" : "wrong",
+          OneLine(result.text), result.finish_reason == "length" ? "…" : "", "",
+          DescribeReuse(result.report));
     }
     return row;
   }

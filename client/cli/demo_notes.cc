@@ -116,18 +116,20 @@ constexpr const char* kNotes[] = {
     "tried three samples on the wall, and likes the palest one best in the morning light.",
 };
 
-constexpr const char* kQuestions[] = {
-    "Which city does Ana live in now?",
-    "What food is Ana allergic to?",
-    "What is the name of Ana's cat?",
-    "Which instrument is Ana learning to play?",
-    "Where will Ana travel on her holiday in August?",
-    "When is the birthday of Ana's mother?",
+constexpr DemoQuestion kQuestions[] = {
+    {"Which city does Ana live in now?", "Porto"},
+    {"What food is Ana allergic to?", "peanuts"},
+    {"What is the name of Ana's cat?", "Biscuit"},
+    {"Which instrument is Ana learning to play?", "cello"},
+    {"Where will Ana travel on her holiday in August?", "Iceland"},
+    {"When is the birthday of Ana's mother?", "June"},
+    {"How much is Ana's rent?", "850"},
+    {"How much does Ana's phone plan cost?", "18"},
 };
 
 }  // namespace
 
 std::span<const char* const> DemoNotes() { return kNotes; }
-std::span<const char* const> DemoQuestions() { return kQuestions; }
+std::span<const DemoQuestion> DemoQuestions() { return kQuestions; }
 
 }  // namespace memshift

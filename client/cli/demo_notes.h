@@ -6,6 +6,12 @@
 namespace memshift {
 
 std::span<const char* const> DemoNotes();
-std::span<const char* const> DemoQuestions();
+
+struct DemoQuestion {
+  const char* text;
+  const char* value;  // that a right answer has
+};
+
+std::span<const DemoQuestion> DemoQuestions();
 
 }  // namespace memshift

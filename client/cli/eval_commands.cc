@@ -2,8 +2,9 @@
 #include "bench/quality/locomo_report.h"
 #include "bench/quality/replay.h"
 #include "bench/quality/suitability.h"
+#include "bench/quality/values/evaluate.h"
+#include "bench/quality/values/report.h"
 #include "client/cli/commands.h"
-#include "client/cli/demo_notes.h"
 #include "client/cli/server_flags.h"
 #include "client/cli/show_report.h"
 #include "proto/limits.h"
@@ -30,7 +31,7 @@ struct TrialFlags {
 
   absl::Status Resolve(Variant& variant) const {
     ASSIGN_OR_RETURN(variant.codec, FindCodec(codec));
-    if (!method) return absl::OkStatus();
+    if (!method || method == "default") return absl::OkStatus();
     ASSIGN_OR_RETURN(variant.method, FindMethod(*method));
     return absl::OkStatus();
   }
@@ -62,6 +63,8 @@ void AddLocomo(Command command) {
   command.Add("--methods", flags.options.methods,
               "Such as default,cacheblend@none,default@int4,fit@0.2; else all");
   command.Add("--no-generate", flags.no_generate, "Skip the answers and their F1");
+  command.Add("--timed", flags.options.trial.timed,
+              "Answer one at a time, and time the last token");
   command.Add("--out", flags.options.out, "The folder of the report, and of a stopped run");
   AddRatioFlag(command, flags.options.base);
   flags.Add(command, flags.options.base);
@@ -70,6 +73,34 @@ void AddLocomo(Command command) {
     flags.options.trial.generate = !flags.no_generate;
     return flags.Show(EvaluateLocomo(flags.options),
                       [](const Report& report) { return LocomoPage(report).Text(report); });
+  });
+}
+
+void AddValues(Command command) {
+  struct Flags {
+    values::Options options{.interrupt = CheckStopSignal};
+    bool no_noise_floor = false;
+    bool json = false;
+  };
+  auto& flags = command.State<Flags>();
+  values::Options& options = flags.options;
+  command.Add("--questions", options.questions, "How many to ask").Range(1, 100000);
+  command.Add("--split", options.split, "Which kinds and facts").OneOf({"held-out", "tuning"});
+  command.Add("--seed", options.seed, "Another gives other questions").Range(1, INT32_MAX);
+  command.Add("--timed", options.timed, "How many of the first are asked one at a time, and timed")
+      .Range(0, INT32_MAX);
+  command.Add("--parallel", options.parallel, "How many of the others are asked at once")
+      .Range(1, 64);
+  command.Add("--method", options.method, "The requests' reuse method, which is unguarded");
+  command.Add("--recompute", options.recompute, "The requests' ratio, likewise").Range(0, 1);
+  command.Add("--no-noise-floor", flags.no_noise_floor, "Skip exact with the notes reordered");
+  command.Add("--out", options.out, "The folder of exact's answers, and of a stopped run");
+  command.Add("--json", flags.json, "Print the results as JSON");
+  AddRoleFlags(command, options.node);
+  AddEngineFlags(command, options.node.worker.engine);
+  command.OnRun([&flags] {
+    flags.options.noise_floor = !flags.no_noise_floor;
+    return ShowReport(values::Evaluate(flags.options), flags.json, values::Format);
   });
 }
 
@@ -107,8 +138,7 @@ void AddDoctor(Command command) {
                           : ShowFolderCheck(data, flags.json);
     }
     RETURN_IF_ERROR(flags.Resolve(flags.options.base));
-    return flags.Show(CheckSuitability(flags.options, DemoNotes(), DemoQuestions()),
-                      FormatSuitability);
+    return flags.Show(CheckSuitability(flags.options), FormatSuitability);
   });
 }
 
@@ -116,6 +146,7 @@ void AddDoctor(Command command) {
 
 void AddEvalCommands(Command program) {
   Command eval = program.Subcommand("eval", "Measure what reuse costs in answer quality");
+  AddValues(eval.Subcommand("values", "Count the right values in answers to made-up notes"));
   AddLocomo(eval.Subcommand("locomo", "Compare the reuse methods on the LoCoMo benchmark"));
   AddReplay(eval.Subcommand("replay", "Compare repair with exact prefix caching on your own log"));
   AddSessionEvals(eval);

@@ -21,7 +21,7 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
       .OneOf(CodecNames());
   command
       .Add("--default-recompute", options.default_recompute,
-           "The share of each note to compute, where a request names none")
+           "The share of the notes to compute besides those that the guard chooses")
       .Range(0, 1);
   command.Add("--max-prefills", options.max_prefills, "How many may run or wait; more are refused")
       .Range(1, 4096);
@@ -31,7 +31,7 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
                    "Memory for the notes that are looked for");
   command
       .Add("--audit-rate", options.audit_rate,
-           "The share of repaired requests to compute again in full when idle")
+           "The share of repaired requests whose answers are compared with exact ones when idle")
       .Range(0, 1);
 }
 

@@ -60,7 +60,9 @@ void AddHistory(Command command) {
   flags.options.rig.budget = 1;  // Nothing is dropped, so any run will do.
   command.Add("--json", flags.json, "Print the results as JSON");
   flags.Add(command, [&flags] {
-    return ShowReport(EvaluateHistory(flags.options.rig, DemoNotes(), DemoQuestions()), flags.json,
+    std::vector<const char*> questions;
+    for (const DemoQuestion& question : DemoQuestions()) questions.push_back(question.text);
+    return ShowReport(EvaluateHistory(flags.options.rig, DemoNotes(), questions), flags.json,
                       FormatHistory);
   });
 }

@@ -62,6 +62,9 @@ class EventReader {
     for (const json& choice : event.at("choices")) {
       if (choice.at("finish_reason").is_string()) result_.finish_reason = choice["finish_reason"];
       const std::string text = choice.at("delta").value("content", "");
+      for (const json& call : choice.at("delta").value("tool_calls", json::array())) {
+        result_.calls.push_back(call.at("function"));
+      }
       result_.text += text;
       if (!text.empty()) on_text_(text);
     }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -22,6 +23,7 @@ nlohmann::json StoredMemoryPart(const std::string& id);
 
 struct ChatResult {
   std::string text;
+  std::vector<nlohmann::json> calls;  // each with its tool's "name", and its "arguments"
   std::string finish_reason;
   nlohmann::json usage;
   nlohmann::json report;            // the reply's "memshift" object

@@ -41,8 +41,9 @@ absl::StatusOr<Rows> Admission::Admit(const Interrupt& interrupt,
 }
 
 bool Admission::EvictOne() {
-  const auto largest = std::ranges::max_element(caches_, {}, &PrefixCache::rows);
-  return (largest != caches_.end() && (*largest)->EvictOne()) || (last_resort_ && last_resort_());
+  const auto largest =
+      std::ranges::max_element(caches_, {}, [](const Cache& cache) { return cache.rows(); });
+  return (largest != caches_.end() && largest->evict_one()) || (last_resort_ && last_resort_());
 }
 
 }  // namespace memshift

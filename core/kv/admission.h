@@ -6,7 +6,6 @@
 
 #include "absl/status/statusor.h"
 #include "base/interrupt.h"
-#include "core/kv/prefix_cache.h"
 #include "core/kv/row_allocator.h"
 
 namespace memshift {
@@ -15,8 +14,13 @@ namespace memshift {
 // one and no two wait for rows that the other holds. Threads may share one.
 class Admission {
  public:
-  // `caches` give up their rows when a request needs them.
-  explicit Admission(RowAllocator& rows, std::vector<PrefixCache*> caches = {})
+  // Gives up its rows when a request needs them.
+  struct Cache {
+    std::function<size_t()> rows;
+    std::function<bool()> evict_one;  // false if it is empty
+  };
+
+  explicit Admission(RowAllocator& rows, std::vector<Cache> caches = {})
       : rows_(rows), caches_(std::move(caches)) {}
 
   // `count` rows, starting with those that `prefix` returns when the request's turn has come.
@@ -41,7 +45,7 @@ class Admission {
   bool EvictOne();
 
   RowAllocator& rows_;
-  const std::vector<PrefixCache*> caches_;
+  const std::vector<Cache> caches_;
   std::function<bool()> last_resort_;
   std::timed_mutex turn_;
 };

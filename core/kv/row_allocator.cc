@@ -26,6 +26,31 @@ Rows Rows::Share(std::span<const int32_t> slots) const {
   return shared;
 }
 
+Rows Rows::Without(std::span<const int32_t> entries) const {
+  std::vector<int32_t> kept;
+  auto gap = entries.begin();
+  for (int32_t entry = 0; entry < size(); ++entry) {
+    if (gap != entries.end() && *gap == entry) {
+      ++gap;
+    } else {
+      kept.push_back(slots_[entry]);
+    }
+  }
+  return Share(kept);
+}
+
+void Rows::Spread(std::span<const int32_t> entries) {
+  const std::vector<int32_t> before = slots_;
+  auto kept = before.begin();
+  auto added = before.end() - entries.size();
+  auto gap = entries.begin();
+  for (int32_t entry = 0; entry < size(); ++entry) {
+    const bool is_gap = gap != entries.end() && *gap == entry;
+    slots_[entry] = is_gap ? *added++ : *kept++;
+    gap += is_gap ? 1 : 0;
+  }
+}
+
 void Rows::Append(Rows other) {
   if (other.slots_.empty()) return;
   MEMSHIFT_CHECK(slots_.empty() || allocator_ == other.allocator_);

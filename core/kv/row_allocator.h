@@ -28,6 +28,10 @@ class Rows {
   Rows Share(int first, int count) const;
   // Another hold on these, each of which is one of this list's slots.
   Rows Share(std::span<const int32_t> slots) const;
+  // These two give some entries new rows: take the list Without them, add as many rows, and Spread
+  // those from its end into the gaps. `entries` rise.
+  Rows Without(std::span<const int32_t> entries) const;
+  void Spread(std::span<const int32_t> entries);
   void Append(Rows other);
   void Truncate(int count);
 

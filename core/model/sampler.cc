@@ -36,9 +36,19 @@ TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(To
     }
     token = Draw(adjusted);
   }
+  Penalize(token);
+  return token;
+}
+
+void Sampler::Rewind(std::span<const TokenId> kept) {
+  offsets_ = options_.logit_bias;
+  drawn_.clear();
+  for (const TokenId token : kept) Penalize(token);
+}
+
+void Sampler::Penalize(TokenId token) {
   offsets_[token] -=
       options_.frequency_penalty + (drawn_.insert(token).second ? options_.presence_penalty : 0);
-  return token;
 }
 
 TokenId Sampler::Draw(std::span<const float> logits) {

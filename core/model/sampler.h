@@ -30,8 +30,11 @@ class Sampler {
 
   // `allowed`, if set, holds for some token, and only such a one is drawn.
   TokenId Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed = {});
+  // Forgets the answer's tokens but for these, its first.
+  void Rewind(std::span<const TokenId> kept);
 
  private:
+  void Penalize(TokenId token);
   TokenId Draw(std::span<const float> logits);
 
   const SamplingOptions options_;

@@ -84,6 +84,13 @@ class Coverage {
     return best;
   }
 
+  // For a token that is computed anyway. It meets no need of others: a whole passage drifts unlike
+  // the rest, and letting it stand for its repeats raises the KL by a fifth or more.
+  void Exclude(int token) {
+    tokens_[token].is_probe = true;
+    Meet(tokens_[token], 1);
+  }
+
  private:
   struct Token {
     double need;
@@ -115,16 +122,39 @@ class Coverage {
   std::vector<Set> sets_;
 };
 
+// The needed tokens are probes too, and samples as far as a regression has room.
+void AddNeeded(Repair& repair) {
+  std::vector<int32_t> needed;
+  for (int32_t token = 0; token < repair.needed.size(); ++token) {
+    if (repair.needed[token]) needed.push_back(token);
+  }
+  for (Regression& group : repair.regressions) {
+    const std::span own(std::ranges::lower_bound(needed, group.first_token),
+                        std::ranges::lower_bound(needed, group.first_token + group.tokens));
+    const size_t count = std::min(own.size(), kMostSamples - group.samples.size());
+    for (size_t i = 0; i < count; ++i) group.samples.push_back(own[i * own.size() / count]);
+  }
+  repair.probes.insert(repair.probes.end(), needed.begin(), needed.end());
+  std::ranges::sort(repair.probes);
+}
+
 void Cover(Repair& repair) {
   const std::vector<Candidate> candidates = Candidates(repair);
   for (const Regression& group : SplitIntoGroups(repair)) {
     Coverage coverage{std::span(candidates).subspan(group.first_token, group.tokens)};
-    for (int left = ProbeCount(repair.ratio, group.tokens); left > 0; --left) {
+    int others = group.tokens;
+    for (int token = 0; token < group.tokens; ++token) {
+      if (!repair.needed[group.first_token + token]) continue;
+      coverage.Exclude(token);
+      --others;
+    }
+    for (int left = ProbeCount(repair.ratio, others); left > 0; --left) {
       repair.probes.push_back(group.first_token + coverage.PickProbe());
     }
   }
   std::ranges::sort(repair.probes);
   Regress(kCoverKernel, repair.layers / 2, repair);
+  AddNeeded(repair);
 }
 
 // The ratios of the notes and of the history, which together cost what `repair.ratio` would.
@@ -150,6 +180,9 @@ absl::Status PlanCover(Repair& repair) {
         std::ranges::find(next, repair.chunks.end(), !is_history, &ReusedChunk::is_history);
     std::vector<ReusedChunk> alike(std::exchange(next, end), end);
     Repair own{is_history ? history_ratio : note_ratio, repair.layers, repair.prompt, alike};
+    int tokens = 0;
+    for (const ReusedChunk& reuse : alike) tokens += reuse.chunk->tokens();
+    own.needed.assign(repair.needed.begin() + passed, repair.needed.begin() + passed + tokens);
     Cover(own);
     for (const int32_t probe : own.probes) repair.probes.push_back(passed + probe);
     for (Regression& group : own.regressions) {
@@ -157,7 +190,7 @@ absl::Status PlanCover(Repair& repair) {
       for (int32_t& sample : group.samples) sample += passed;
       repair.regressions.push_back(std::move(group));
     }
-    for (const ReusedChunk& reuse : alike) passed += reuse.chunk->tokens();
+    passed += tokens;
   }
   return absl::OkStatus();
 }

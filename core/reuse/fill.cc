@@ -8,6 +8,11 @@
 namespace memshift {
 namespace {
 
+bool AnyStale(const std::vector<bool>& stale, int first, int end) {
+  while (first < end && !stale[first]) ++first;
+  return first < end;
+}
+
 class Filler {
  public:
   Filler(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
@@ -25,9 +30,15 @@ class Filler {
                   .chunks = sequence_.reused,
                   .scout = [this] { return Scout(); },
                   .attend = [this] { return Attend(); }};
+    for (const ReusedChunk& reuse : sequence_.reused) {
+      const auto first = fill_.needed.begin() + reuse.first_entry;
+      repair.needed.insert(repair.needed.end(), first, first + reuse.chunk->tokens());
+      std::fill_n(fill_.stale.begin() + reuse.first_entry, reuse.chunk->tokens(), true);
+    }
     if (!sequence_.reused.empty()) RETURN_IF_ERROR(options_.ChosenMethod().plan(repair));
     sequence_.regressions = std::move(repair.regressions);
     ComputeFreshTextAnd(repair.probes);
+    for (const ComputedToken& token : sequence_.computed) fill_.stale[token.entry] = false;
     RETURN_IF_ERROR(RunPass({.sequences = {&sequence_}, .on_layer = fill_.on_layer}));
     report_.compute_time += absl::Now() - start - (report_.queue_time - queued_before);
     return absl::OkStatus();
@@ -143,6 +154,36 @@ std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
   report.chunk_misses += wanted.size() - reused.size();
   report.fetch_time += absl::Now() - start;
   return reused;
+}
+
+std::vector<bool> NeededTokens(const PrefillOptions& options, int tokens) {
+  std::vector<bool> needed(tokens);
+  if (!options.choice) return needed;
+  for (const Passage& passage : options.choice->passages) {
+    std::fill_n(needed.begin() + passage.span.first, passage.span.tokens, passage.needed);
+  }
+  return needed;
+}
+
+std::vector<int32_t> NewlyNeeded(const PrefillOptions& options, const std::vector<bool>& stale) {
+  std::vector<int32_t> tokens;
+  if (!options.choice) return tokens;
+  for (const Passage& passage : options.choice->passages) {
+    const int end = std::min<int>(passage.span.end(), stale.size());
+    if (!passage.needed || !AnyStale(stale, passage.span.first, end)) continue;
+    for (int32_t token = passage.span.first; token < end; ++token) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+std::vector<TokenSpan> StalePassages(const PrefillOptions& options,
+                                     const std::vector<bool>& stale) {
+  std::vector<TokenSpan> spans;
+  if (!options.choice) return spans;
+  for (const Passage& passage : options.choice->passages) {
+    if (AnyStale(stale, passage.span.first, passage.span.end())) spans.push_back(passage.span);
+  }
+  return spans;
 }
 
 absl::Status FillRows(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,

@@ -16,10 +16,19 @@ std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
                                        const PrefillOptions& options, const PrefillHooks& hooks,
                                        PrefillReport& report);
 
+// These three are empty, or all false, for a request with no choice. `stale` says of the prompt's
+// first tokens whether each has a stored row.
+std::vector<bool> NeededTokens(const PrefillOptions& options, int tokens);
+// The tokens of needed passages that have such a row.
+std::vector<int32_t> NewlyNeeded(const PrefillOptions& options, const std::vector<bool>& stale);
+std::vector<TokenSpan> StalePassages(const PrefillOptions& options, const std::vector<bool>& stale);
+
 // A slot map to fill. Its entries count as positions here, whatever their true ones.
 struct Fill {
   std::span<const TokenId> tokens;  // of each entry
   std::vector<bool> held;           // whether an entry has its KV; never the last
+  std::vector<bool> needed;         // whether it is computed even if a chunk has it
+  std::vector<bool> stale;          // whether its row is a stored one, corrected; kept up to date
   Sequence sequence;                // with its slots and chunks; it gets the logits
   Interrupt interrupt = Uninterrupted;
   std::function<absl::Status(int layer)> on_layer;

@@ -24,8 +24,11 @@ KvMemory::KvMemory(std::unique_ptr<KvPool> pool, std::unique_ptr<HostChunks> hos
                    const KvBudgets& budgets)
     : pool_(std::move(pool)),
       exact_(budgets.exact_rows),
-      repaired_(budgets.repaired_rows),
-      admission_(pool_->rows(), {&exact_, &repaired_}),
+      repaired_(budgets.repaired_rows * pool_->shape().token_bytes()),
+      admission_(pool_->rows(),
+                 {{[this] { return exact_.rows(); }, [this] { return exact_.EvictOne(); }},
+                  {[this] { return repaired_.bytes() / pool_->shape().token_bytes(); },
+                   [this] { return repaired_.EvictOne(); }}}),
       chunks_(budgets.chunk_bytes),
       host_chunks_(std::move(host_chunks)) {}
 

@@ -9,6 +9,7 @@
 #include "core/kv/pool.h"
 #include "core/kv/prefix_cache.h"
 #include "core/model/model.h"
+#include "core/text/token.h"
 
 namespace memshift {
 
@@ -19,6 +20,17 @@ struct KvBudgets {
   int repaired_rows = 0;
   size_t chunk_bytes = 0;
   size_t host_chunk_bytes = 0;
+};
+
+// A prompt's KV, computed on top of stored KV.
+struct RepairedPrompt {
+  size_t bytes() const { return own_bytes; }
+
+  std::vector<TokenId> tokens;
+  Rows rows;
+  size_t own_bytes = 0;     // of the rows that it does not share with an earlier turn
+  int exact_tokens = 0;     // how many of the first rows equal a full prefill's
+  std::vector<bool> stale;  // whether each row is a stored one, corrected
 };
 
 // All the KV that a corrector holds. Threads may share it.
@@ -35,8 +47,8 @@ class KvMemory {
 
   KvPool& pool() { return *pool_; }
   Admission& admission() { return admission_; }
-  PrefixCache& exact() { return exact_; }        // KV that equals a full prefill's
-  PrefixCache& repaired() { return repaired_; }  // KV computed on top of repaired KV
+  PrefixCache& exact() { return exact_; }  // KV that equals a full prefill's
+  LruCache<RepairedPrompt>& repaired() { return repaired_; }
   LruCache<Chunk>& chunks() { return chunks_; }
   HostChunks& host_chunks() { return *host_chunks_; }
 
@@ -62,7 +74,7 @@ class KvMemory {
 
   std::unique_ptr<KvPool> pool_;
   PrefixCache exact_;
-  PrefixCache repaired_;
+  LruCache<RepairedPrompt> repaired_;
   Admission admission_;
   LruCache<Chunk> chunks_;
   std::unique_ptr<HostChunks> host_chunks_;

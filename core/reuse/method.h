@@ -22,6 +22,8 @@ struct Repair {
   std::function<absl::Status()> scout;
   // Runs the question over the stored KV, which fills each chunk's attention.
   std::function<absl::Status()> attend;
+  // For each reused token, whether the guard wants it computed. That is on top of the ratio.
+  std::vector<bool> needed;
 
   // Out.
   std::vector<int32_t> probes;  // the reused tokens to compute, rising

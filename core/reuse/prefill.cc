@@ -5,24 +5,37 @@
 #include "absl/time/clock.h"
 #include "core/reuse/fill.h"
 #include "core/reuse/prompt_prefixes.h"
+#include "fmt/format.h"
 
 namespace memshift {
+
+std::string PrefillOptions::Repairer() const {
+  if (mode != Mode::kRepair) return "";
+  return fmt::format("{} {} {}", ChosenMethod().name, ChosenRatio(),
+                     choice ? static_cast<int>(choice->caution) : -1);
+}
 
 absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const Prompt& prompt,
                                       const PrefillOptions& options, const PrefillHooks& hooks) {
   const int size = prompt.tokens.size();
   const PromptPrefixes prefixes(memory, prompt, options);
-  PrefillReport report;
-  int cached = 0;
+  PromptPrefixes::Match match;
+  std::vector<int32_t> renewed;  // An earlier turn's rows are shared, so these get new ones.
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(size, hooks.interrupt, [&] {
-    PromptPrefixes::Match match = prefixes.Find();
-    cached = match.rows.size();
-    report.exact_tokens = match.exact_tokens;
-    report.session_tokens = cached - match.exact_tokens;
-    return std::move(match.rows);
+    match = prefixes.Find();
+    renewed = NewlyNeeded(options, match.stale);
+    return std::exchange(match.rows, {}).Without(renewed);
   }));
-  report.queue_time = absl::Now() - start;
+  const int cached = match.stale.size();
+  Rows later = rows.Share(cached, size - cached);
+  rows.Truncate(cached);
+  rows.Spread(renewed);
+  rows.Append(std::move(later));
+  PrefillReport report{
+      .exact_tokens = match.exact_tokens,
+      .session_tokens = cached - match.exact_tokens - static_cast<int>(renewed.size()),
+      .queue_time = absl::Now() - start};
   RETURN_IF_ERROR(hooks.on_admitted());
 
   std::vector<int> wanted;
@@ -31,19 +44,29 @@ absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const 
   }
   Fill fill{.tokens = prompt.tokens,
             .held = std::vector<bool>(size),
+            .needed = NeededTokens(options, size),
+            .stale = std::move(match.stale),
             .sequence = {.slots = rows.slots(),
                          .reused = FetchMemories(batcher.model(), prompt, wanted, options, hooks,
                                                  report)},
             .interrupt = hooks.interrupt};
+  fill.stale.resize(size);
   std::fill_n(fill.held.begin(), cached, true);
+  for (const int32_t token : renewed) fill.held[token] = false;
   if (hooks.on_layer) fill.on_layer = [&](int layer) { return hooks.on_layer(layer, rows); };
   RETURN_IF_ERROR(FillRows(batcher, memory.pool(), options, fill, report));
 
   const auto& reused = fill.sequence.reused;
-  prefixes.Keep(rows, report.session_tokens > 0 ? report.exact_tokens
-                      : reused.empty()          ? size
-                                                : reused.front().first_entry);
-  return PrefillResult{std::move(rows), std::move(fill.sequence.logits), report};
+  const int exact = cached > match.exact_tokens ? match.exact_tokens
+                    : reused.empty()            ? size
+                                                : reused.front().first_entry;
+  prefixes.KeepExact(rows, exact);
+  if (exact < size) {
+    const int inherited = cached > match.exact_tokens ? cached - renewed.size() : 0;
+    prefixes.KeepRepaired({rows.Share(0, size), exact, fill.stale}, inherited);
+  }
+  return PrefillResult{std::move(rows), std::move(fill.sequence.logits), report,
+                       StalePassages(options, fill.stale)};
 }
 
 }  // namespace memshift

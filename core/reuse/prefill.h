@@ -6,25 +6,11 @@
 #include <vector>
 
 #include "core/model/batcher.h"
+#include "core/reuse/choice.h"
 #include "core/reuse/kv_memory.h"
 #include "core/reuse/method.h"
 
 namespace memshift {
-
-// A stretch of a prompt that a chunk can stand in for.
-struct PromptMemory {
-  int first = 0;
-  int tokens = 0;
-  std::string key;  // of its chunk
-  std::string tag;  // under which KV that attends to it is withdrawn, or empty
-
-  int end() const { return first + tokens; }
-};
-
-struct Prompt {
-  std::vector<TokenId> tokens;  // at least one, all within the model's vocabulary and context
-  std::vector<PromptMemory> memories;  // in order
-};
 
 enum class Mode {
   kFull,    // reads and writes no cache
@@ -34,7 +20,8 @@ enum class Mode {
 
 struct PrefillOptions {
   Mode mode = Mode::kRepair;
-  // Setting either of these two repairs even a prompt that would be quicker to compute.
+  // Setting either of these two asks for just that: there is no guard, and even a prompt that would
+  // be quicker to compute is repaired.
   const Method* method = nullptr;
   std::optional<double> ratio;
   std::string tenant;
@@ -42,7 +29,11 @@ struct PrefillOptions {
   KvMemory::Version notes_read_at = 0;
   std::optional<double> default_ratio;  // an operator's, in place of the method's own
   Priority priority = Priority::kRequest;
+  std::optional<Choice> choice;  // of the prompt, if the request is guarded
 
+  bool WantsGuard() const { return mode == Mode::kRepair && method == nullptr && !ratio; }
+  // Names how this request repairs, or is empty if it does not. Rows pass only between equals.
+  std::string Repairer() const;
   const Method& ChosenMethod() const { return method != nullptr ? *method : DefaultMethod(); }
   double ChosenRatio() const {
     return ratio.value_or(default_ratio.value_or(ChosenMethod().ratio));
@@ -86,6 +77,7 @@ struct PrefillResult {
   Rows rows;                  // one per token of the prompt
   std::vector<float> logits;  // of the next token
   PrefillReport report;
+  std::vector<TokenSpan> stale;  // the choice's passages that still rest on stored KV
 };
 
 // Computes a prompt's KV into the pool, reusing what its mode allows, and caches the result.

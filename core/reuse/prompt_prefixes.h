@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -7,32 +8,40 @@
 
 namespace memshift {
 
-// One prompt's dealings with the two prefix caches. The exact cache is per tenant. The other is
-// also keyed by user, method, ratio and chunks, and only repair requests see it.
+// One prompt's dealings with the two prefix caches. The exact cache is per tenant.
+//
+// Repaired KV depends on the question that its probes were chosen for. So it is kept as a whole
+// prompt, and serves only one that goes on from all of that prompt's messages, with the same user,
+// method, ratio, guard and chunks.
 class PromptPrefixes {
  public:
   struct Match {
-    Rows rows;             // never the last token's, which must be computed for its logits
-    int exact_tokens = 0;  // how many of the rows equal a full prefill's
+    Rows rows;                // never the last token's, which must be computed for its logits
+    int exact_tokens = 0;     // how many of the rows equal a full prefill's
+    std::vector<bool> stale;  // for each row, as in RepairedPrompt
   };
 
   PromptPrefixes(KvMemory& memory, const Prompt& prompt, const PrefillOptions& options);
 
-  Match Find() const;
+  Match FindExact() const;
+  Match Find() const;  // in both caches
 
-  // The first `exact_tokens` of `rows` equal a full prefill's. Any more are the rest of the prompt.
-  void Keep(const Rows& rows, int exact_tokens) const;
+  // The first `tokens` of `rows` equal a full prefill's.
+  void KeepExact(const Rows& rows, int tokens) const;
+  // `whole` has the rows of all of the prompt, `inherited` of them from a repaired one.
+  void KeepRepaired(Match whole, int inherited) const;
 
  private:
-  Rows MatchWholeMemories(PrefixCache& cache, const std::string& scope,
-                          const std::vector<PrefixCache::Symbol>& symbols) const;
+  // For each message from the first memory's on: the key of the prompt that ends with it.
+  std::vector<std::string> RepairKeys() const;
+  int BeforeCutMemory(int tokens) const;
+  std::vector<PrefixCache::Dependency> Dependencies() const;
+  void DropWithdrawn() const;
 
   KvMemory& memory_;
   const Prompt& prompt_;
   const PrefillOptions& options_;
-  std::vector<PrefixCache::Symbol> tokens_;
-  std::string repair_scope_;
-  std::vector<PrefixCache::Symbol> repair_symbols_;
+  const std::vector<PrefixCache::Symbol> symbols_{prompt_.tokens.begin(), prompt_.tokens.end()};
 };
 
 }  // namespace memshift

@@ -36,6 +36,7 @@ struct TokenPlace {
   // Its KV as it was when first dropped, if the rule recalls.
   int32_t page_offset = 0;
   std::shared_ptr<const Page> page;
+  bool stale = false;  // Its KV is a stored chunk's, corrected.
 };
 
 // IntentKV's query memory, as it was after the first `tokens`.
@@ -53,11 +54,17 @@ struct Session {
     return live;
   }
 
+  std::vector<bool> StaleTokens() const {
+    std::vector<bool> stale;
+    for (const TokenPlace& place : places) stale.push_back(place.stale);
+    return stale;
+  }
+
   Transcript transcript;
   std::vector<TokenPlace> places;  // of its first tokens: all of them, unless the turn failed
   Rows rows;                       // of the live tokens
   int exact_tokens = 0;            // The first tokens that are live, and equal a full prefill's.
-  std::string repaired_by;         // a method and ratio, or empty if no row rests on repaired KV
+  std::string repaired_by;         // a Repairer(), or empty if no row rests on repaired KV
   absl::flat_hash_set<std::string> tags;  // of every note that its rows may have attended to
   std::deque<QueryMemory> intents;        // of the last few turns, so that an edit can go back
 

@@ -22,11 +22,6 @@ std::vector<int32_t> TokensWhere(int end, const Test& test) {
 
 }  // namespace
 
-std::string RepairerOf(const PrefillOptions& options) {
-  if (options.mode != Mode::kRepair) return "";
-  return fmt::format("{} {}", options.ChosenMethod().name, options.ChosenRatio());
-}
-
 int RowsToFinish(const Session& session, std::span<const StaleToken> stale, int budget, int reserve,
                  int context) {
   const int done = session.places.size();
@@ -101,14 +96,30 @@ absl::Status Steps::Step(int end) {
   const int highest = std::ranges::max(places_, {}, &TokenPlace::position).position;
   if (highest + 1 + (last ? reserve : 0) > limit_) RETURN_IF_ERROR(CloseGaps(rows));
 
-  const auto added =
-      TokensWhere(end, [&](int token) { return rows[token] && !places_[token].live(); });
+  const auto lacks_row = [&](int token) { return rows[token] && !places_[token].live(); };
+  const std::vector<int32_t> renewed =
+      last ? GiveUpNeededRows(map.free_rows() - TokensWhere(end, lacks_row).size())
+           : std::vector<int32_t>();
+  const auto added = TokensWhere(end, lacks_row);
   RETURN_IF_ERROR(map.Assign(added));
   unfilled = added;
-  ASSIGN_OR_RETURN(const std::vector<int32_t> lost, map.Restore(recalled));
+  ASSIGN_OR_RETURN(std::vector<int32_t> lost, map.Restore(recalled));
+  lost.insert(lost.end(), renewed.begin(), renewed.end());
+  std::ranges::sort(lost);
   RETURN_IF_ERROR(Compute(first, lost));
   std::move(undo).Cancel();
   return Prune(std::move(wanted));
+}
+
+// A worker or a cache may hold the old rows, so the passages that this turn newly needs get others.
+// Those that find no room stay as they are, and are reported as stale.
+std::vector<int32_t> Steps::GiveUpNeededRows(int room) {
+  std::vector<int32_t> tokens = NewlyNeeded(options.reuse, session.StaleTokens());
+  for (const int32_t token : tokens) places_[token].page = nullptr;
+  std::erase_if(tokens, [&](int32_t token) { return !places_[token].live(); });
+  tokens.resize(std::clamp<int>(room, 0, tokens.size()));
+  map.Unassign(tokens);
+  return tokens;
 }
 
 absl::Status Steps::CloseGaps(const std::vector<bool>& rows) {
@@ -135,6 +146,8 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
     positions.push_back(places_[token].position);
     fill.held.push_back((token < first || !NeedsRow(token)) &&
                         !std::ranges::binary_search(lost, token));
+    fill.needed.push_back(needed_[token]);
+    fill.stale.push_back(places_[token].stale);
   }
   fill.held.back() = false;
   fill.tokens = tokens;
@@ -146,7 +159,10 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
   RETURN_IF_ERROR(FillRows(context.batcher, context.memory.pool(), options.reuse, fill,
                            result_.prefill.report));
 
-  if (!sequence.reused.empty()) session.repaired_by = RepairerOf(options.reuse);
+  for (size_t entry = 0; entry < live_.size(); ++entry) {
+    places_[live_[entry]].stale = fill.stale[entry];
+  }
+  if (!sequence.reused.empty()) session.repaired_by = options.reuse.Repairer();
   if (session.exact_tokens == first) {
     int exact =
         sequence.reused.empty() ? places_.size() : live_[sequence.reused.front().first_entry];

@@ -12,9 +12,6 @@
 
 namespace memshift {
 
-// As Session::repaired_by.
-std::string RepairerOf(const PrefillOptions& options);
-
 // The most free rows that finishing the session's transcript in one step can take.
 int RowsToFinish(const Session& session, std::span<const StaleToken> stale, int budget, int reserve,
                  int context);
@@ -41,6 +38,7 @@ class Steps : private StepInputs {
   bool NeedsRow(int token) const { return stale_of_[token] == nullptr || stale_of_[token]->live(); }
   int StepEnd() const;
   absl::Status Step(int end);
+  std::vector<int32_t> GiveUpNeededRows(int room);
   absl::Status CloseGaps(const std::vector<bool>& rows);
   absl::Status Compute(int first, std::span<const int32_t> lost);
   absl::StatusOr<std::vector<ReusedChunk>> FindChunks(int first);
@@ -54,6 +52,7 @@ class Steps : private StepInputs {
   const int size_ = transcript_.size();
   const int limit_ = context.model().config().context;
   const std::vector<bool> fixed_ = transcript_.Fixed();
+  const std::vector<bool> needed_ = NeededTokens(options.reuse, size_);
   std::vector<const TokenPlace*> stale_of_;  // for each token, or null
   Ranking ranked_ahead_;
 

@@ -47,6 +47,7 @@ class Turn {
                              report_.probe_tokens - report_.fresh_tokens;
     result_.prefill.rows = session_->rows.Share(session_->rows.slots());
     result_.prefill.logits = session_->logits;
+    result_.prefill.stale = StalePassages(reuse_, session_->StaleTokens());
     result_.version = session_->version;
     return std::move(result_);
   }
@@ -93,7 +94,7 @@ class Turn {
     retry_ = IsRetry();
     const int most = retry_ ? size_ : size_ - WatchedTokens();
     stale_ = CarryOver(transcript_,
-                       {most, reuse_.mode == Mode::kRepair, size_ > budget_, RepairerOf(reuse_)},
+                       {most, reuse_.mode == Mode::kRepair, size_ > budget_, reuse_.Repairer()},
                        session);
     kept_ = session.places.size();
     shared_before_ = session.exact_tokens;
@@ -115,7 +116,7 @@ class Turn {
            session.transcript.prompt.tokens == transcript_.prompt.tokens &&
            session.transcript.messages == transcript_.messages &&
            session.budget == options_.budget && session.retention == rule_.name &&
-           (session.repaired_by.empty() || session.repaired_by == RepairerOf(reuse_));
+           (session.repaired_by.empty() || session.repaired_by == reuse_.Repairer());
   }
 
   // The last tokens, which must be computed: for their logits, or for the rule to watch.
@@ -130,7 +131,7 @@ class Turn {
   void TakeCachedPrefix(int most) {
     Session& session = *session_;
     if (session.exact_tokens < kept_) return;
-    PromptPrefixes::Match match = prefixes_.Find();
+    PromptPrefixes::Match match = prefixes_.FindExact();
     const int cached = std::min(match.exact_tokens, most);
     if (cached <= kept_) return;
     for (int32_t token = kept_; token < cached; ++token) {
@@ -146,8 +147,9 @@ class Turn {
     std::vector<int32_t> slots;
     for (const int32_t token : session.LiveTokens()) slots.push_back(session.places[token].slot);
     const size_t settled = slots.size();
+    const int renewed = NewlyNeeded(reuse_, session.StaleTokens()).size();
     const auto wanted = [&] {
-      return retry_ ? 0 : RowsToFinish(session, stale_, budget_, reserve_, limit_);
+      return retry_ ? 0 : renewed + RowsToFinish(session, stale_, budget_, reserve_, limit_);
     };
     for (const StaleToken& stale : stale_) {
       if (stale.place.live()) slots.push_back(stale.place.slot);
@@ -172,7 +174,7 @@ class Turn {
         transcript_.prompt.tokens.begin() + std::max(exact, shared_before_));
     PrefixCache& cache = context_.memory.exact();
     if (exact < shared_before_) cache.Trim(reuse_.tenant, symbols, exact);
-    prefixes_.Keep(map.FirstRows(exact), exact);
+    prefixes_.KeepExact(map.FirstRows(exact), exact);
     // Sessions that start at the same time have each computed their common prefix.
     map.Adopt(cache.Match(reuse_.tenant, std::span(symbols).first(exact)));
   }

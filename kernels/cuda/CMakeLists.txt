@@ -10,7 +10,8 @@ set_target_properties(memshift_cuda PROPERTIES
 # Its instructions exist on compute capability 9.0 alone, which CMake 3.25 cannot name.
 add_library(memshift_hopper OBJECT hopper_attention.cu)
 set_target_properties(memshift_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
-target_compile_options(memshift_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+# CUTLASS annotates defaulted functions, of which nvcc warns.
+target_compile_options(memshift_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a -diag-suppress=20012)
 target_include_directories(memshift_hopper PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(memshift_hopper SYSTEM PRIVATE
   ${FLASHINFER}/cutlass/include ${FLASHINFER}/cutlass/tools/util/include)

@@ -33,7 +33,8 @@ __device__ GroupRange FindGroups(const ChunkBatch& batch, const FitBatch& fit, i
   const int high = groups[threadIdx.x % 32 + 32];
   // As unsigned, -1 is never the least.
   const unsigned first = __reduce_min_sync(~0U, min(unsigned(low), unsigned(high)));
-  return {static_cast<int>(min(first, unsigned{INT32_MAX})), __reduce_max_sync(~0U, max(low, high))};
+  return {static_cast<int>(min(first, unsigned{INT32_MAX})),
+          __reduce_max_sync(~0U, max(low, high))};
 }
 
 // blockIdx.y is one head of one side. Each coefficient is split into two bf16 values, whose sum
@@ -56,7 +57,9 @@ __global__ __launch_bounds__(kThreads) void LoadKernel(const __grid_constant__ L
   const int64_t first_token = blockIdx.x * kTokens;
   const int warp_row = threadIdx.x / 32 / 2 * kEdge;
   const int warp_column = threadIdx.x / 32 % 2 * (kDim / 2);
-  const auto native = [](const Bf16& value) { return reinterpret_cast<const nv_bfloat16*>(&value); };
+  const auto native = [](const Bf16& value) {
+    return reinterpret_cast<const nv_bfloat16*>(&value);
+  };
   wmma::fragment<wmma::accumulator, kEdge, kEdge, kEdge, float> sums[kOwnTiles];
   for (auto& sum : sums) wmma::fill_fragment(sum, 0.0F);
 
@@ -71,7 +74,8 @@ __global__ __launch_bounds__(kThreads) void LoadKernel(const __grid_constant__ L
         const int sample = (step + threadIdx.x) % (kSlice / kPack) * kPack;
         Floats values{};
         if (groups[token] == index) {
-          values = Load(op.fit.coefficients + (first_token + token) * kMostSamples + first + sample);
+          values =
+              Load(op.fit.coefficients + (first_token + token) * kMostSamples + first + sample);
         }
         Floats rest;
         for (int i = 0; i < kPack; ++i) {
@@ -126,7 +130,8 @@ __global__ __launch_bounds__(kThreads) void LoadKernel(const __grid_constant__ L
 }
 
 // blockIdx.y is a stretch of the samples. The sums are in float, since the solve magnifies errors.
-__global__ __launch_bounds__(kThreads) void SimilarityKernel(const __grid_constant__ Similarity op) {
+__global__ __launch_bounds__(kThreads) void SimilarityKernel(
+    const __grid_constant__ Similarity op) {
   constexpr int kSlice = 64;  // channels at a time
   constexpr int kSamples = kTokens;
   constexpr int kOwn = 4;  // A thread sums this many tokens with this many samples.

@@ -5,16 +5,20 @@
 
 #include "absl/random/random.h"
 #include "core/reuse/prefill.h"
-#include "services/corrector/metrics.h"
+#include "services/corrector/chunk_supply.h"
+#include "services/corrector/owner_settings.h"
+#include "services/corrector/prompt_builder.h"
 
 namespace memshift {
 
-// Computes a sample of the repaired requests again in full while no request runs, and exports how
-// far their first token's distribution was from that. Threads may share one.
+// While no request runs, answers a sample of the repaired prompts twice at temperature 0: as they
+// were served, and from a full prefill. It exports whether the values in the answers differ, and
+// moves an owner for whom they often do to a safer setting. Threads may share one.
 class ShadowAudit {
  public:
   // `rate` is the share of repaired requests to sample.
-  ShadowAudit(Batcher& batcher, KvMemory& memory, CorrectorMetrics& metrics, double rate);
+  ShadowAudit(const Runtime& runtime, KvMemory& memory, ChunkSupply& supply, OwnerSettings& owners,
+              CorrectorMetrics& metrics, double rate);
   ~ShadowAudit();
 
   // Bracket each live request. An audit in progress gives up its rows, and starts again later.
@@ -22,7 +26,9 @@ class ShadowAudit {
   void EndRequest();
 
   // Keeps the prompt if it was repaired, is drawn, and finds room in the queue.
-  void Offer(const Prompt& prompt, const PrefillOptions& options, const PrefillResult& result);
+  // `checked` says whether the answer goes through an AnswerGuard.
+  void Offer(const BuiltPrompt& built, const PrefillOptions& options, const PrefillReport& report,
+             bool checked);
 
   // Forgets the waiting prompts that hold a withdrawn note.
   void DropWithdrawn();
@@ -31,17 +37,19 @@ class ShadowAudit {
 
  private:
   struct Sample {
-    Prompt prompt;
-    std::string method;
-    KvMemory::Version read_at;
-    std::vector<float> logits;
+    BuiltPrompt built;
+    PrefillOptions options;
+    bool checked;
   };
 
   void Loop();
+  absl::Status Audit(const Sample& sample, const Interrupt& interrupt);
   bool IsWithdrawn(const Sample& sample);
 
-  Batcher& batcher_;
+  const Runtime& runtime_;
   KvMemory& memory_;
+  ChunkSupply& supply_;
+  OwnerSettings& owners_;
   CorrectorMetrics& metrics_;
   const double rate_;
 

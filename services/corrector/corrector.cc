@@ -3,6 +3,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
+#include "core/model/sampler.h"
+#include "core/reuse/answer_guard.h"
 #include "core/reuse/encoding_context.h"
 #include "services/corrector/messages.h"
 #include "services/corrector/session_messages.h"
@@ -67,7 +69,7 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, co
       detector_(options.detect_cache),
       sessions_(runtime, *memory_, calls_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
-      audit_(*runtime.batcher, *memory_, metrics, options.audit_rate),
+      audit_(runtime, *memory_, supply_, owners_, metrics, options.audit_rate),
       watcher_(stores, {.on_event = std::bind_front(&Corrector::OnEvent, this),
                         .on_reset = std::bind_front(&Corrector::OnReset, this),
                         .on_cursor = std::bind_front(&Corrector::OnCursor, this)}) {}
@@ -111,6 +113,10 @@ absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
     options.mode = Mode::kFull;
     SetFallback(Unavailable("no cached KV is served while the store is out of reach"), report);
   }
+  const bool checked = request.guards_answer();
+  if (options.mode == Mode::kRepair && !built.prompt.memories.empty()) {
+    RETURN_IF_ERROR(Guard(built.prompt, checked, options, *report.mutable_guard()));
+  }
   // Queued only at the end, so that building them does not compete with this request.
   std::vector<const Note*> missed;
   const absl::Cleanup build_later = [&] {
@@ -134,11 +140,58 @@ absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
   } else {
     ASSIGN_OR_RETURN(computed.turn.prefill,
                      Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
-    audit_.Offer(built.prompt, options, computed.turn.prefill);
+    audit_.Offer(built, options, computed.turn.prefill.report, checked);
+    if (!checked && !listener.on_layer) {
+      RETURN_IF_ERROR(CheckOpening(built.prompt, hooks.interrupt, computed.turn.prefill, report));
+    }
   }
+  if (!checked) computed.turn.prefill.stale.clear();
   FillTrailer(computed.turn.prefill, plan_time, computed.trailer);
   metrics_.CountReport(report);
   return computed;
+}
+
+// Sets the options' choice of passages, or their mode.
+absl::Status Corrector::Guard(const Prompt& prompt, bool checked, PrefillOptions& options,
+                              v1::GuardReport& report) const {
+  if (!options.WantsGuard()) {
+    report.set_setting("unguarded");
+    report.set_cause("requested");
+    return absl::OkStatus();
+  }
+  const GuardSetting least = checked ? GuardSetting::kNormal : GuardSetting::kCautious;
+  const GuardSetting setting =
+      std::max(least, owners_.Find({options.tenant, options.user}, absl::Now()));
+  report.set_setting(SettingName(setting));
+  if (setting != GuardSetting::kNormal) {
+    report.set_cause(setting == least ? "unchecked_answer" : "audit");
+  }
+  if (setting == GuardSetting::kExact) {
+    options.mode = Mode::kExact;
+    return absl::OkStatus();
+  }
+  const Caution caution = setting == GuardSetting::kNormal ? Caution::kNormal : Caution::kCautious;
+  ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, prompt, caution));
+  DescribeChoice(*options.choice, report);
+  return absl::OkStatus();
+}
+
+// For KV that has not left yet, and whose answer nothing will check: if the pass's own logits lean
+// on a stale passage, the prompt is computed in full.
+absl::Status Corrector::CheckOpening(const Prompt& prompt, const Interrupt& interrupt,
+                                     PrefillResult& result, v1::PrefillReport& report) {
+  const AnswerGuard guard(*runtime_.tokenizer, prompt.tokens, result.stale, 0);
+  if (!guard.PointsAtStale(Likeliest(result.logits))) return absl::OkStatus();
+  const PrefillReport first = std::exchange(result, {}).report;
+  ASSIGN_OR_RETURN(result, Prefill(*runtime_.batcher, *memory_, prompt, {.mode = Mode::kFull},
+                                   {.interrupt = interrupt}));
+  result.report.queue_time += first.queue_time;
+  result.report.fetch_time += first.fetch_time;
+  result.report.compute_time += first.compute_time;
+  v1::GuardStep& step = *report.mutable_guard()->add_steps();
+  step.set_reason(std::string(GuardStep::kStoredNote));
+  step.set_tokens(prompt.tokens.size());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TurnResult> Corrector::ComputeTurn(const v1::SessionOptions& session,
@@ -252,6 +305,7 @@ void Corrector::Erase(const v1::NoteEvent& erasure) {
   running_.End(erasure);
   encode_queue_.DropPrefix(prefix);
   audit_.Clear();
+  owners_.Forget([&](const auto& owner) { return Concerns(erasure, owner.first, owner.second); });
   staging_.Erase(erasure);
   sessions_.Erase(erasure);
   // A prefix may be of plain text, and does not say whose.

@@ -54,6 +54,10 @@ class Corrector {
             std::vector<TokenId> encoding_context, Codec codec,
             std::unique_ptr<RetentionHead> head);
 
+  absl::Status Guard(const Prompt& prompt, bool checked, PrefillOptions& options,
+                     v1::GuardReport& report) const;
+  absl::Status CheckOpening(const Prompt& prompt, const Interrupt& interrupt, PrefillResult& result,
+                            v1::PrefillReport& report);
   absl::StatusOr<TurnResult> ComputeTurn(const v1::SessionOptions& session,
                                          const Transcript& transcript, const PrefillOptions& reuse,
                                          const PrefillHooks& hooks);
@@ -86,6 +90,7 @@ class Corrector {
   ChunkSupply supply_;
   NoteDetector detector_;
   RunningWork running_;
+  OwnerSettings owners_;
   bool asked_for_hot_notes_ = false;  // the watcher's thread's
   // These run threads that use the members above.
   Staging staging_;

@@ -1,6 +1,7 @@
 #include "services/corrector/messages.h"
 
 #include "base/sha256.h"
+#include "core/reuse/answer_guard.h"
 #include "services/common/durations.h"
 #include "services/corrector/metrics.h"
 
@@ -11,7 +12,7 @@ absl::StatusOr<PrefillOptions> ParseReuseOptions(const v1::ReuseOptions& reuse) 
   if (!v1::Mode_IsValid(reuse.mode())) return InvalidArgument("unknown mode");
   if (reuse.mode() == v1::MODE_FULL) options.mode = Mode::kFull;
   if (reuse.mode() == v1::MODE_EXACT) options.mode = Mode::kExact;
-  if (!reuse.method().empty()) {
+  if (!reuse.method().empty() && reuse.method() != "default") {
     ASSIGN_OR_RETURN(options.method, FindMethod(reuse.method()));
   }
   if (reuse.has_recompute()) {
@@ -58,9 +59,24 @@ void SetFallback(const absl::Status& fault, v1::PrefillReport& report) {
   report.mutable_fallback()->set_detail(Message(fault));
 }
 
+void DescribeChoice(const Choice& choice, v1::GuardReport& report) {
+  int tokens = 0;
+  for (const Passage& passage : choice.passages) tokens += passage.needed ? passage.span.tokens : 0;
+  report.set_chosen_tokens(tokens);
+  if (!choice.unclear) return;
+  v1::GuardStep& step = *report.add_steps();
+  step.set_reason(std::string(GuardStep::kUnclearChoice));
+  step.set_tokens(tokens);
+}
+
 void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
                  v1::PrefillTrailer& trailer) {
   trailer.mutable_logits()->Add(result.logits.begin(), result.logits.end());
+  for (const TokenSpan& span : result.stale) {
+    v1::TokenRange& range = *trailer.add_stale();
+    range.set_first_token(span.first);
+    range.set_tokens(span.tokens);
+  }
   const PrefillReport& from = result.report;
   v1::PrefillReport& report = *trailer.mutable_report();
   report.set_exact_tokens(from.exact_tokens);

@@ -15,6 +15,8 @@ v1::PlanResponse DescribePlan(const Runtime& runtime, const Prompt& prompt);
 // Reports why stored KV went unused. Any other fault outranks a chunk that is merely missing.
 void SetFallback(const absl::Status& fault, v1::PrefillReport& report);
 
+void DescribeChoice(const Choice& choice, v1::GuardReport& report);
+
 void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
                  v1::PrefillTrailer& trailer);
 

@@ -18,8 +18,9 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
       builds_(Counters(registry, "corrector_chunk_builds_total", "Notes encoded, by result")),
       stages_(Histograms(registry, "corrector_stage_seconds", "The time of a prefill's stages")),
       bytes_(Gauges(registry, "corrector_kv_bytes", "KV held, by place")),
-      audits_(
-          Counters(registry, "corrector_audits_total", "Sampled requests, by their first token")),
+      audits_(Counters(registry, "corrector_audits_total", "Sampled requests, by their answer")),
+      moved_owners_(Counters(registry, "corrector_audit_moves_total",
+                             "Owners that the audit moved, by their new setting")),
       audit_kl_(
           Histograms(registry, "corrector_audit_kl", "The first token's KL from full prefill")),
       encode_queue_(
@@ -68,10 +69,14 @@ void CorrectorMetrics::CountBuild(bool succeeded) {
   builds_.Add({{"result", succeeded ? "ok" : "failed"}}).Increment();
 }
 
-void CorrectorMetrics::CountAudit(const std::string& method, double kl, bool changed) {
+void CorrectorMetrics::CountAudit(const std::string& method, double kl, const std::string& result) {
   const prometheus::Histogram::BucketBoundaries buckets{0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3};
   audit_kl_.Add({{"method", method}}, buckets).Observe(kl);
-  audits_.Add({{"result", changed ? "changed" : "same"}}).Increment();
+  audits_.Add({{"result", result}}).Increment();
+}
+
+void CorrectorMetrics::CountMovedOwner(const std::string& setting) {
+  moved_owners_.Add({{"setting", setting}}).Increment();
 }
 
 void CorrectorMetrics::CountDroppedAudit() { audits_.Add({{"result", "dropped"}}).Increment(); }
@@ -81,7 +86,7 @@ void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool lea
   const RowAllocator& rows = memory.pool().rows();
   bytes_.Add({{"place", "pool"}}).Set(row * (rows.capacity() - rows.available()));
   bytes_.Add({{"place", "exact_cache"}}).Set(row * memory.exact().rows());
-  bytes_.Add({{"place", "repair_cache"}}).Set(row * memory.repaired().rows());
+  bytes_.Add({{"place", "repair_cache"}}).Set(memory.repaired().bytes());
   bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().bytes());
   bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().bytes());
   pool_rows_.Set(rows.capacity() - rows.available());

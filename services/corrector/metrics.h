@@ -24,7 +24,8 @@ class CorrectorMetrics {
   void CountReport(const v1::PrefillReport& report);
   void CountLookup(const std::string& result);
   void CountBuild(bool succeeded);
-  void CountAudit(const std::string& method, double kl, bool changed);
+  void CountAudit(const std::string& method, double kl, const std::string& result);
+  void CountMovedOwner(const std::string& setting);
   void CountDroppedAudit();
   void SetGauges(KvMemory& memory, size_t encode_queue, bool leased, int stores);
   prometheus::Gauge& running_prefills() { return running_prefills_; }
@@ -38,6 +39,7 @@ class CorrectorMetrics {
   prometheus::Family<prometheus::Histogram>& stages_;
   prometheus::Family<prometheus::Gauge>& bytes_;
   prometheus::Family<prometheus::Counter>& audits_;
+  prometheus::Family<prometheus::Counter>& moved_owners_;
   prometheus::Family<prometheus::Histogram>& audit_kl_;
   prometheus::Gauge& encode_queue_;
   prometheus::Gauge& leased_;

@@ -23,7 +23,7 @@ struct CorrectorOptions {
   bool detect = false;                      // for prompts that do not say
   int64_t detect_cache = 256 << 20;
   int max_prefills = 128;  // that run or wait at once
-  double audit_rate = 0;
+  double audit_rate = 0.02;
   int64_t recall_cache = int64_t{1} << 30;  // Host memory for the rows that sessions have dropped.
   std::string retention_head;               // A file, or empty.
   absl::Duration session_ttl = kDefaultSessionTtl;

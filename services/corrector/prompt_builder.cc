@@ -1,6 +1,7 @@
 #include "services/corrector/prompt_builder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "proto/limits.h"
 #include "services/common/chat_messages.h"
@@ -38,15 +39,18 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
                                             ? Render(detected_ ? *detected_ : prompt.chat())
                                             : JoinParts());
   BuiltPrompt built;
-  std::vector<TokenId>& tokens = built.prompt.tokens;
+  built.prompt =
+      prompt.has_chat() ? Prompt::OfChat(segments, *runtime_.tokenizer) : Prompt::Of(segments);
   for (const auto& [segment, source, starts] : segments) {
-    if (source >= 0) {
-      const Note& note = built.notes.emplace_back(MakeNote(sources_[source], segment));
-      built.prompt.memories.push_back(
-          {static_cast<int>(tokens.size()), static_cast<int>(segment.size()), note.key, note.tag});
-    }
-    tokens.insert(tokens.end(), segment.begin(), segment.end());
+    if (source < 0) continue;
+    PromptMemory& memory = built.prompt.memories[built.notes.size()];
+    const Note& note = built.notes.emplace_back(MakeNote(sources_[source], segment));
+    memory.key = note.key;
+    memory.tag = note.tag;
+    const v1::MemoryReference& reference = sources_[source].part->memory();
+    if (reference.has_score()) memory.score = reference.score();
   }
+  const std::vector<TokenId>& tokens = built.prompt.tokens;
   if (tokens.empty()) return InvalidArgument("the prompt is empty");
   if (tokens.size() > most_tokens_) {
     return OutOfRange("the prompt has {} tokens, but {} is {}", tokens.size(), limit_,
@@ -146,6 +150,7 @@ absl::Status PromptBuilder::ReadNotes() {
     if (std::max(reference.id().size(), reference.space().size()) > kMaxNameBytes) {
       return InvalidArgument("a memory's id and space have at most {} bytes", kMaxNameBytes);
     }
+    if (!std::isfinite(reference.score())) return InvalidArgument("a memory's score is no number");
     if (reference.id().empty() || !source.text().empty() || source.part->has_tokens()) continue;
     v1::MemoryName& name = names.emplace_back();
     ASSIGN_OR_RETURN(*name.mutable_owner(), NoteOwner(reference));

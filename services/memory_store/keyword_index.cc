@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/text/stems.h"
 #include "services/memory_store/bytes.h"
 #include "services/memory_store/totals.h"
-#include "services/memory_store/words.h"
 
 namespace memshift {
 namespace {

@@ -37,6 +37,9 @@ absl::StatusOr<AnswerPart> Answer::Next() {
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(DecodedStep step, decoding_->Next());
   report_.completion_tokens = step.completion_tokens;
+  for (v1::GuardStep& guard_step : step.guard_steps) {
+    *report_.prompt.prefill.mutable_guard()->add_steps() = std::move(guard_step);
+  }
   AnswerPart part = CutAtStop(step);
   if (call_reader_) TakeCalls(part, step.finish_reason);
   report_.finish_reason = step.finish_reason;

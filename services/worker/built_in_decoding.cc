@@ -1,15 +1,20 @@
 #include "services/worker/built_in_decoding.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace memshift {
 
 BuiltInDecoding::BuiltInDecoding(const Runtime& runtime, DecodePool& pool,
                                  const ChatRequest& request, const Interrupt& interrupt)
     : runtime_(runtime), pool_(pool), request_(request), interrupt_(interrupt) {
-  if (request.forces_call()) {
-    constraint_.emplace(request.callable, runtime.chat_template->call_format().arguments_key);
-  } else if (request.schema) {
+  StartConstraint();
+}
+
+void BuiltInDecoding::StartConstraint() {
+  if (request_.forces_call()) {
+    constraint_.emplace(request_.callable, runtime_.chat_template->call_format().arguments_key);
+  } else if (request_.schema) {
     constraint_ = JsonConstraint();
   }
 }
@@ -17,7 +22,9 @@ BuiltInDecoding::BuiltInDecoding(const Runtime& runtime, DecodePool& pool,
 absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& corrector,
                                                       DeviceImports* imports) {
   v1::PrefillRequest request = request_.prefill;
+  request.set_guards_answer(true);
   PromptReport report;
+  std::vector<TokenId> prompt;
   PrefillReader reader{
       .on_header =
           [&](const v1::PrefillHeader& header) {
@@ -25,6 +32,7 @@ absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& cor
                               : header.uses_shared_ring() ? "shared_memory"
                                                           : "inline";
             report.tokens = header.plan().token_ids_size();
+            prompt.assign(header.plan().token_ids().begin(), header.plan().token_ids().end());
             return Admit(request, header);
           },
       .on_block =
@@ -48,6 +56,7 @@ absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& cor
     streamed = corrector.Prefill(request, reader);
   }
   ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer, std::move(streamed));
+  StartGuard(trailer, std::move(prompt));
   if (request.has_session())
     pool_.held().Put(SessionKeyOf(request_.tenant, request), std::move(rows_.turn));
   if (trailer.logits_size() != config_.vocabulary) return DataLoss("the stream lacks its logits");
@@ -68,34 +77,101 @@ absl::Status BuiltInDecoding::Admit(const v1::PrefillRequest& request,
   if (prompt_rows_ == 0 || header.has_session() != request.has_session()) {
     return DataLoss("the stream is not of this request");
   }
-  first_position_ =
-      header.has_session() ? *header.session().positions().rbegin() + 1 : prompt_rows_;
-  if (first_position_ > config_.context) {
-    return OutOfRange("the prompt has {} tokens, but the worker's context is {}", first_position_,
+  positions_.resize(prompt_rows_);
+  std::iota(positions_.begin(), positions_.end(), 0);
+  std::ranges::copy(header.session().positions(), positions_.begin());
+  const int first_position = positions_.back() + 1;  // of the answer
+  if (first_position > config_.context) {
+    return OutOfRange("the prompt has {} tokens, but the worker's context is {}", first_position,
                       config_.context);
   }
   // The last token of an answer is never fed back, so it needs no row.
   const int room =
-      std::min(config_.context - first_position_, pool_.kv().rows().capacity() - prompt_rows_);
+      std::min(config_.context - first_position, pool_.kv().rows().capacity() - prompt_rows_);
   max_tokens_ = std::min(request_.max_tokens.value_or(INT32_MAX), std::max(room, 0) + 1);
   ASSIGN_OR_RETURN(rows_, PromptRows::Admit(pool_, request_.tenant, request, header,
                                             max_tokens_ - 1, interrupt_));
   return absl::OkStatus();
 }
 
-absl::StatusOr<DecodedStep> BuiltInDecoding::Next() {
-  if (drawn_ > 0) RETURN_IF_ERROR(Decode());
-  last_token_ = Draw();
-  DecodedStep step{.completion_tokens = ++drawn_};
-  if (request_.top_logprobs) {
-    step.logprobs.push_back(LogprobsOf(last_token_, logits_, *request_.top_logprobs));
+// The guard counts rows, which in a session are only the live tokens.
+void BuiltInDecoding::StartGuard(const v1::PrefillTrailer& trailer, std::vector<TokenId> prompt) {
+  const bool has_gaps = prompt_rows_ < prompt.size();
+  const std::vector<int32_t>& live = rows_.turn.tokens;
+  const auto entry_of = [&](int64_t token) -> int {
+    if (has_gaps) return std::ranges::lower_bound(live, token) - live.begin();
+    return std::clamp<int64_t>(token, 0, prompt_rows_);
+  };
+  std::vector<TokenSpan> stale;
+  for (const v1::TokenRange& range : trailer.stale()) {
+    const int first =
+        std::max(entry_of(range.first_token()), stale.empty() ? 0 : stale.back().end());
+    const int end = entry_of(int64_t{range.first_token()} + range.tokens());
+    if (first < end) stale.push_back({first, end - first});
   }
-  const bool ended = std::ranges::count(config_.stop_tokens, last_token_) > 0;
-  if (!ended) step.text = detokenizer_.Push(last_token_);
-  if (drawn_ == max_tokens_) step.finish_reason = "length";
-  if (ended || (constraint_ && constraint_->complete())) step.finish_reason = "stop";
+  for (size_t entry = 0; has_gaps && entry < live.size(); ++entry) {
+    prompt[entry] = prompt[live[entry]];
+  }
+  prompt.resize(prompt_rows_);
+  guard_.emplace(*runtime_.tokenizer, std::move(prompt), std::move(stale),
+                 entry_of(trailer.report().exact_tokens()), has_gaps);
+}
+
+absl::StatusOr<DecodedStep> BuiltInDecoding::Next() {
+  while (sent_ == safe_) RETURN_IF_ERROR(Advance());
+  const TokenId token = drawn_[sent_++];
+  DecodedStep step{.completion_tokens = sent_};
+  if (request_.top_logprobs) {
+    step.logprobs.push_back(std::move(logprobs_.front()));
+    logprobs_.pop_front();
+  }
+  if (std::ranges::count(config_.stop_tokens, token) == 0) step.text = detokenizer_.Push(token);
+  if (sent_ == drawn_.size()) step.finish_reason = finish_reason_;
   if (!step.finish_reason.empty()) step.text += detokenizer_.Flush();
+  for (const GuardStep& taken : std::span(guard_->steps()).subspan(reported_steps_)) {
+    v1::GuardStep& told = step.guard_steps.emplace_back();
+    told.set_reason(std::string(taken.reason));
+    told.set_answer_token(taken.answer_token);
+    told.set_tokens(taken.tokens);
+  }
+  reported_steps_ = guard_->steps().size();
   return step;
+}
+
+// Draws one token, and asks the guard.
+absl::Status BuiltInDecoding::Advance() {
+  if (std::exchange(logits_are_spent_, true)) RETURN_IF_ERROR(Compute({.decodes = true}));
+  const TokenId token = drawn_.emplace_back(Draw());
+  if (request_.top_logprobs)
+    logprobs_.push_back(LogprobsOf(token, logits_, *request_.top_logprobs));
+  if (drawn_.size() == max_tokens_) finish_reason_ = "length";
+  if (std::ranges::count(config_.stop_tokens, token) > 0 ||
+      (constraint_ && constraint_->complete())) {
+    finish_reason_ = "stop";
+  }
+  const AnswerGuard::Verdict verdict = guard_->Check(drawn_, !finish_reason_.empty());
+  safe_ = verdict.safe;
+  return verdict.mend.empty() ? absl::OkStatus() : Mend(verdict.mend);
+}
+
+// Takes back the tokens that are not safe, and computes these entries and the rest of the answer.
+absl::Status BuiltInDecoding::Mend(std::span<const int32_t> entries) {
+  drawn_.resize(safe_);
+  if (request_.top_logprobs) logprobs_.resize(safe_ - sent_);
+  finish_reason_.clear();
+  sampler_.Rewind(drawn_);
+  StartConstraint();
+  for (const TokenId token : drawn_) {
+    if (constraint_) constraint_->Push(runtime_.tokenizer->TokenBytes(token));
+  }
+  // A session's next turn builds on the rows as the corrector sent them.
+  if (request_.prefill.has_session()) RETURN_IF_ERROR(rows_.lease->Renew(entries, interrupt_));
+  Sequence sequence;
+  for (const int32_t entry : entries) {
+    sequence.computed.push_back({entry, positions_[entry], guard_->prompt()[entry]});
+  }
+  logits_are_spent_ = false;
+  return Compute(std::move(sequence));
 }
 
 TokenId BuiltInDecoding::Draw() {
@@ -107,13 +183,15 @@ TokenId BuiltInDecoding::Draw() {
   return token;
 }
 
-absl::Status BuiltInDecoding::Decode() {
-  const int rows = prompt_rows_ + drawn_;
-  RETURN_IF_ERROR(rows_.lease->Reach(rows, interrupt_));
-  Sequence sequence{.slots = rows_.lease->slots().first(rows),
-                    .computed = {{rows - 1, first_position_ + drawn_ - 1, last_token_}},
-                    .decodes = true,
-                    .logits = std::move(logits_)};
+// Adds the answer's last token to a decode step, and all of its tokens to any other pass.
+absl::Status BuiltInDecoding::Compute(Sequence sequence) {
+  const int drawn = drawn_.size();
+  RETURN_IF_ERROR(rows_.lease->Reach(prompt_rows_ + drawn, interrupt_));
+  sequence.slots = rows_.lease->slots().first(prompt_rows_ + drawn);
+  for (int i = sequence.decodes ? drawn - 1 : 0; i < drawn; ++i) {
+    sequence.computed.push_back({prompt_rows_ + i, positions_.back() + 1 + i, drawn_[i]});
+  }
+  sequence.logits = std::move(logits_);
   RETURN_IF_ERROR(
       runtime_.batcher
           ->Run({.pool = &pool_.kv(), .sequences = {&sequence}, .interrupt = interrupt_})

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <vector>
 
 #include "client/cpp/corrector_client.h"
 #include "core/model/runtime.h"
+#include "core/reuse/answer_guard.h"
 #include "core/text/detokenizer.h"
 #include "services/worker/decode_pool.h"
 #include "services/worker/device_imports.h"
@@ -14,7 +16,8 @@
 
 namespace memshift {
 
-// One answer: takes the corrector's stream into the worker's pool, and decodes from it.
+// One answer: takes the corrector's stream into the worker's pool, and decodes from it. Tokens
+// are drawn ahead of those that are sent for as long as the guard holds them back.
 class BuiltInDecoding final : public Decoding {
  public:
   BuiltInDecoding(const Runtime& runtime, DecodePool& pool, const ChatRequest& request,
@@ -26,7 +29,11 @@ class BuiltInDecoding final : public Decoding {
 
  private:
   absl::Status Admit(const v1::PrefillRequest& request, const v1::PrefillHeader& header);
-  absl::Status Decode();
+  void StartGuard(const v1::PrefillTrailer& trailer, std::vector<TokenId> prompt);
+  absl::Status Advance();
+  absl::Status Mend(std::span<const int32_t> entries);
+  absl::Status Compute(Sequence sequence);
+  void StartConstraint();
   TokenId Draw();
 
   const Runtime& runtime_;
@@ -40,11 +47,18 @@ class BuiltInDecoding final : public Decoding {
 
   PromptRows rows_;
   int prompt_rows_ = 0;
-  int first_position_ = 0;  // of the answer
+  std::vector<int32_t> positions_;  // of the prompt's rows
   int max_tokens_ = 0;
-  int drawn_ = 0;
-  TokenId last_token_ = 0;
+  std::optional<AnswerGuard> guard_;
+
+  std::vector<TokenId> drawn_;
+  int safe_ = 0;  // how many of those the guard has let go
+  int sent_ = 0;
+  std::deque<TokenLogprobs> logprobs_;  // of the drawn tokens that are not sent, if asked for
+  std::string finish_reason_;           // set once the last token is drawn
+  size_t reported_steps_ = 0;
   std::vector<float> logits_;
+  bool logits_are_spent_ = false;
 };
 
 }  // namespace memshift

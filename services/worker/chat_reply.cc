@@ -40,6 +40,19 @@ int64_t DecodeReads(const AnswerReport& report) {
   return steps * report.prompt.prefill.live_tokens() + steps * (steps + 1) / 2;
 }
 
+Json GuardJson(const v1::GuardReport& guard) {
+  Json json{{"setting", guard.setting()}};
+  if (!guard.cause().empty()) json["cause"] = guard.cause();
+  json["chosen_tokens"] = guard.chosen_tokens();
+  json["steps"] = Json::array();
+  for (const v1::GuardStep& step : guard.steps()) {
+    json["steps"].push_back({{"reason", step.reason()},
+                             {"answer_token", step.answer_token()},
+                             {"tokens", step.tokens()}});
+  }
+  return json;
+}
+
 Json Report(const AnswerReport& report) {
   const v1::PrefillReport& prefill = report.prompt.prefill;
   Json json{{"exact_tokens", prefill.exact_tokens()},
@@ -59,6 +72,7 @@ Json Report(const AnswerReport& report) {
               {"compute", Milliseconds(FromProto(prefill.compute_time()))},
               {"transfer", Milliseconds(report.transfer_time)},
               {"decode", Milliseconds(report.decode_time)}}}};
+  if (prefill.has_guard()) json["guard"] = GuardJson(prefill.guard());
   if (report.prompt.loaded_tokens) json["loaded_tokens"] = *report.prompt.loaded_tokens;
   if (prefill.has_session()) {
     const v1::SessionReport& session = prefill.session();

@@ -43,7 +43,18 @@ Rows DecodePool::Lease::Arrange(std::span<const int32_t> slots) {
 
 absl::Status DecodePool::Lease::Reach(int count, const Interrupt& interrupt) {
   if (count <= rows_.size()) return absl::OkStatus();
-  const int missing = std::min(most_, count + kGrowthRows) - rows_.size();
+  return Grow(std::min(most_, count + kGrowthRows) - rows_.size(), interrupt);
+}
+
+absl::Status DecodePool::Lease::Renew(std::span<const int32_t> entries,
+                                      const Interrupt& interrupt) {
+  rows_ = rows_.Without(entries);
+  RETURN_IF_ERROR(Grow(entries.size(), interrupt));
+  rows_.Spread(entries);
+  return absl::OkStatus();
+}
+
+absl::Status DecodePool::Lease::Grow(int missing, const Interrupt& interrupt) {
   RowAllocator& allocator = pool_.kv_->rows();
   std::unique_lock lock(pool_.mutex_);
   ++pool_.starved_;

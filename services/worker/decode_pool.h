@@ -24,10 +24,13 @@ class DecodePool {
     // Makes sure of `count` rows. Waits for other answers to end, unless they all wait too: then
     // this one gives way with RESOURCE_EXHAUSTED.
     absl::Status Reach(int count, const Interrupt& interrupt);
+    // Gives these entries rows that nobody else holds, waiting as Reach does.
+    absl::Status Renew(std::span<const int32_t> entries, const Interrupt& interrupt);
 
    private:
     friend class DecodePool;
     Lease(DecodePool& pool, Rows rows, int most);
+    absl::Status Grow(int missing, const Interrupt& interrupt);
 
     DecodePool& pool_;
     Rows rows_;

@@ -22,9 +22,10 @@ inline TokenLogprobs LogprobsOf(TokenId token, std::span<const float> logits, in
 // What one or more tokens add to an answer.
 struct DecodedStep {
   std::string text;
-  std::vector<TokenLogprobs> logprobs;  // if the request asks for them
-  int completion_tokens = 0;            // so far
-  std::string finish_reason;            // "stop" or "length" in the last step
+  std::vector<TokenLogprobs> logprobs;     // if the request asks for them
+  int completion_tokens = 0;               // so far
+  std::string finish_reason;               // "stop" or "length" in the last step
+  std::vector<v1::GuardStep> guard_steps;  // that came before these tokens
 };
 
 // How a prompt's KV got to the engine.

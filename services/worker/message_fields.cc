@@ -8,6 +8,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr double kMostScore = 1e30;
+
 class MessageReader {
  public:
   MessageReader(absl::Status& status, v1::Chat& chat) : status_(status), chat_(chat) {}
@@ -82,6 +84,9 @@ class MessageReader {
       JsonFields reference(*memory, fields.Place("memory"), status_);
       part.mutable_memory()->set_id(reference.Text("id").value_or(""));
       part.mutable_memory()->set_space(reference.Text("space").value_or(""));
+      if (const auto score = reference.Number("score", -kMostScore, kMostScore)) {
+        part.mutable_memory()->set_score(*score);
+      }
     }
     if (auto text = fields.Text("text")) {
       part.set_text(*std::move(text));

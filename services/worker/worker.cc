@@ -19,6 +19,8 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Pee
       prefill_seconds_(Histograms(metrics, "worker_prefill_seconds", "Time to the first token")),
       fallbacks_(
           Counters(metrics, "worker_fallbacks_total", "Prompts that met a fault, by reason")),
+      guard_steps_(
+          Counters(metrics, "worker_guard_steps_total", "Times the guard stepped in, by reason")),
       correctors_up_(Gauges(metrics, "worker_correctors", "Correctors that are up").Add({})),
       running_gauge_(Gauges(metrics, "worker_running_requests", "Requests in progress").Add({})),
       kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})),
@@ -73,6 +75,9 @@ absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
 
 void Worker::End(Answer* answer, std::shared_ptr<void> entry) {
   completion_tokens_.Increment(answer->report().completion_tokens);
+  for (const v1::GuardStep& step : answer->report().prompt.prefill.guard().steps()) {
+    guard_steps_.Add({{"reason", step.reason()}}).Increment();
+  }
   delete answer;
   entry.reset();
   const absl::MutexLock lock(&mutex_);

@@ -45,6 +45,7 @@ class Worker {
   prometheus::Family<prometheus::Counter>& transfers_;
   prometheus::Family<prometheus::Histogram>& prefill_seconds_;
   prometheus::Family<prometheus::Counter>& fallbacks_;
+  prometheus::Family<prometheus::Counter>& guard_steps_;
   prometheus::Gauge& correctors_up_;
   prometheus::Gauge& running_gauge_;
   prometheus::Gauge& kv_bytes_;

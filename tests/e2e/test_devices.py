@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 from support.clients import Reflected, answer, chat, eventually, kl, metric, note
 from support.processes import MODEL, binary, error_line, run
 
@@ -98,6 +99,16 @@ def test_a_chunk_that_leaves_the_gpu_comes_back_from_host_memory(tier, tiny, not
     eventually(lambda: metric(server, 'corrector_kv_bytes{place="host_cache"}') < held)
 
 
+@needs_cuda_build
+def test_a_gpu_fault_outside_a_pass_fails_the_health_check(tier, tiny, tmp_path):
+    fault = tmp_path / "fault"
+    server = tier.start("serve", *simulated(), model=tiny, env={"SIMULATOR_FAULT": str(fault)})
+    health = f"http://{server.http}/healthz"
+    assert requests.get(health, timeout=10).status_code == 200
+    fault.touch()
+    assert requests.get(health, timeout=10).status_code >= 500
+
+
 @pytest.mark.skipif("sanitize" in str(binary()), reason="the bundle is of the release build")
 def test_the_bundle_passes_on_the_cpu_in_a_clean_environment(tmp_path):
     subprocess.run([ROOT / "scripts/bundle.sh", binary().parents[1], tmp_path], check=True)
@@ -112,8 +123,12 @@ def test_the_bundle_passes_on_the_cpu_in_a_clean_environment(tmp_path):
 
     code, steps, report = check("--device", "cpu", "--tensor-parallel", "2")
     assert code == 0
-    assert [name for name in steps if steps[name] != "passed"] == ["memcheck", "racecheck"]
-    assert len(report["figures"]) == 8
+    assert [name for name in steps if steps[name] != "passed"] == [
+        "small: CUDA IPC",
+        "memcheck",
+        "racecheck",
+    ]
+    assert len(report["figures"]) == 11
 
     # With no GPU every step fails or is skipped, and none stops the others.
     code, steps, _ = check("--small")

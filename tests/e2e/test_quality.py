@@ -42,7 +42,7 @@ def report(*arguments):
 
 
 def test_locomo_scores_each_variant_and_resumes_after_a_kill(locomo, tmp_path):
-    command = [*locomo, "--methods", "default,naive@none,default@1,default@int2"]
+    command = [*locomo, "--methods", "cover,naive@none,default@1,cover@int2,default,reordered"]
     with subprocess.Popen([binary(), *command], env=environment()) as first:
         eventually(lambda: any(f.stat().st_size for f in tmp_path.glob("out/*.partial.jsonl")))
         first.send_signal(signal.SIGKILL)
@@ -54,19 +54,20 @@ def test_locomo_scores_each_variant_and_resumes_after_a_kill(locomo, tmp_path):
     assert "Resuming after 1 questions" in result.stderr
     found = json.loads(result.stdout)
     methods = found["methods"]
-    assert [entry["cases"] for entry in methods.values()] == [4] * 5
-    assert methods["default@1"]["kl"] < 0.002 < methods["default"]["kl"]
-    assert methods["default"]["kl"] < methods["naive@none"]["kl"]
+    assert [entry["cases"] for entry in methods.values()] == [4] * 7
+    assert methods["default@1"]["kl"] < 0.002 < methods["cover"]["kl"]
+    assert methods["cover"]["kl"] < methods["naive@none"]["kl"]
+    assert methods["reordered"]["kl"] > 0.002
     assert methods["default@1"]["cost"] == methods["full"]["cost"] == 1
-    assert 0.12 <= methods["default"]["cost"] < 0.13
+    assert 0.12 <= methods["cover"]["cost"] < 0.13 < methods["default"]["cost"]
     assert methods["full"]["f1"] > 0
     assert set(methods["full"]["categories"]) == {"multi_hop", "temporal", "single_hop"}
-    assert methods["default@int2"]["bytes_per_token"] < methods["default"]["bytes_per_token"]
+    assert methods["cover@int2"]["bytes_per_token"] < methods["default"]["bytes_per_token"]
 
     page = Path(found["report"])
     assert page.with_suffix(".jsonl").read_text().splitlines()[0] == kept
     assert not partial.exists()
-    assert len(ElementTree.parse(page.with_suffix(".svg")).findall("{*}circle")) == 4
+    assert len(ElementTree.parse(page.with_suffix(".svg")).findall("{*}circle")) == 6
     assert "<svg" in page.read_text()
 
 
@@ -112,9 +113,12 @@ def test_doctor_names_the_smallest_ratio_within_a_kl():
     found = report(*command, "--json", "--max-kl", "0.00001")
     assert (found["suits"], found["recompute"]) == (False, 1)
     kls = {entry["recompute"]: entry["kl"] for entry in found["ratios"]}
-    assert kls[0.5] < kls[0]
-    limit = 1.1 * max(kls[0.3], kls[0.5])
-    assert "Repair suits this model" in run(*command, "--max-kl", str(limit)).stdout
+    assert kls[0.5] < kls[0.05]
+    assert all(entry["right"] in (0, 1) and entry["cases"] == 1 for entry in found["ratios"])
+    # One question is no verdict, whatever it shows.
+    text = run(*command, "--max-kl", "100", timeout=600).stdout
+    assert "a first look" in text
+    assert "Repair suits" not in text
 
 
 def test_each_codec_is_read_back_from_the_store_and_takes_less_of_it(tier, notes):
@@ -146,7 +150,9 @@ def test_the_audit_measures_repaired_requests_only(tier, serve, notes):
     question = "What is Ana's cat called?"
     assert answer(chat(server, *map(note, notes), question, memshift={"mode": "full"}))
     reply = chat(server, *map(note, notes), question, user="ana")["memshift"]
-    assert 0 <= reply["probe_tokens"] - reply["repaired_tokens"] <= 1
+    guard = reply["guard"]
+    assert 0 <= reply["probe_tokens"] - guard["chosen_tokens"] - reply["repaired_tokens"] <= 1
+    assert guard["setting"] == "normal"
     eventually(lambda: metric(server, "corrector_audits_total") == 1)
     before = metric(server, "corrector_audit_kl_sum")
 

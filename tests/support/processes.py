@@ -22,9 +22,12 @@ def binary() -> Path:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Ours, less the MEMSHIFT_* variables, which would set flags behind a test's back."""
+    """Ours, less the MEMSHIFT_* variables, which would set flags behind a test's back.
+
+    The audit is off unless a test asks for it, since its random sample would move the metrics.
+    """
     kept = {name: value for name, value in os.environ.items() if not name.startswith("MEMSHIFT_")}
-    return kept | dict(extra or {})
+    return kept | {"MEMSHIFT_AUDIT_RATE": "0"} | dict(extra or {})
 
 
 def run(

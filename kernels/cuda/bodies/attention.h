@@ -1,7 +1,7 @@
 // What surrounds the library's general attention kernel. Tiles are cut into parts that fill one of
 // its blocks, and each part becomes a "request" that ends at the part's last visible key. Where
-// parts are too few to fill the GPU, as with probes and decode, a part's keys are split over several
-// requests, whose results are then merged.
+// parts are too few to fill the GPU, as with probes and decode, a part's keys are split over
+// several requests, whose results are then merged.
 #pragma once
 
 #include <cmath>

@@ -127,7 +127,7 @@ TEST(Variant, SuffixesOverrideTheFlags) {
   EXPECT_EQ(variant.context, "none");
   EXPECT_EQ(variant.codec, Codec::kInt4);
   EXPECT_EQ(variant.ratio, 0.2);
-  EXPECT_EQ(Must(ParseVariant("default", {})).method, &DefaultMethod());
+  EXPECT_EQ(Must(ParseVariant("default", {})).method, nullptr);
   for (const char* name : {"", "fit@", "fit@2", "fit@nan", "blend"}) {
     EXPECT_THAT(ParseVariant(name, {}), FailsWith(InvalidArgument, ""));
   }

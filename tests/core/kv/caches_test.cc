@@ -5,6 +5,7 @@
 
 #include "core/kv/admission.h"
 #include "core/kv/host_chunks.h"
+#include "core/kv/prefix_cache.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status.h"
 
@@ -94,10 +95,33 @@ TEST(PrefixCache, EvictsTheLeastRecentlyUsedTailButNotFromItsHolder) {
   EXPECT_EQ(allocator.available(), 100 - 8);
 }
 
+TEST(Rows, AnyEntriesCanBeGivenNewRowsWhileOthersHoldTheOld) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 100; ++round) {
+    RowAllocator allocator(40);
+    const Rows old = *allocator.Allocate(1 + random() % 20);
+    std::vector<int32_t> entries;
+    for (int entry = 0; entry < old.size(); ++entry) {
+      if (random() % 3 == 0) entries.push_back(entry);
+    }
+    Rows renewed = old.Without(entries);
+    renewed.Append(*allocator.Allocate(entries.size()));
+    renewed.Spread(entries);
+    ASSERT_EQ(renewed.size(), old.size());
+    for (int entry = 0; entry < old.size(); ++entry) {
+      const bool is_new = std::ranges::count(old.slots(), renewed.slots()[entry]) == 0;
+      EXPECT_EQ(is_new, std::ranges::binary_search(entries, entry));
+      EXPECT_TRUE(is_new || renewed.slots()[entry] == old.slots()[entry]);
+    }
+    EXPECT_EQ(allocator.available(), 40 - old.size() - entries.size());
+  }
+}
+
 TEST(Admission, TakesRowsFromCachesThenWaitsAndRefusesTheImpossible) {
   RowAllocator allocator(10);
   PrefixCache cache(10);
-  Admission admission(allocator, {&cache});
+  Admission admission(allocator,
+                      {{[&] { return cache.rows(); }, [&] { return cache.EvictOne(); }}});
   cache.Insert("t", Symbols{1, 2, 3, 4}, *allocator.Allocate(4));
   Rows running = Must(admission.Admit(8, Uninterrupted));
   EXPECT_EQ(cache.rows(), 0);

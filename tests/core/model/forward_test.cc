@@ -172,5 +172,23 @@ TEST_P(Forward, ParallelRequestsGetTheirOwnAnswersWhileOthersGiveUp) {
   }
 }
 
+TEST(Batcher, ANumericFaultIsAnErrorAndNoToken) {
+  const auto backend = MakeCpuBackend();
+  const auto model = RandomModel(*backend);
+  const auto pool = Must(KvPool::Create(*backend, model->config().kv(), 2));
+  const Rows rows = *pool->rows().Allocate(2);
+  Batcher batcher(*model);
+  const auto compute = [&](int entry) {
+    Sequence sequence{.slots = rows.slots(), .computed = {{entry, entry, 7}}};
+    return batcher.Run({.pool = pool.get(), .sequences = {&sequence}}).status();
+  };
+  Must(compute(0));
+  Must(compute(1));
+  const KvBlock block{1, rows.slots().first(1), {0, pool->shape().heads}};
+  const std::vector<Bf16> broken(pool->BlockBytes(block) / sizeof(Bf16), ToBf16(NAN));
+  Must(pool->Write(block, reinterpret_cast<const std::byte*>(broken.data())));
+  EXPECT_THAT(compute(1), FailsWith(Internal, "not a number"));
+}
+
 }  // namespace
 }  // namespace memshift

@@ -37,6 +37,11 @@ class Reuser {
     for (const auto& [tokens, note] : pieces) {
       const int first = prompt.tokens.size();
       prompt.tokens.insert(prompt.tokens.end(), tokens.begin(), tokens.end());
+      // Each piece of text ends a message.
+      const int start = prompt.texts.empty() ? 0 : prompt.texts.back().end();
+      if (note.empty() || &tokens == &pieces.back().tokens) {
+        prompt.texts.push_back({start, static_cast<int>(prompt.tokens.size()) - start});
+      }
       if (!note.empty())
         prompt.memories.push_back({first, static_cast<int>(tokens.size()), note, note});
     }

@@ -11,8 +11,8 @@
 namespace memshift::gpu {
 namespace {
 
-// Over `slots`. Returns the log2 of the softmax's denominator. With no slot it writes NaN, which the
-// merge must not read.
+// Over `slots`. Returns the log2 of the softmax's denominator. With no slot it writes NaN, which
+// the merge must not read.
 float AttendPlainly(const AttendOp& op, int row, int head, std::span<const int32_t> slots,
                     Bf16* result) {
   const int dim = op.shape.head_dim;
@@ -101,20 +101,20 @@ cudaError_t LaunchHopperAttention(const AttendOp& op, int /*blocks*/, cudaStream
 cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream) {
   const AttendOp& op = job.op;
   if (op.shape.head_dim != 64 && op.shape.head_dim != 128) return cudaErrorInvalidValue;
-  return simulator::Launch(
-      stream, {op.qkv, op.visible, op.slots, op.pool.sides[kKey], op.out}, [job] {
-        for (int block = 0; block < job.request_count(); ++block) {
-          if (!job.requests.has_keys[block]) continue;
-          const int request = job.requests.own_index[block];
-          const int rows = job.requests.rows[request];
-          MEMSHIFT_CHECK(job.requests.zeros[block] == 0 &&
-                         rows * job.op.shape.group() <= job.block_queries);
-          for (int query = 0; query < rows; ++query) {
-            for (int head = 0; head < job.op.shape.query_heads; ++head)
-              AttendPlainly(job, request, query, head);
-          }
-        }
-      });
+  return simulator::Launch(stream, {op.qkv, op.visible, op.slots, op.pool.sides[kKey], op.out},
+                           [job] {
+                             for (int block = 0; block < job.request_count(); ++block) {
+                               if (!job.requests.has_keys[block]) continue;
+                               const int request = job.requests.own_index[block];
+                               const int rows = job.requests.rows[request];
+                               MEMSHIFT_CHECK(job.requests.zeros[block] == 0 &&
+                                              rows * job.op.shape.group() <= job.block_queries);
+                               for (int query = 0; query < rows; ++query) {
+                                 for (int head = 0; head < job.op.shape.query_heads; ++head)
+                                   AttendPlainly(job, request, query, head);
+                               }
+                             }
+                           });
 }
 
 }  // namespace memshift::gpu

@@ -52,6 +52,16 @@ TEST(Sampler, PenaltiesBiasAndConstraintsChangeTheLikeliestToken) {
   EXPECT_THAT(draw({.top_p = 0.1}, [](TokenId token) { return token == 2; }), testing::Each(2));
 }
 
+TEST(Sampler, TokensThatAreTakenBackAreNotPenalized) {
+  const std::vector<float> logits{3, 1.75, 0};
+  Sampler sampler({.temperature = 0, .presence_penalty = 2});
+  EXPECT_EQ(sampler.Next(logits), 0);
+  sampler.Rewind({});
+  EXPECT_EQ(sampler.Next(logits), 0);
+  sampler.Rewind(std::vector<TokenId>{0});
+  EXPECT_EQ(sampler.Next(logits), 1);
+}
+
 class SlotFiles : public testing::Test {
  protected:
   // One cell, whose keys and values are both `row`.

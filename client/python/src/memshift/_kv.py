@@ -76,6 +76,8 @@ def _read_report(report: Any) -> dict[str, Any]:
             fields[field.name] = value
         elif field.message_type.name == "Duration":
             fields[field.name] = value.ToTimedelta().total_seconds()
+        elif not hasattr(value, "DESCRIPTOR"):  # A list of messages.
+            fields[field.name] = list(map(_read_report, value))
         elif report.HasField(field.name):
             fields[field.name] = _read_report(value)
     return fields

@@ -14,13 +14,17 @@ def text_part(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def memory_part(memory: Memory | str) -> dict[str, Any]:
-    """A reusable part of a message: a stored note, or a text that is cached by its content."""
+def memory_part(memory: Memory | str, score: float | None = None) -> dict[str, Any]:
+    """A reusable part of a message: a stored note, or a text that is cached by its content.
+
+    `score` is the retriever's. The guard prefers the note with a prompt's highest.
+    """
+    hint: dict[str, Any] = {} if score is None else {"score": score}
     if isinstance(memory, str):
-        return text_part(memory) | {"memory": {}}
+        return text_part(memory) | {"memory": hint}
     if memory.space:  # Only by its name does it share its KV among users.
-        return {"type": "text", "memory": {"id": memory.id, "space": memory.space}}
-    return text_part(memory.text) | {"memory": {"id": memory.id}}
+        return {"type": "text", "memory": {"id": memory.id, "space": memory.space} | hint}
+    return text_part(memory.text) | {"memory": {"id": memory.id} | hint}
 
 
 @dataclass(frozen=True)

@@ -55,12 +55,13 @@ groups:
           summary: "Over a quarter of prompts lack some KV. The disk budget may be too small."
       - alert: MemshiftAnswersDrift
         expr: >-
-          sum(rate(memshift_corrector_audit_kl_sum[1h]))
-          / sum(rate(memshift_corrector_audit_kl_count[1h])) > 0.3
-        for: 1h
+          sum(increase(memshift_corrector_audits_total{result="changed"}[6h]))
+          / sum(increase(memshift_corrector_audits_total{result!="dropped"}[6h])) > 0.25
+          and sum(increase(memshift_corrector_audits_total{result="changed"}[6h])) >= 10
+        for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Repaired answers are far from full prefill's. Raise the share that is recomputed."
+          summary: "Over a quarter of audited answers give other values than exact ones. Run memshift eval values on this model."
       - alert: MemshiftDamagedKv
         expr: >-
           increase(memshift_store_damaged_chunks_total[1h]) > 0

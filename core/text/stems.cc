@@ -1,4 +1,4 @@
-#include "services/memory_store/words.h"
+#include "core/text/stems.h"
 
 #include <libstemmer.h>
 #include <utf8proc.h>
@@ -24,7 +24,7 @@ const uint8_t* Unsigned(std::string_view text) {
 }
 
 // A byte that is not UTF-8 counts as a space.
-Character FirstCharacter(std::string_view text) {
+Character ReadCharacter(std::string_view text) {
   int32_t code = 0;
   const auto size = utf8proc_iterate(Unsigned(text), text.size(), &code);
   return size > 0 ? Character{code, text.substr(0, size)} : Character{' ', text.substr(0, 1)};
@@ -50,7 +50,7 @@ size_t SliceSize(std::string_view text) {
   constexpr size_t kSliceBytes = 128;
   size_t size = 0;
   for (int32_t previous = 0; size < std::min(text.size(), 2 * kSliceBytes);) {
-    const Character next = FirstCharacter(text.substr(size));
+    const Character next = ReadCharacter(text.substr(size));
     if (size >= kSliceBytes && utf8proc_grapheme_break(previous, next.code)) break;
     previous = next.code;
     size += next.bytes.size();
@@ -98,7 +98,7 @@ void ForEachWord(std::string_view text, absl::FunctionRef<void(std::string_view)
   size_t word_bytes = 0;      // Of the word that ends at `at`.
   size_t unspaced_bytes = 0;  // Of the character before `at`, if its script has no spaces.
   for (size_t at = 0; at < all.size();) {
-    const auto [code, bytes] = FirstCharacter(all.substr(at));
+    const auto [code, bytes] = ReadCharacter(all.substr(at));
     const bool in_word = IsWordCharacter(code);
     const bool unspaced = in_word && IsUnspaced(code);
     if (in_word && !unspaced) {
