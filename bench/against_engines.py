@@ -46,7 +46,8 @@ def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
                 http.post("/v1/completions", json=body).raise_for_status()
 
             def ours(prompt: memshift.Prompt) -> None:
-                report = client.chat(prompt.messages, user=prompt.user, max_tokens=1)["memshift"]
+                fields = {"max_tokens": 1, "memshift": {"method": prompt.method}}
+                report = client.chat(prompt.messages, user=prompt.user, **fields)["memshift"]
                 if "fallback" in report:
                     raise SystemExit(f"no hand-over: {report['fallback']}")
 

@@ -15,8 +15,8 @@ struct SpeedOptions {
   std::vector<int> prefill_tokens{1000, 4000};
   std::vector<int> note_counts{10, 40};
   int note_tokens = 90;
-  int rounds = 5;  // after one that is not counted
-  std::string method = "default";
+  int rounds = 5;                // after one that is not counted
+  std::string method = "cover";  // The notes are filler, on which a guard's time would say nothing.
   std::optional<double> recompute;
 };
 

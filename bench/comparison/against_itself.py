@@ -88,7 +88,7 @@ def break_even(setup: Setup, rounds: int) -> Json:
     ours, workload = Ours.serve(setup), Workload(setup.model)
     sides: dict[str, Callable[[str], object]] = {
         "exact": lambda note: ours.ask(prompt([note], side=0), mode="exact"),
-        "repair": lambda note: ours.ask(prompt([note], side=1), method="default"),
+        "repair": lambda note: ours.ask(prompt([note], side=1), method="cover"),
     }
     ratios, firsts = {}, workload.words()
     for tokens in SHORT_NOTE_TOKENS:

@@ -64,6 +64,7 @@ class Ours:
         return cls(server, address, setup.stack.enter_context(client))
 
     def ask(self, prompt: memshift.Prompt, tokens: int = 1, **reuse: object) -> Json:
+        reuse = {"method": prompt.method} | reuse
         fields = {"user": prompt.user, "max_tokens": tokens, "temperature": 0, "memshift": reuse}
         return dict(self.client.chat(prompt.messages, **fields))
 

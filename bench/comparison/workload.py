@@ -42,4 +42,5 @@ def prompt(notes: Iterable[str] = (), text: str = "", side: int = 0) -> memshift
     """Prompts of different sides, up to 9, are equally long and share no cached note."""
     parts = [*map(memshift.memory_part, notes), memshift.text_part(text + QUESTION)]
     system = {"role": "system", "content": f"Answer from the notes of folder {side}."}
-    return memshift.Prompt([system, {"role": "user", "content": parts}], user=USER)
+    # The notes are filler, on which a guard's time would say nothing.
+    return memshift.Prompt([system, {"role": "user", "content": parts}], user=USER, method="cover")

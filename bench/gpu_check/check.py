@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Checks and times memshift on this machine's GPUs, and writes one JSON report.
+"""Checks and times memshift on this machine's GPUs, and writes one JSON report as it goes.
 
-It needs no network, and goes on past failures. The exit code is 1 if a step failed. A missed
-speed target is reported, and is no failure.
+It needs no network, and goes on past failures. The exit code is 1 if a step failed or a figure
+missed its target. What this machine cannot show is listed as "not run".
 """
 
 import argparse
@@ -24,8 +24,10 @@ from services import time_services
 
 ROOT = Path(__file__).resolve().parent
 MOST_KL = 0.002
-SECONDS = 450
-REPAIR_TARGETS = [3, 4.5, 5, 6]  # At each of a shape's lengths, and then for its batch.
+SECONDS = 570
+STEPS = ["tests", "speed", "services", "transformers", "sanitizer"]
+# By tokens and batch.
+REPAIR_TARGETS = {(2048, 1): 3, (4096, 1): 4.5, (16384, 1): 5, (4096, 16): 6}
 
 
 class Check:
@@ -33,6 +35,7 @@ class Check:
         self.device: str = flags.device
         self.ranks: int = flags.tensor_parallel
         self.out: Path = flags.out
+        self.steps: list[str] = flags.steps
         self.scratch = scratch
         self.programs = Programs(ROOT, SECONDS)
         self.report: dict[str, Any] = {
@@ -49,7 +52,7 @@ class Check:
         try:
             entry = {"status": "passed", "result": work()}
         except Skipped as reason:
-            entry = {"status": "skipped", "reason": str(reason)}
+            entry = {"status": "not run", "reason": str(reason)}
         except Exception as error:
             entry = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
         self.report["steps"][name] = entry | {"seconds": round(time.monotonic() - start, 1)}
@@ -66,7 +69,10 @@ class Check:
         if least and self.device == "cuda" and shape in FULL_SIZE:
             row |= {"target": least, "met": value >= least}
         self.report["figures"].append(row)
-        print(f"        {name}: {value:.2f}" + (f" (target {least})" if "target" in row else ""))
+        target = f" (target {least})" if "target" in row else ""
+        print(
+            f"{'' if row.get('met', True) else 'missed':8}{name}: {value:.2f}{target}", flush=True
+        )
         self.save()
 
     def tests(self, program: str, pattern: str = "*", wrapper: tuple[str, ...] = ()) -> Any:
@@ -106,14 +112,28 @@ class Check:
 
     def forward_pass(self, shape: Shape, model: Path) -> Any:
         flags = ["--tokens", ",".join(map(str, shape.tokens)), "--batch", str(shape.batch)]
-        flags += [
-            "--batch-tokens",
-            str(shape.usual_tokens),
-            "--rounds",
-            "3",
-            *self.model_flags(model),
-        ]
-        return json.loads(self.programs.output([ROOT / "bin/device_bench", "run", *flags], 150))
+        flags += ["--batch-tokens", str(shape.usual_tokens), "--rounds", "3"]
+        # The CPU's side of the comparison is slow, so one shape has it.
+        flags += [] if shape.against_cpu else ["--steps", "prefill,load,decode"]
+        command = [ROOT / "bin/device_bench", "run", *flags, *self.model_flags(model)]
+        rows = []
+        for line in self.programs.lines(command, 180):
+            rows.append(json.loads(line))
+            self.record(shape, rows[-1])
+        return rows
+
+    def record(self, shape: Shape, row: dict[str, Any]) -> None:
+        if row["step"] == "prefill":
+            size = row["tokens"], row["batch"]
+            name = "repair against full prefill, {} tokens, batch {}".format(*size)
+            self.figure(shape, name, row["speedup"], REPAIR_TARGETS.get(size))
+        elif row["step"] == "load":
+            self.figure(shape, "load kernel against a copy", row["share_of_copy"], 0.7)
+        elif row["step"] == "decode":
+            name = "ms a decode step, batch {streams}, longest {longest} tokens".format(**row)
+            self.figure(shape, name, row["step_ms"])
+        else:
+            self.step(f"{shape.name}: logits against the CPU", lambda: check_kl(row["kl_from_cpu"]))
 
     def transformers(self, shape: Shape, model: Path) -> float:
         if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
@@ -127,19 +147,34 @@ class Check:
         data = self.scratch / f"data-{shape.name}"
         return time_services(self.programs, flags, shape.usual_tokens, data)
 
+    def sum_over_gpus(self) -> Any:
+        result = self.tests("kernels_test", "Backends.*Sum")
+        if result["skipped"]:
+            raise Skipped("it takes more than one GPU")
+        return result
+
+    def hand_over(self, served: dict[str, Any]) -> None:
+        if self.device != "cuda":
+            raise Skipped("it takes a GPU")
+        if (way := served["auto"]["transfer"]) != "cuda_ipc":
+            raise RuntimeError(f"the KV came by {way}")
+
     def measure(self, shape: Shape) -> None:
         model = write_model(shape, self.scratch / shape.name)
-        own = self.step(f"{shape.name}: forward pass", partial(self.forward_pass, shape, model))
-        served = self.step(f"{shape.name}: services", partial(self.services, shape, model))
-        theirs = self.step(f"{shape.name}: transformers", partial(self.transformers, shape, model))
+
+        def step(kind: str, work: Callable[[Shape, Path], Any]) -> Any:
+            if kind not in self.steps:
+                return None
+            return self.step(f"{shape.name}: {kind}", partial(work, shape, model))
+
+        own = step("speed", self.forward_pass)
+        served = step("services", self.services)
+        theirs = step("transformers", self.transformers)
+        if served:
+            self.step(f"{shape.name}: CUDA IPC", partial(self.hand_over, served))
         if not own:
             return
-        self.step(f"{shape.name}: logits against the CPU", partial(check_kl, own["kl_from_cpu"]))
-        for row, target in zip(own["repair"], REPAIR_TARGETS, strict=True):
-            name = f"repair against full prefill, {row['tokens']} tokens, batch {row['batch']}"
-            self.figure(shape, name, row["speedup"], target)
-        self.figure(shape, "load kernel against a copy", own["load_kernel"]["share_of_copy"], 0.7)
-        full_ms = own["repair"][1]["full_ms"]
+        full_ms = own[1]["full_ms"]
         if theirs:
             self.figure(shape, "full prefill against transformers", theirs / full_ms, 1.1)
         for transfer, row in (served or {}).items():
@@ -147,16 +182,22 @@ class Check:
             self.figure(shape, name, full_ms / row["ttft_ms"], 3 if transfer == "auto" else None)
 
     def run(self, shapes: list[Shape]) -> None:
-        self.step("kernels", partial(self.tests, "kernels_test"))
-        self.step("NCCL", partial(self.tests, "kernels_test", "Backends.*Sum"))
-        self.step("forward pass", partial(self.tests, "core_model_test"))
-        self.step("reuse", partial(self.tests, "core_reuse_test"))
-        self.step("sessions", partial(self.tests, "core_session_test"))
-        self.measure(shapes[0])
-        self.step("memcheck", partial(self.sanitize, "memcheck", "kernels_test", "*"))
-        self.step("racecheck", partial(self.sanitize, "racecheck", "kernels_test", "RowOps.*Norm*"))
-        for shape in shapes[1:]:
+        if "tests" in self.steps:
+            self.step("kernels", partial(self.tests, "kernels_test"))
+            self.step("NCCL", self.sum_over_gpus)
+            self.step("forward pass", partial(self.tests, "core_model_test"))
+            self.step("reuse", partial(self.tests, "core_reuse_test"))
+            self.step("sessions", partial(self.tests, "core_session_test"))
+        for shape in shapes:
             self.measure(shape)
+        if "sanitizer" in self.steps:
+            self.step("memcheck", partial(self.sanitize, "memcheck", "kernels_test", "*"))
+            shared = f"RowOps.*Norm*/{self.device}:On/FitOps.*"  # These use shared memory.
+            self.step("racecheck", partial(self.sanitize, "racecheck", "kernels_test", shared))
+
+    def passed(self) -> bool:
+        failed = any(step["status"] == "failed" for step in self.report["steps"].values())
+        return not failed and all(row.get("met", True) for row in self.report["figures"])
 
 
 def check_kl(divergence: float | None) -> float:
@@ -169,14 +210,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--small", action="store_true", help="a tiny shape; the default on a CPU")
+    parser.add_argument("--shape", choices=[shape.name for shape in FULL_SIZE], help="only this")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--tensor-parallel", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         check = Check(flags, Path(scratch))
-        check.run([SMALL] if flags.small or flags.device == "cpu" else FULL_SIZE)
+        shapes = [shape for shape in FULL_SIZE if flags.shape in (None, shape.name)]
+        check.run([SMALL] if flags.small or flags.device == "cpu" else shapes)
     print(f"The report is in {flags.out}")
-    return int(any(step["status"] == "failed" for step in check.report["steps"].values()))
+    return int(not check.passed())
 
 
 if __name__ == "__main__":

@@ -74,6 +74,21 @@ class Programs:
             raise RuntimeError(f"exit code {process.returncode}: {process.stderr[-2000:]}")
         return process.stdout
 
+    def lines(self, command: Command, most: float) -> Iterator[str]:
+        """Its output, as it comes."""
+        limited: Command = ["timeout", "--signal", "KILL", str(self.seconds_left(most)), *command]
+        with (
+            tempfile.TemporaryFile("w+") as log,
+            subprocess.Popen(
+                limited, env=self.environment, stdout=subprocess.PIPE, stderr=log, text=True
+            ) as process,
+        ):
+            assert process.stdout
+            yield from process.stdout
+            if process.wait() != 0:
+                log.seek(0)
+                raise RuntimeError(f"exit code {process.returncode}: {log.read()[-2000:]}")
+
     @contextmanager
     def server(self, *arguments: str | Path) -> Iterator[dict[str, str]]:
         """Gives the role's addresses, by "grpc" and "http"."""

@@ -22,8 +22,9 @@ class Shape:
     head_dim: int
     vocabulary: int
     tied: bool
-    tokens: tuple[int, int, int] = (2048, 4096, 16384)
+    tokens: tuple[int, ...] = (2048, 4096, 16384, 32768)
     batch: int = 16
+    against_cpu: bool = True
 
     @property
     def usual_tokens(self) -> int:
@@ -32,8 +33,8 @@ class Shape:
 
 
 FULL_SIZE = [
+    Shape("Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 128, 151936, tied=False, against_cpu=False),
     Shape("Qwen2.5-3B", "qwen2", 36, 2048, 11008, 16, 2, 128, 151936, tied=True),
-    Shape("Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 128, 151936, tied=False),
 ]
 SMALL = Shape("small", "qwen3", 3, 128, 256, 4, 2, 64, 512, False, (300, 400, 600), batch=2)
 
