@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from programs import Programs, Skipped, cuda_library_folders, toolkits
+from programs import Command, Programs, Skipped, cuda_library_folders, toolkits
 from shapes import FULL_SIZE, SMALL, Shape, write_model
 
 from services import time_services
@@ -115,7 +115,7 @@ class Check:
         flags += ["--batch-tokens", str(shape.usual_tokens), "--rounds", "3"]
         # The CPU's side of the comparison is slow, so one shape has it.
         flags += [] if shape.against_cpu else ["--steps", "prefill,load,decode"]
-        command = [ROOT / "bin/device_bench", "run", *flags, *self.model_flags(model)]
+        command: Command = [ROOT / "bin/device_bench", "run", *flags, *self.model_flags(model)]
         rows = []
         for line in self.programs.lines(command, 180):
             rows.append(json.loads(line))

@@ -18,7 +18,6 @@ absl::Status RepairNotesAlone(Repair& repair) {
                                  std::ranges::find_if(repair.chunks, &ReusedChunk::is_history));
   if (notes.empty()) return absl::OkStatus();
   Repair own{repair.ratio, repair.layers, repair.prompt, notes};
-  own.needed = repair.needed;
   RETURN_IF_ERROR(DefaultMethod().plan(own));
   repair.probes = std::move(own.probes);
   repair.regressions = std::move(own.regressions);

@@ -182,6 +182,7 @@ absl::Status PlanCover(Repair& repair) {
     Repair own{is_history ? history_ratio : note_ratio, repair.layers, repair.prompt, alike};
     int tokens = 0;
     for (const ReusedChunk& reuse : alike) tokens += reuse.chunk->tokens();
+    repair.needed.resize(std::max<size_t>(repair.needed.size(), passed + tokens));
     own.needed.assign(repair.needed.begin() + passed, repair.needed.begin() + passed + tokens);
     Cover(own);
     for (const int32_t probe : own.probes) repair.probes.push_back(passed + probe);

@@ -22,7 +22,7 @@ struct Repair {
   std::function<absl::Status()> scout;
   // Runs the question over the stored KV, which fills each chunk's attention.
   std::function<absl::Status()> attend;
-  // For each reused token, whether the guard wants it computed. That is on top of the ratio.
+  // For each reused token, whether the guard wants it computed on top of the ratio. Empty for none.
   std::vector<bool> needed;
 
   // Out.

@@ -37,8 +37,8 @@ PromptPrefixes::Match PromptPrefixes::Find() const {
 }
 
 std::vector<std::string> PromptPrefixes::RepairKeys() const {
-  std::vector<int> ends;
-  for (const TokenSpan& text : prompt_.texts) ends.push_back(text.end());
+  std::vector<int> ends(prompt_.texts.size());
+  std::ranges::transform(prompt_.texts, ends.begin(), &TokenSpan::end);
   if (ends.empty()) ends.push_back(symbols_.size());
 
   std::vector<std::string> keys;

@@ -55,8 +55,8 @@ struct Session {
   }
 
   std::vector<bool> StaleTokens() const {
-    std::vector<bool> stale;
-    for (const TokenPlace& place : places) stale.push_back(place.stale);
+    std::vector<bool> stale(places.size());
+    for (size_t token = 0; token < places.size(); ++token) stale[token] = places[token].stale;
     return stale;
   }
 

@@ -149,7 +149,7 @@ class Evaluation {
     std::unique_lock lock(mutex_);
     if (const auto* known = exact_.Find(key); known != nullptr && !anew) return known->front();
     lock.unlock();
-    ASSIGN_OR_RETURN(const Outcome outcome, Ask(question, {{"mode", "exact"}}));
+    ASSIGN_OR_RETURN(Outcome outcome, Ask(question, {{"mode", "exact"}}));
     lock.lock();
     RETURN_IF_ERROR(exact_.Add(key, {outcome}));
     return outcome;

@@ -353,7 +353,11 @@ Question Reordered(Question question) {
   };
   reverse(notes);
   std::vector<std::string*> sources;
-  for (int& source : question.sources) sources.push_back(notes[source = notes.size() - 1 - source]);
+  sources.reserve(question.sources.size());
+  for (int& source : question.sources) {
+    source = notes.size() - 1 - source;
+    sources.push_back(notes[source]);
+  }
   reverse(sources);
   std::ranges::reverse(question.sources);
   return question;
