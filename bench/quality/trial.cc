@@ -192,7 +192,6 @@ absl::StatusOr<PrefillResult> Trial::Start(KvMemory& memory, const Case& given,
   const absl::Time start = absl::Now();
   if (options.WantsGuard()) {
     ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, given.prompt, Caution::kNormal));
-    outcome.stepped_in = options.choice->unclear ? 1 : 0;
   }
   ASSIGN_OR_RETURN(PrefillResult result,
                    Prefill(*runtime_.batcher, memory, given.prompt, options,

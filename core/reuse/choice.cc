@@ -19,8 +19,8 @@
 namespace memshift {
 namespace {
 
-// The thresholds were set by hand, on the tuning split of `eval values` and on LoCoMo's development
-// conversations. A word weighs its rarity times its specificity, and so at most 1.
+// These thresholds were tried, not fitted, on the tuning split of `eval values` and on LoCoMo's
+// development conversations. A word weighs its rarity times its specificity, and so at most 1.
 constexpr int kLongestPassage = 32;       // A longer note is cut.
 constexpr int kMostQuestionTokens = 256;  // of each message: half from its start, half from its end
 constexpr int kEarlierMessages = 4;

@@ -28,10 +28,7 @@ absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const 
     return std::exchange(match.rows, {}).Without(renewed);
   }));
   const int cached = match.stale.size();
-  Rows later = rows.Share(cached, size - cached);
-  rows.Truncate(cached);
   rows.Spread(renewed);
-  rows.Append(std::move(later));
   PrefillReport report{
       .exact_tokens = match.exact_tokens,
       .session_tokens = cached - match.exact_tokens - static_cast<int>(renewed.size()),

@@ -1,4 +1,4 @@
-// `memshift eval values`. docs/quality.md gives the method.
+// `memshift eval values`. docs/evaluation.md gives the method.
 #pragma once
 
 #include <optional>
