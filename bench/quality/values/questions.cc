@@ -94,7 +94,12 @@ class Writer {
         R"("parameters": {{"type": "object", "properties": {{"{1}": {{"type": "string"}}}}, )"
         R"("required": ["{1}"]}}}}}})",
         topic.noun, field)};
-    Ask(fmt::format("Save the {} of {}.", topic.noun, fact.person));
+    Ask(fmt::format("Look up the {} of {}, and save it.", topic.noun, fact.person));
+    const std::string value = NewValue(topic.value);
+    Precede(
+        {{"user", {{fmt::format("Save the {} of Quentin, which is {}.", topic.noun, value)}}},
+         {"assistant", {}, {{"call_0", "save", fmt::format(R"({{"{}": "{}"}})", field, value)}}},
+         {"tool", {{"Saved."}}, {}, "call_0"}});
   }
 
   void InSpanish() { InLanguage(Spanish()); }
@@ -116,7 +121,7 @@ class Writer {
   void Reversed() {
     const Topic& topic = NewTopic();
     const Fact fact = AddSource(topic, 5);
-    Ask(fmt::format("Whose {} is {}?", topic.noun, fact.value));
+    Ask(fmt::format("Who has the {} {}? Give the person's name.", topic.noun, fact.value));
     question_.wanted = {std::string(fact.person)};
     question_.rivals.clear();
     for (const Fact& other : facts_) {
@@ -128,6 +133,10 @@ class Writer {
   void Retrieved() {
     notes_follow_ = true;
     AskAbout(AddSource(NewTopic(), 4));
+    Precede({{"user", {{"What is Quentin's hobby?"}}},
+             {"assistant", {}, {{"call_0", "search_notes", "{}"}}},
+             {"tool", {{"Notes:\n- Quentin's hobby is chess.\n"}}, {}, "call_0"},
+             {"assistant", {{"Quentin's hobby is chess."}}}});
   }
 
   Question Take() { return std::move(question_); }
@@ -268,6 +277,11 @@ class Writer {
       notes.push_back({fmt::format("\n{} {}", language_->question_label, text)});
       messages.push_back({"user", std::move(notes)});
     }
+  }
+
+  // Without an earlier round of calls to follow, a small model repeats a tool's schema or result.
+  void Precede(std::initializer_list<ChatMessage> round) {
+    question_.messages.insert(question_.messages.begin() + 1, round);
   }
 
   void AskAbout(const Fact& fact) { Ask(Say(fact.topic->question, fact.person)); }
