@@ -63,6 +63,23 @@ def test_the_report_names_the_setting(ask, api, user):
     assert report.repaired_tokens == 0
 
 
+def test_staged_kv_is_computed_in_full_if_its_first_token_leans_on_a_stale_note(api, user):
+    api.warm(user, *NOTES)
+
+    def stage(text):
+        parts = [*({"text": text, "memory": {}} for text in NOTES), {"text": text}]
+        staged = api.call(
+            "CorrectorService", "Stage", prompt={"user": user, "segments": {"parts": parts}}
+        )
+        api.call("CorrectorService", "Release", kv=staged.kv)
+        return [step.reason for step in staged.report.guard.steps], staged.report.repaired_tokens
+
+    # The list goes on with the next name, which the text does not ask about.
+    assert stage("Again:\n" + "".join(NOTES[:3]) + "-") == (["stored_note"], 0)
+    reasons, repaired = stage("Again:\n- Ines has locker 4172 at the")
+    assert (reasons, repaired > 0) == ([], True)
+
+
 def test_a_retrievers_score_adds_its_best_note(ask):
     question = "\nWhich locker does Olga have?"
     scored = [note(text) | {"memory": {"score": -index}} for index, text in enumerate(NOTES)]
