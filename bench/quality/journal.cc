@@ -56,4 +56,10 @@ absl::Status Journal::Add(const std::string& id, const std::vector<Outcome>& out
   return absl::OkStatus();
 }
 
+absl::Status Journal::Finish(const std::filesystem::path& path) const {
+  std::error_code error;
+  std::filesystem::rename(path_, path, error);
+  return error ? DataLoss("{}: {}", path.string(), error.message()) : absl::OkStatus();
+}
+
 }  // namespace memshift

@@ -21,6 +21,9 @@ class Journal {
   // Null if the case has not been run.
   const std::vector<Outcome>* Find(const std::string& id) const;
   absl::Status Add(const std::string& id, const std::vector<Outcome>& outcomes);
+  // Moves the file to `path`. Only an unfinished run is resumed: the same command then measures
+  // anew.
+  absl::Status Finish(const std::filesystem::path& path) const;
 
  private:
   std::filesystem::path path_;

@@ -46,14 +46,12 @@ class LocomoRun {
     ASSIGN_OR_RETURN(trial_, Trial::Create(runtime_, variants_, options_.trial));
     RETURN_IF_ERROR(MakeCases());
     ASSIGN_OR_RETURN(const std::string stem, FileStem());
-    RETURN_IF_ERROR(RunCases(stem + ".partial.jsonl"));
+    ASSIGN_OR_RETURN(Journal journal, Journal::Open(stem + ".partial.jsonl", names_));
+    RETURN_IF_ERROR(RunCases(journal));
     Report report = Describe();
     report["report"] = stem + ".html";
     RETURN_IF_ERROR(LocomoPage(report).Write(report, stem));
-    // Only an unfinished run is resumed: the same command then measures anew.
-    std::error_code error;
-    std::filesystem::rename(stem + ".partial.jsonl", stem + ".jsonl", error);
-    if (error) return DataLoss("{}.jsonl: {}", stem, error.message());
+    RETURN_IF_ERROR(journal.Finish(stem + ".jsonl"));
     return report;
   }
 
@@ -79,8 +77,7 @@ class LocomoRun {
     return (std::filesystem::path(options_.out) / name).string();
   }
 
-  absl::Status RunCases(const std::string& path) {
-    ASSIGN_OR_RETURN(Journal journal, Journal::Open(path, names_));
+  absl::Status RunCases(Journal& journal) {
     std::vector<Case> left;
     std::vector<std::string> ids;
     for (size_t i = 0; i < cases_.size(); ++i) {

@@ -16,7 +16,7 @@ absl::StatusOr<Variant> ParseVariant(const std::string& name, Variant base) {
   base.name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(name));
   const std::vector<std::string> parts = absl::StrSplit(base.name, '@');
   base.reordered = base.name == "reordered";
-  if (parts[0] != "default" && !base.reordered) {
+  if (!base.reordered) {
     ASSIGN_OR_RETURN(base.method, FindMethod(parts[0]));
   }
   for (const std::string& part : std::span(parts).subspan(1)) {

@@ -31,8 +31,7 @@ struct TrialFlags {
 
   absl::Status Resolve(Variant& variant) const {
     ASSIGN_OR_RETURN(variant.codec, FindCodec(codec));
-    if (!method || method == "default") return absl::OkStatus();
-    ASSIGN_OR_RETURN(variant.method, FindMethod(*method));
+    ASSIGN_OR_RETURN(variant.method, FindMethod(method.value_or("default")));
     return absl::OkStatus();
   }
 

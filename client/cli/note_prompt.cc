@@ -42,10 +42,7 @@ std::string DescribeReuse(const json& report) {
         {count("probe_tokens") + count("fresh_tokens"), "computed"}}) {
     if (tokens > 0) pieces.push_back(fmt::format("{} {}", tokens, word));
   }
-  int again = 0;
-  for (const json& step : report.value("guard", json::object()).value("steps", json::array())) {
-    if (step["reason"] != "unclear_choice") again += step.value("tokens", 0);
-  }
+  const int again = TokensComputedAgain(report);
   if (again > 0) pieces.push_back(fmt::format("{} more by the guard", again));
   if (report.contains("fallback")) pieces.push_back(report["fallback"].value("detail", ""));
   return fmt::format("{}", fmt::join(pieces, ", "));

@@ -90,6 +90,14 @@ json StoredMemoryPart(const std::string& id) {
   return {{"type", "text"}, {"memory", {{"id", id}}}};
 }
 
+int TokensComputedAgain(const json& report) {
+  int tokens = 0;
+  for (const json& step : report.value("/guard/steps"_json_pointer, json::array())) {
+    if (step["reason"] != "unclear_choice") tokens += step.value("tokens", 0);
+  }
+  return tokens;
+}
+
 ChatClient::ChatClient(const Endpoint& server, absl::Duration patience)
     : target_(server.address),
       http_(std::make_unique<httplib::Client>(

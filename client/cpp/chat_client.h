@@ -31,6 +31,9 @@ struct ChatResult {
   absl::Duration total_time;
 };
 
+// Of a reply's report: the prompt's tokens that the guard computed after the prefill.
+int TokensComputedAgain(const nlohmann::json& report);
+
 // A worker's /v1/chat/completions, over one connection. One thread at a time.
 class ChatClient {
  public:

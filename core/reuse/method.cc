@@ -28,7 +28,7 @@ std::span<const Method> Methods() { return kMethods; }
 const Method& DefaultMethod() { return kMethods[0]; }
 
 absl::StatusOr<const Method*> FindMethod(const std::string& name) {
-  if (name == "default") return &DefaultMethod();
+  if (name == "default") return nullptr;
   std::vector<std::string_view> names;
   for (const Method& method : kMethods) {
     if (method.name == name) return &method;

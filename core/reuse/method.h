@@ -39,6 +39,7 @@ struct Method {
 std::span<const Method> Methods();
 const Method& DefaultMethod();
 // Also takes "default". An unknown name is INVALID_ARGUMENT, with the names that exist.
+// Null for "default", which is a request that names none, and so is guarded.
 absl::StatusOr<const Method*> FindMethod(const std::string& name);
 
 // ceil(ratio * tokens)

@@ -12,7 +12,7 @@ absl::StatusOr<PrefillOptions> ParseReuseOptions(const v1::ReuseOptions& reuse) 
   if (!v1::Mode_IsValid(reuse.mode())) return InvalidArgument("unknown mode");
   if (reuse.mode() == v1::MODE_FULL) options.mode = Mode::kFull;
   if (reuse.mode() == v1::MODE_EXACT) options.mode = Mode::kExact;
-  if (!reuse.method().empty() && reuse.method() != "default") {
+  if (!reuse.method().empty()) {
     ASSIGN_OR_RETURN(options.method, FindMethod(reuse.method()));
   }
   if (reuse.has_recompute()) {

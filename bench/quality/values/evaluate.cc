@@ -70,10 +70,7 @@ class Evaluation {
 
     Trial::Results results;
     for (const Question& question : questions_) results.push_back(*run_.Find(KeyOf(question)));
-    // Only an unfinished run is resumed: the same command then measures anew.
-    std::error_code error;
-    std::filesystem::rename(stem + ".partial.jsonl", stem + ".jsonl", error);
-    if (error) return DataLoss("{}.jsonl: {}", stem, error.message());
+    RETURN_IF_ERROR(run_.Finish(stem + ".jsonl"));
     Report report = DescribeMachine(node_.runtime());
     report.update({{"split", options_.split}, {"answers", stem + ".jsonl"}});
     report.update(Describe(questions_, results, options_.noise_floor));
@@ -166,13 +163,10 @@ class Evaluation {
     for (const json& call : result->calls) outcome.answer += call.value("arguments", "");
 
     const json& report = result->report;
-    double computed = report.value("probe_tokens", 0);
-    const double reused = computed + report.value("repaired_tokens", 0);
-    for (const json& step : report.value("guard", json::object()).value("steps", json::array())) {
-      outcome.stepped_in = 1;
-      if (step["reason"] != "unclear_choice") computed += step.value("tokens", 0);
-    }
-    if (reused > 0) outcome.cost = computed / reused;
+    const double probes = report.value("probe_tokens", 0);
+    const double reused = probes + report.value("repaired_tokens", 0);
+    outcome.stepped_in = !report.value("/guard/steps"_json_pointer, json::array()).empty();
+    if (reused > 0) outcome.cost = (probes + TokensComputedAgain(report)) / reused;
     return outcome;
   }
 
