@@ -14,22 +14,6 @@ namespace {
 
 constexpr size_t kSmallestSize = 512;
 
-absl::StatusOr<std::vector<LoggedRequest>> ReadLog(const ReplayOptions& options) {
-  ASSIGN_OR_RETURN(const File file, OpenFile(options.file));
-  std::optional<MemoryClient> store;
-  if (!options.server.empty()) store.emplace(options.server);
-  const auto find_note = [&](const std::string& user, const std::string& space,
-                             const std::string& id) -> absl::StatusOr<std::string> {
-    if (!store) return InvalidArgument("it has an id and no text, so give its store with --server");
-    ASSIGN_OR_RETURN(const v1::Memory note,
-                     store->Get(space.empty() ? UserOwner(user) : SpaceOwner(space), id));
-    return note.text();
-  };
-  auto requests = ReadRequestLog(file.get(), options.limit.value_or(INT32_MAX), find_note);
-  RETURN_IF_ERROR(Annotate(requests.status(), options.file));
-  return requests;
-}
-
 absl::StatusOr<Case> MakeCase(const Runtime& runtime, const Trial& trial,
                               const LoggedRequest& request, int max_tokens) {
   ASSIGN_OR_RETURN(const auto segments,
@@ -65,7 +49,8 @@ Report Describe(const Trial::Results& results) {
 }  // namespace
 
 absl::StatusOr<Report> Replay(const ReplayOptions& options) {
-  ASSIGN_OR_RETURN(const auto requests, ReadLog(options));
+  ASSIGN_OR_RETURN(const auto requests,
+                   ReadRequestFile(options.file, options.server, options.limit));
   ASSIGN_OR_RETURN(const auto runtime, Runtime::Load(options.runtime));
   ASSIGN_OR_RETURN(const auto trial, Trial::Create(*runtime, {options.variant}, options.trial));
   std::vector<Case> cases;

@@ -6,9 +6,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "base/file.h"
 #include "base/line_reader.h"
 #include "base/status.h"
 #include "bench/quality/json_place.h"
+#include "client/cpp/memory_client.h"
 
 namespace memshift {
 namespace {
@@ -134,6 +136,24 @@ absl::StatusOr<std::vector<LoggedRequest>> ReadRequestLog(std::FILE* file, size_
     ASSIGN_OR_RETURN(requests, ReadDocument(document, limit, reader));
   }
   if (requests.empty()) return InvalidArgument("it holds no request");
+  return requests;
+}
+
+absl::StatusOr<std::vector<LoggedRequest>> ReadRequestFile(const std::string& path,
+                                                           const std::string& server,
+                                                           std::optional<int> limit) {
+  ASSIGN_OR_RETURN(const File file, OpenFile(path));
+  std::optional<MemoryClient> store;
+  if (!server.empty()) store.emplace(server);
+  const auto find_note = [&](const std::string& user, const std::string& space,
+                             const std::string& id) -> absl::StatusOr<std::string> {
+    if (!store) return InvalidArgument("it has an id and no text, so give its store with --server");
+    ASSIGN_OR_RETURN(const v1::Memory note,
+                     store->Get(space.empty() ? UserOwner(user) : SpaceOwner(space), id));
+    return note.text();
+  };
+  auto requests = ReadRequestLog(file.get(), limit.value_or(INT32_MAX), find_note);
+  RETURN_IF_ERROR(Annotate(requests.status(), path));
   return requests;
 }
 

@@ -30,6 +30,11 @@ using NoteLookup = std::function<absl::StatusOr<std::string>(
 absl::StatusOr<std::vector<LoggedRequest>> ReadRequestLog(std::FILE* file, size_t limit,
                                                           const NoteLookup& find_note);
 
+// The same from a file, with the stored notes of `server`, if that is not empty.
+absl::StatusOr<std::vector<LoggedRequest>> ReadRequestFile(const std::string& path,
+                                                           const std::string& server,
+                                                           std::optional<int> limit);
+
 // The calls in an answer, in any family's format: its JSON objects that have a name and arguments.
 // Two that differ only in spacing or in the order of their fields are equal.
 std::vector<std::string> FindToolCalls(std::string_view answer);

@@ -1,3 +1,4 @@
+#include "bench/quality/adapter_examples.h"
 #include "bench/quality/locomo.h"
 #include "bench/quality/locomo_report.h"
 #include "bench/quality/replay.h"
@@ -7,6 +8,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/server_flags.h"
 #include "client/cli/show_report.h"
+#include "client/cli/terminal.h"
 #include "proto/limits.h"
 #include "services/common/process.h"
 
@@ -122,6 +124,22 @@ void AddReplay(Command command) {
   });
 }
 
+void AddAdapterExamples(Command command) {
+  auto& options = command.State<AdapterExampleOptions>();
+  AddModelFlags(command, options.runtime);
+  command.Add("--context", options.context, "As the corrector's --encoding-context");
+  command.Add("--log", options.log, "OpenAI chat requests with memories, as for `eval replay`");
+  command.Add("--server", options.server, "The store of the notes that are named by id alone");
+  command.Add("--locomo", options.locomo.data, "LoCoMo's published JSON file, in place of a log");
+  command.Add("--conversations", options.locomo.conversations, "The ids of those to use; else all");
+  command.Add("--limit", options.locomo.limit, "Take only so many prompts").Range(1, INT32_MAX);
+  command.OnRun([&options] {
+    ASSIGN_OR_RETURN(const std::string text, MakeAdapterExamples(options));
+    Print(text + "\n");
+    return absl::OkStatus();
+  });
+}
+
 void AddDoctor(Command command) {
   auto& flags = command.State<TrialFlags<SuitabilityOptions>>();
   SuitabilityOptions& options = flags.options;
@@ -149,6 +167,8 @@ void AddEvalCommands(Command program) {
   AddLocomo(eval.Subcommand("locomo", "Compare the reuse methods on the LoCoMo benchmark"));
   AddReplay(eval.Subcommand("replay", "Compare repair with exact prefix caching on your own log"));
   AddSessionEvals(eval);
+  AddAdapterExamples(
+      eval.Subcommand("adapter-examples", "Print what an encoding adapter is trained on"));
   AddDoctor(
       program.Subcommand("doctor", "Tell whether repair suits a model, or verify a data folder"));
 }

@@ -60,6 +60,8 @@ void AddModelFlags(Command command, RuntimeOptions& options, bool optional) {
               "The CUDA back end's library, if it is not in ../lib");
   command.Add("--random-weights", options.random_weights,
               "Time a model's shape: seeded weights replace its own");
+  command.Add("--encoding-adapter", options.encoding_adapter,
+              "A trained adapter, which acts only while notes are encoded");
   command.Add("--threads", options.backend.threads, "CPU threads; 0 takes every core")
       .Range(0, 1024);
   command.Add("--max-context", options.max_context, "Lowers the model's context; 0 keeps it")

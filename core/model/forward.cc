@@ -55,7 +55,7 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
   const bool last = layer + 1 == config_.layers;
   FitRegressions(layer);
   OnEachRank([&](const Rank& rank) {
-    ProjectKv(rank, layer, pool.Layer(rank.index, layer));
+    ProjectKv(rank, layer, pool.Layer(rank.index, layer), kind);
     if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
     QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, layer));
   });
@@ -84,14 +84,16 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
   return !last;
 }
 
-void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv) const {
+void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
   const int rows = work.queries.rows;
   device.Run(AddNormOp{work.hidden, layer == 0 ? nullptr : work.normed,
                        As<Bf16>(weights.attention_norm), work.normed, rows, config_.width,
                        config_.norm_epsilon});
-  device.Run(MatMulOp{weights.qkv.get(), work.normed, work.qkv, rows});
+  const bool adapted = kind == PassKind::kEncoding && weights.adapted_qkv != nullptr;
+  device.Run(
+      MatMulOp{(adapted ? weights.adapted_qkv : weights.qkv).get(), work.normed, work.qkv, rows});
   if (config_.head_norm) {
     device.Run(NormalizeHeadsOp{work.qkv, As<Bf16>(weights.query_norm), As<Bf16>(weights.key_norm),
                                 rows, shard.heads, config_.norm_epsilon});

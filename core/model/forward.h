@@ -42,7 +42,7 @@ class ForwardPass {
   // Returns whether the pass goes on.
   bool QueueLayer(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
                   PassKind kind);
-  void ProjectKv(const Rank& rank, int layer, KvLayer kv) const;
+  void ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const;
   void FitRegressions(int layer);
   void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;
   void LoadChunks(const Rank& rank, int layer, KvLayer kv) const;

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/sha256.h"
+#include "core/model/adapter.h"
 
 namespace memshift {
 namespace {
@@ -40,7 +41,8 @@ void AppendRows(const std::vector<Bf16>& from, Range rows, size_t width, std::ve
 // Reads each tensor once, hashes it, and deals it out to the ranks.
 class Model::Loader {
  public:
-  Loader(Model& model, const Checkpoint& checkpoint) : model_(model), checkpoint_(checkpoint) {}
+  Loader(Model& model, const Checkpoint& checkpoint, const EncodingAdapter* adapter)
+      : model_(model), checkpoint_(checkpoint), adapter_(adapter) {}
 
   absl::Status Load(std::string_view tokenizer) {
     RETURN_IF_ERROR(PlanShards());
@@ -53,7 +55,9 @@ class Model::Loader {
     RETURN_IF_ERROR(LoadEnds());
     for (int layer = 0; layer < config_.layers; ++layer) RETURN_IF_ERROR(LoadLayer(layer));
     model_.fingerprint_ = hasher_.Finish();
-    return absl::OkStatus();
+    if (adapter_ == nullptr) return absl::OkStatus();
+    model_.adapter_digest_ = adapter_->digest();
+    return adapter_->CheckModel(model_.fingerprint_);
   }
 
  private:
@@ -123,10 +127,13 @@ class Model::Loader {
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::query_norm, "self_attn.q_norm", heads.head_dim));
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::key_norm, "self_attn.k_norm", heads.head_dim));
     }
-    RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::qkv, config_.qkv_bias,
-                                       {{"self_attn.q_proj", heads.query_width(), queries},
-                                        {"self_attn.k_proj", heads.kv_width(), keys},
-                                        {"self_attn.v_proj", heads.kv_width(), keys}}));
+    const std::vector<Projection> qkv{{"self_attn.q_proj", heads.query_width(), queries},
+                                      {"self_attn.k_proj", heads.kv_width(), keys},
+                                      {"self_attn.v_proj", heads.kv_width(), keys}};
+    RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::qkv, config_.qkv_bias, qkv));
+    if (adapter_ != nullptr) {
+      RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::adapted_qkv, config_.qkv_bias, qkv));
+    }
     RETURN_IF_ERROR(LoadSplitByInputs(&LayerWeights::output, config_.output_bias,
                                       "self_attn.o_proj", heads.query_width(), queries));
     RETURN_IF_ERROR(
@@ -148,13 +155,19 @@ class Model::Loader {
                                   const std::vector<Projection>& stack) {
     std::vector<std::vector<Bf16>> weights(ranks_);
     std::vector<std::vector<Bf16>> biases(ranks_);
+    // The second reading of a tensor stays out of the fingerprint.
+    const bool adapted = field == &LayerWeights::adapted_qkv;
+    const auto read = [&](const std::string& name, const std::vector<int64_t>& shape) {
+      return adapted ? checkpoint_.Read(prefix_ + name, shape) : Read(prefix_ + name, shape);
+    };
     for (const auto& [name, outputs, share] : stack) {
-      ASSIGN_OR_RETURN(const auto all, Read(prefix_ + name + ".weight", {outputs, config_.width}));
+      ASSIGN_OR_RETURN(auto all, read(name + ".weight", {outputs, config_.width}));
+      if (adapted) RETURN_IF_ERROR(adapter_->AddTo(prefix_ + name, config_.width, all));
       for (int rank = 0; rank < ranks_; ++rank) {
         AppendRows(all, share(rank), config_.width, weights[rank]);
       }
       if (!biased) continue;
-      ASSIGN_OR_RETURN(const auto bias, Read(prefix_ + name + ".bias", {outputs}));
+      ASSIGN_OR_RETURN(const auto bias, read(name + ".bias", {outputs}));
       for (int rank = 0; rank < ranks_; ++rank) AppendRows(bias, share(rank), 1, biases[rank]);
     }
     for (int rank = 0; rank < ranks_; ++rank) {
@@ -218,6 +231,7 @@ class Model::Loader {
 
   Model& model_;
   const Checkpoint& checkpoint_;
+  const EncodingAdapter* const adapter_;
   const ModelConfig& config_ = model_.config_;
   const int ranks_ = model_.backend_.ranks();
   FieldHasher hasher_;
@@ -226,9 +240,10 @@ class Model::Loader {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const ModelConfig& config,
                                                    const Checkpoint& checkpoint,
-                                                   std::string_view tokenizer) {
+                                                   std::string_view tokenizer,
+                                                   const EncodingAdapter* adapter) {
   std::unique_ptr<Model> model(new Model(backend, config));
-  RETURN_IF_ERROR(Loader(*model, checkpoint).Load(tokenizer));
+  RETURN_IF_ERROR(Loader(*model, checkpoint, adapter).Load(tokenizer));
   return model;
 }
 

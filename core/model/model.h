@@ -11,16 +11,19 @@
 
 namespace memshift {
 
+class EncodingAdapter;
+
 // Shapes are [outputs, inputs], with the heads and feed-forward columns of one rank.
 struct LayerWeights {
-  Buffer attention_norm;            // [width]
-  std::unique_ptr<Matrix> qkv;      // [qkv width, width]
-  Buffer query_norm;                // [head_dim], or null
-  Buffer key_norm;                  // [head_dim], or null
-  std::unique_ptr<Matrix> output;   // [width, query width]
-  Buffer feed_forward_norm;         // [width]
-  std::unique_ptr<Matrix> gate_up;  // [2 * feed-forward width, width]
-  std::unique_ptr<Matrix> down;     // [width, feed-forward width]
+  Buffer attention_norm;                // [width]
+  std::unique_ptr<Matrix> qkv;          // [qkv width, width]
+  std::unique_ptr<Matrix> adapted_qkv;  // the same with an EncodingAdapter, or null
+  Buffer query_norm;                    // [head_dim], or null
+  Buffer key_norm;                      // [head_dim], or null
+  std::unique_ptr<Matrix> output;       // [width, query width]
+  Buffer feed_forward_norm;             // [width]
+  std::unique_ptr<Matrix> gate_up;      // [2 * feed-forward width, width]
+  std::unique_ptr<Matrix> down;         // [width, feed-forward width]
 };
 
 // What one rank holds of a model.
@@ -42,7 +45,8 @@ class Model {
   // `tokenizer` is the text of tokenizer.json, which goes into the fingerprint.
   static absl::StatusOr<std::unique_ptr<Model>> Load(Backend& backend, const ModelConfig& config,
                                                      const Checkpoint& checkpoint,
-                                                     std::string_view tokenizer);
+                                                     std::string_view tokenizer,
+                                                     const EncodingAdapter* adapter = nullptr);
 
   Backend& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
@@ -51,6 +55,7 @@ class Model {
   // SHA-256 of the weights, the tokenizer and every setting that KV depends on. It is the same on
   // any device and for any number of ranks.
   const std::string& fingerprint() const { return fingerprint_; }
+  const std::string& adapter_digest() const { return adapter_digest_; }  // empty without one
   size_t weight_bytes() const { return weight_bytes_; }
 
  private:
@@ -62,6 +67,7 @@ class Model {
   const ModelConfig config_;
   std::vector<Shard> shards_;
   std::string fingerprint_;
+  std::string adapter_digest_;
   size_t weight_bytes_ = 0;
 };
 

@@ -6,19 +6,24 @@
 
 #include "base/file.h"
 #include "core/hub/hub.h"
+#include "core/model/adapter.h"
 
 namespace memshift {
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& options) {
   auto runtime = std::make_unique<Runtime>();
   ASSIGN_OR_RETURN(runtime->backend, OpenBackend(options.backend));
+  std::unique_ptr<EncodingAdapter> adapter;
+  if (!options.encoding_adapter.empty()) {
+    ASSIGN_OR_RETURN(adapter, EncodingAdapter::Open(options.encoding_adapter));
+  }
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
   RETURN_IF_ERROR(runtime->Read(folder, options));
   ASSIGN_OR_RETURN(const auto checkpoint,
                    options.random_weights ? RandomCheckpoint(1) : OpenSafetensors(folder));
   ASSIGN_OR_RETURN(const std::string tokenizer, ReadFile(folder / "tokenizer.json"));
-  ASSIGN_OR_RETURN(runtime->model,
-                   Model::Load(*runtime->backend, runtime->config, *checkpoint, tokenizer));
+  ASSIGN_OR_RETURN(runtime->model, Model::Load(*runtime->backend, runtime->config, *checkpoint,
+                                               tokenizer, adapter.get()));
   runtime->batcher = std::make_unique<Batcher>(*runtime->model);
   malloc_trim(0);  // Loading leaves the heap full of freed tensors.
   return runtime;

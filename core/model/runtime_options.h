@@ -9,8 +9,9 @@ namespace memshift {
 struct RuntimeOptions {
   std::string model;  // A Hugging Face id or a folder.
   BackendOptions backend;
-  int max_context = 0;          // 0 keeps the model's own.
-  bool random_weights = false;  // For timing a shape: the folder needs no weights.
+  int max_context = 0;           // 0 keeps the model's own.
+  bool random_weights = false;   // For timing a shape: the folder needs no weights.
+  std::string encoding_adapter;  // A file, or empty.
 };
 
 }  // namespace memshift

@@ -97,6 +97,7 @@ enum class PassKind {
   kScout,
   // Sums, over all layers and heads, the attention that the computed tokens pay to each reused one.
   kAttention,
+  kEncoding,  // As kComplete, but with the model's encoding adapter if it has one.
 };
 
 // Layer 0's KV depends on the token alone.

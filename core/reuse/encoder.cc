@@ -22,7 +22,7 @@ ChunkEncoder::ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<Token
 
 std::string ChunkEncoder::Digest(std::span<const TokenId> note) const {
   return FieldHasher()
-      .Add(batcher_.model().fingerprint())
+      .Add(batcher_.model().fingerprint() + batcher_.model().adapter_digest())
       .Add(context_digest_)
       .Add(CodecName(codec_))
       .AddArray(note)
@@ -51,12 +51,16 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
     return prefix;
   }));
 
-  // Within a layer all KV is stored before any is attended to, so the context can share the pass.
-  PassRequest request{
-      .pool = &memory_.pool(), .priority = Priority::kBackground, .interrupt = interrupt};
+  // The context has a pass of its own, in which no adapter acts.
   Sequence context{.slots = rows.slots().first(start), .logit_rows = 0};
   context.Compute(cached, std::span(context_).subspan(cached));
-  if (cached < start) request.sequences.push_back(&context);
+  PassRequest request{.pool = &memory_.pool(),
+                      .sequences = {&context},
+                      .priority = Priority::kBackground,
+                      .interrupt = interrupt};
+  if (cached < start) RETURN_IF_ERROR(batcher_.Run(request).status());
+  request.sequences.clear();
+  request.kind = PassKind::kEncoding;
 
   std::vector<std::shared_ptr<const Chunk>> chunks;
   std::vector<std::vector<int32_t>> slots(notes.size());

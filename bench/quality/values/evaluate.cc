@@ -55,8 +55,9 @@ class Evaluation {
     const CorrectorOptions& corrector = options_.node.corrector;
     const std::string stem = FileStem(
         "values", fmt::format("{} {} {} {} {} {} {}", of_exact, reuse_.dump(), corrector.codec,
-                              corrector.encoding_context, corrector.default_recompute.value_or(-1),
-                              options_.timed, options_.noise_floor));
+                              corrector.encoding_context + node_.runtime().model->adapter_digest(),
+                              corrector.default_recompute.value_or(-1), options_.timed,
+                              options_.noise_floor));
     ASSIGN_OR_RETURN(exact_,
                      Journal::Open(FileStem("values-exact", of_exact) + ".jsonl", {"exact"}));
     ASSIGN_OR_RETURN(run_,
