@@ -1,5 +1,6 @@
 # The installed package includes this file too.
 find_package(Threads REQUIRED)
+find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(Protobuf REQUIRED)
 foreach(package absl fmt gRPC nlohmann_json)
@@ -7,5 +8,4 @@ foreach(package absl fmt gRPC nlohmann_json)
 endforeach()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)

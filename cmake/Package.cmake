@@ -36,6 +36,6 @@ set(CPACK_DEBIAN_SERVER_PACKAGE_NAME memshift)
 set(CPACK_DEBIAN_SERVER_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_SERVER_PACKAGE_DEPENDS ca-certificates)
 set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "memshift (= ${PROJECT_VERSION})")
-set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "libabsl-dev, libcpp-httplib-dev, libfmt-dev, libgrpc++-dev, \
+set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "libabsl-dev, libcurl4-openssl-dev, libfmt-dev, libgrpc++-dev, \
 libprotobuf-dev, libssl-dev, libutf8proc-dev, nlohmann-json3-dev, pkg-config, protobuf-compiler-grpc")
 include(CPack)

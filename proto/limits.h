@@ -23,6 +23,7 @@ inline constexpr size_t kMaxChunksPerRead = 4096;
 
 inline constexpr size_t kMaxPromptMemories = kMaxBatchNotes;
 inline constexpr size_t kMaxChatBytes = 16 << 20;  // The body of a chat request.
+inline constexpr size_t kMaxChatValues = 200'000;  // The JSON values and names in one.
 inline constexpr int kMaxSessionTokens = 1 << 20;
 inline constexpr size_t kMaxBlockBytes = 1 << 20;
 

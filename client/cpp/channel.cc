@@ -33,6 +33,10 @@ std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& server, bool own_conn
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 800);  // gRPC adds up to 20% of jitter.
+  // Pings find a connection that was dropped in silence, and keep a load balancer's open.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!name.empty()) arguments.SetSslTargetNameOverride(name);
   if (IsThisMachine(target) || !name.empty()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (credentials.tls_ca.empty()) {

@@ -1,6 +1,6 @@
 #include "client/cpp/chat_client.h"
 
-#include <httplib.h>
+#include <curl/curl.h>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
@@ -42,7 +42,17 @@ class EventReader {
     pending_.erase(0, start);
   }
 
-  absl::StatusOr<ChatResult> Finish(int http_status) {
+  // For libcurl, through which nothing may be thrown. Finish throws it instead.
+  static size_t OnBytes(char* data, size_t /*unit*/, size_t size, EventReader* reader) try {
+    reader->Push({data, size});
+    return size;
+  } catch (...) {
+    reader->thrown_ = std::current_exception();
+    return 0;
+  }
+
+  absl::StatusOr<ChatResult> Finish(long http_status) {
+    if (thrown_) std::rethrow_exception(thrown_);
     if (http_status != 200) return ErrorOf(json::parse(pending_).at("error"));
     RETURN_IF_ERROR(status_);
     if (result_.finish_reason.empty()) return Unavailable("the answer was cut off");
@@ -75,6 +85,7 @@ class EventReader {
   std::string pending_;
   bool first_ = true;
   absl::Status status_;
+  std::exception_ptr thrown_;
   ChatResult result_;
 };
 
@@ -99,43 +110,54 @@ int TokensComputedAgain(const json& report) {
 }
 
 ChatClient::ChatClient(const Endpoint& server, absl::Duration patience)
-    : target_(server.address),
-      http_(std::make_unique<httplib::Client>(
-          (server.credentials.tls_ca.empty() ? "http://" : "https://") + target_)) {
-  if (!server.credentials.tls_ca.empty()) http_->set_ca_cert_path(server.credentials.tls_ca);
-  if (!server.credentials.api_key.empty()) http_->set_bearer_token_auth(server.credentials.api_key);
-  http_->set_keep_alive(true);
-  http_->set_tcp_nodelay(true);
-  http_->set_connection_timeout(10);
-  http_->set_read_timeout(absl::ToChronoMilliseconds(patience));
+    : target_(server.address), curl_(curl_easy_init(), curl_easy_cleanup) {
+  CURL* const curl = curl_.get();
+  const Credentials& credentials = server.credentials;
+  const std::string url =
+      (credentials.tls_ca.empty() ? "http://" : "https://") + target_ + "/v1/chat/completions";
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  if (!credentials.tls_ca.empty())
+    curl_easy_setopt(curl, CURLOPT_CAINFO, credentials.tls_ca.c_str());
+  if (!credentials.api_key.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, credentials.api_key.c_str());
+  }
+  curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
+                   static_cast<long>(absl::ToInt64Seconds(absl::Ceil(patience, absl::Seconds(1)))));
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &EventReader::OnBytes);
 }
-
-ChatClient::~ChatClient() = default;
 
 absl::StatusOr<ChatResult> ChatClient::Chat(
     json request, const std::function<void(const std::string&)>& on_text) {
   request["stream"] = true;
   request["stream_options"]["include_usage"] = true;
-  httplib::Request post;
-  post.method = "POST";
-  post.path = "/v1/chat/completions";
-  post.set_header("Content-Type", "application/json");
+  std::string body;
   try {
-    post.body = request.dump();
+    body = request.dump();
   } catch (const json::type_error&) {
     return InvalidArgument("the request's text is not UTF-8");
   }
+  CURL* const curl = curl_.get();
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
   EventReader reader(on_text);
-  post.content_receiver = [&](const char* data, size_t size, uint64_t, uint64_t) {
-    reader.Push({data, size});
-    return true;
-  };
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reader);
+  const CURLcode result = curl_easy_perform(curl);
+  long http_status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &http_status);
+  if (result != CURLE_OK && result != CURLE_WRITE_ERROR) {
+    return Unavailable("no answer from a worker at {} ({})", target_, curl_easy_strerror(result));
+  }
   try {
-    const httplib::Result response = http_->send(post);
-    if (response) return reader.Finish(response->status);
-    return Unavailable("no answer from a worker at {} ({})", target_, to_string(response.error()));
+    return reader.Finish(http_status);
   } catch (const json::exception&) {
-    http_->stop();
     return Unavailable("{} does not answer as a memshift worker does", target_);
   }
 }

@@ -10,10 +10,6 @@
 #include "absl/time/time.h"
 #include "client/cpp/endpoint.h"
 
-namespace httplib {
-class Client;
-}
-
 namespace memshift {
 
 // Parts of a message's content.
@@ -39,7 +35,6 @@ class ChatClient {
  public:
   // `patience` bounds each wait for more of the reply.
   explicit ChatClient(const Endpoint& server, absl::Duration patience = absl::Minutes(10));
-  ~ChatClient();
 
   // `request` is the body that docs/chat.md describes, and is always streamed.
   absl::StatusOr<ChatResult> Chat(
@@ -48,7 +43,7 @@ class ChatClient {
 
  private:
   const std::string target_;
-  const std::unique_ptr<httplib::Client> http_;
+  const std::unique_ptr<void, void (*)(void*)> curl_;
 };
 
 }  // namespace memshift

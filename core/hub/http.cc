@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 
 namespace memshift::hub {
@@ -13,6 +15,8 @@ namespace {
 
 constexpr long kMaxRedirects = 8;
 constexpr long kConnectSeconds = 20;
+constexpr int kMostRetries = 5;
+constexpr int kLongestPauseSeconds = 300;  // The hub counts requests in windows this long.
 
 class Request {
  public:
@@ -113,6 +117,20 @@ class Request {
   std::unique_ptr<CURL, void (*)(CURL*)> handle_{NewHandle(), curl_easy_cleanup};
 };
 
+// Asks again while the server is busy or failing, after the pause that it names or else a growing
+// one.
+absl::StatusOr<HttpResponse> WithRetries(const std::function<absl::StatusOr<HttpResponse>()>& ask) {
+  for (int retries = 0;; ++retries) {
+    ASSIGN_OR_RETURN(HttpResponse response, ask());
+    if ((response.code != 429 && response.code / 100 != 5) || retries == kMostRetries)
+      return response;
+    int seconds = 0;
+    if (!absl::SimpleAtoi(response.Header("retry-after"), &seconds)) seconds = 1 << retries;
+    if (seconds > kLongestPauseSeconds) return response;
+    absl::SleepFor(absl::Seconds(seconds));
+  }
+}
+
 }  // namespace
 
 std::string HttpResponse::Header(const std::string& name) const {
@@ -123,7 +141,8 @@ std::string HttpResponse::Header(const std::string& name) const {
 absl::StatusOr<HttpResponse> HttpHead(std::string url, const Settings& settings) {
   const std::string origin = url.substr(0, url.find('/', url.find("//") + 2));
   for (int hop = 0; hop < kMaxRedirects; ++hop) {
-    ASSIGN_OR_RETURN(HttpResponse response, Request(url, settings).Head());
+    ASSIGN_OR_RETURN(HttpResponse response,
+                     WithRetries([&] { return Request(url, settings).Head(); }));
     const std::string location = response.Header("location");
     if (response.code / 100 != 3 || !location.starts_with('/') || location.starts_with("//")) {
       return response;
@@ -135,7 +154,7 @@ absl::StatusOr<HttpResponse> HttpHead(std::string url, const Settings& settings)
 
 absl::StatusOr<HttpResponse> HttpGet(const std::string& url, const Settings& settings,
                                      uint64_t offset, const BodySink& sink) {
-  return Request(url, settings).Get(offset, sink);
+  return WithRetries([&] { return Request(url, settings).Get(offset, sink); });
 }
 
 }  // namespace memshift::hub

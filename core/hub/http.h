@@ -1,4 +1,5 @@
-// The two requests that the hub client makes. A failed connection is Unavailable.
+// The two requests that the hub client makes. A failed connection is Unavailable, and a 429 or a
+// 5xx is tried again up to five times.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,8 @@
 memshift_library(services_common memshift_client memshift_proto memshift_text absl::strings
-                 gRPC::grpc++_reflection PkgConfig::httplib PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
+                 gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
+target_include_directories(memshift_services_common SYSTEM PRIVATE ${BOOST_HEADERS})
+# Beast is slow to compile and to lint, and nothing else needs it.
+set_source_files_properties(http_host.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
 
 # gRPC's health service comes without the descriptor that grpcurl and ghz ask reflection for.
 find_path(GRPC_PROTO_FOLDER grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)

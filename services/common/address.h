@@ -31,8 +31,8 @@ std::vector<Address> Resolve(const Address& address);
 // Of names, only "localhost" counts.
 bool IsLoopback(const Address& address);
 
-// Fails with the system's reason if `address` cannot be bound right now. Neither gRPC nor
-// cpp-httplib tells its caller why a bind failed.
+// Fails with the system's reason if `address` cannot be bound right now. gRPC does not tell its
+// caller why a bind failed.
 absl::Status CheckCanListen(const Address& address);
 
 }  // namespace memshift

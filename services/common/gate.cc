@@ -73,6 +73,11 @@ absl::StatusOr<Pass> Gate::Admit(const Claim& claim, Access needed) {
   return pass;
 }
 
+absl::Status Gate::Check(const Claim& claim, Access needed) {
+  const std::lock_guard lock(mutex_);
+  return Identify(claim, needed).status();
+}
+
 absl::StatusOr<KeyOwner> Gate::Identify(const Claim& claim, Access needed) const {
   constexpr char kScheme[] = "Bearer ";
   const std::string hash = absl::StartsWithIgnoreCase(claim.authorization, kScheme)

@@ -42,6 +42,8 @@ class Gate {
                                                     bool services_need_certificates);
 
   absl::StatusOr<Pass> Admit(const Claim& claim, Access needed);
+  // Whether the key would do, for a call that is admitted and counted later.
+  absl::Status Check(const Claim& claim, Access needed);
 
   // With which the roles of this process call each other.
   const std::string& own_key() const { return own_key_; }

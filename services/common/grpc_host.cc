@@ -48,6 +48,14 @@ absl::StatusOr<std::unique_ptr<GrpcHost>> GrpcHost::Start(
   grpc::ServerBuilder builder;
   // By default two servers share a port silently, and each gets some of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 45'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  // gRPC inflates a message before any key is checked, and before its limit on size.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   int port = 0;
   ASSIGN_OR_RETURN(const auto credentials, ServerCredentialsOf(options.tls));

@@ -1,16 +1,14 @@
 #include "services/common/http_errors.h"
 
-#include <httplib.h>
-
 #include <nlohmann/json.hpp>
 
-#include "base/secret.h"
-#include "proto/limits.h"
-#include "services/common/logging.h"
-#include "services/common/overload.h"
+#include "absl/strings/cord.h"
+#include "base/status.h"
 
 namespace memshift {
 namespace {
+
+constexpr char kHttpStatusPayload[] = "memshift/http-status";
 
 struct ErrorKind {
   int http_status;
@@ -47,26 +45,17 @@ ErrorKind KindOf(const absl::Status& status) {
   }
 }
 
-// The library's own reader has no limit for chunked or compressed bodies, and takes one without a
-// content type for a form of at most 8 KiB.
-absl::StatusOr<std::string> ReadBoundedBody(const httplib::Request& request,
-                                            const httplib::ContentReader& read) {
-  if (request.is_multipart_form_data()) return InvalidArgument("the body must be JSON, not a form");
-  std::string body;
-  bool too_large = request.get_header_value<uint64_t>("Content-Length") > kMaxChatBytes;
-  const bool whole = read([&](const char* data, size_t size) {
-    too_large = too_large || body.size() + size > kMaxChatBytes;
-    if (!too_large) body.append(data, size);
-    return !too_large;
-  });
-  if (too_large) return OutOfRange("the body is over the limit of {} bytes", kMaxChatBytes);
-  if (!whole) return InvalidArgument("the body was cut off");
-  return body;
-}
-
 }  // namespace
 
-int HttpStatus(const absl::Status& status) { return KindOf(status).http_status; }
+absl::Status WithHttpStatus(absl::Status status, int http_status) {
+  status.SetPayload(kHttpStatusPayload, absl::Cord(std::to_string(http_status)));
+  return status;
+}
+
+int HttpStatus(const absl::Status& status) {
+  const auto own = status.GetPayload(kHttpStatusPayload);
+  return own ? std::stoi(std::string(*own)) : KindOf(status).http_status;
+}
 
 std::string ErrorBody(const absl::Status& status) {
   using Json = nlohmann::ordered_json;
@@ -77,27 +66,6 @@ std::string ErrorBody(const absl::Status& status) {
                    {"code", KindOf(status).code}};
   // A message may quote a name that was cut inside a character.
   return Json{{"error", error}}.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-void SetError(const absl::Status& status, httplib::Response& response) {
-  response.status = HttpStatus(status);
-  if (const auto hint = RetryHint(status)) response.set_header(kRetryAfter, *hint);
-  response.set_content(ErrorBody(status), "application/json");
-}
-
-absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
-                                     const httplib::ContentReader& read,
-                                     httplib::Response& response) {
-  auto body = ReadBoundedBody(request, read);
-  if (!body.ok()) response.set_header("Connection", "close");  // Some of it may be unread.
-  return body;
-}
-
-std::string BeginRequest(const httplib::Request& request, httplib::Response& response) {
-  std::string id = UsableRequestId(request.get_header_value(kRequestIdHeader));
-  if (id.empty()) id = NewSecret();
-  response.set_header(kRequestIdHeader, id);
-  return id;
 }
 
 }  // namespace memshift

@@ -3,29 +3,17 @@
 
 #include <string>
 
-#include "absl/status/statusor.h"
-
-namespace httplib {
-class ContentReader;
-struct Request;
-struct Response;
-}  // namespace httplib
+#include "absl/status/status.h"
 
 namespace memshift {
 
 // The payload of a status that names the request's field at fault.
 inline constexpr char kFieldPayload[] = "memshift/field";
 
+// For the few refusals that HTTP has a status of its own for.
+absl::Status WithHttpStatus(absl::Status status, int http_status);
+
 int HttpStatus(const absl::Status& status);
 std::string ErrorBody(const absl::Status& status);
-void SetError(const absl::Status& status, httplib::Response& response);
-
-// After a failure, the connection is closed.
-absl::StatusOr<std::string> ReadBody(const httplib::Request& request,
-                                     const httplib::ContentReader& read,
-                                     httplib::Response& response);
-
-// The caller's request id or a new one, which the response will name.
-std::string BeginRequest(const httplib::Request& request, httplib::Response& response);
 
 }  // namespace memshift

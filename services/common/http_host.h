@@ -1,56 +1,44 @@
 #pragma once
 
-#include <atomic>
-#include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "absl/status/status.h"
 #include "client/cpp/endpoint.h"
 #include "services/common/address.h"
-
-namespace httplib {
-class Server;
-}
-namespace prometheus {
-class Registry;
-}
+#include "services/common/http_exchange.h"
 
 namespace memshift {
 
 struct HttpHostOptions {
   std::string address = kDefaultHttpAddress;
-  int threads = 8;  // An open connection holds one.
   Credentials tls;  // With a certificate it takes HTTPS alone.
+  // Sees each request before it is routed, and may refuse it.
+  HttpHandler screen = [](HttpExchange&) { return absl::OkStatus(); };
 };
 
-// A role's HTTP port: /healthz, /metrics and the caller's own routes.
+// An HTTP/1.1 port, with a thread for each connection. docs/security.md gives its limits.
 class HttpHost {
  public:
-  // /healthz answers 200 while `readiness` is OK, and otherwise 503 with its message. Both
-  // functions are called from many threads. `metrics` must outlive the host.
-  HttpHost(HttpHostOptions options, const prometheus::Registry& metrics,
-           std::function<absl::Status()> readiness, std::function<void()> refresh_metrics);
+  explicit HttpHost(HttpHostOptions options);
   ~HttpHost();
 
-  // For adding routes and handlers, before Start.
-  httplib::Server& routes() { return *server_; }
+  // Call before Start. A path that ends with a slash takes all below it, and GET takes HEAD too.
+  void Route(std::string method, std::string path, HttpHandler handler);
 
   // Binds the port, and serves on other threads.
   absl::Status Start();
 
   // HOST:PORT, with the port that Start bound.
-  const std::string& address() const { return options_.address; }
+  const std::string& address() const;
 
   // Closes the port and waits for the running handlers. The destructor also calls it.
   void Stop();
 
  private:
-  HttpHostOptions options_;
-  std::unique_ptr<httplib::Server> server_;
-  std::thread listener_;
-  std::atomic<bool> listener_ended_ = false;
+  class Server;
+
+  const std::unique_ptr<Server> server_;
 };
 
 }  // namespace memshift

@@ -4,17 +4,16 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
-#include <httplib.h>
 
 #include <future>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "base/request_scope.h"
+#include "base/status.h"
 #include "client/cpp/channel.h"
 #include "memshift/v1/memory.pb.h"
 #include "services/common/grpc_status.h"
-#include "services/common/http_errors.h"
 #include "services/memory_store/openapi.h"
 
 namespace memshift {
@@ -30,8 +29,15 @@ std::unique_ptr<protobuf::Message> NewMessage(const protobuf::Descriptor* type) 
       protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
 }
 
+Access AccessOf(const protobuf::MethodDescriptor& method) {
+  for (const char* verb : {"Get", "BatchGet", "List", "Search"}) {
+    if (method.name().starts_with(verb)) return Access::kRead;
+  }
+  return Access::kWrite;
+}
+
 absl::StatusOr<std::string> PassOn(AnyStub& stub, const protobuf::MethodDescriptor& method,
-                                   const httplib::Request& http, const std::string& body) {
+                                   const HttpExchange& http, const std::string& body) {
   const auto request = NewMessage(method.input_type());
   if (const auto read = protobuf::util::JsonStringToMessage(body, request.get()); !read.ok()) {
     // The library goes on to quote the input.
@@ -42,7 +48,7 @@ absl::StatusOr<std::string> PassOn(AnyStub& stub, const protobuf::MethodDescript
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + kHttpCallTimeout));
   context.AddMetadata(kRequestIdHeader, RequestScope::id());
-  const std::string key = http.get_header_value("Authorization");
+  const std::string key = http.Header("Authorization");
   if (std::ranges::all_of(key, absl::ascii_isprint)) context.AddMetadata("authorization", key);
   const auto response = NewMessage(method.output_type());
   const auto ended = std::make_shared<std::promise<grpc::Status>>();
@@ -67,28 +73,25 @@ absl::StatusOr<std::string> PassOn(AnyStub& stub, const protobuf::MethodDescript
 
 }  // namespace
 
-void AddMemoryRoutes(httplib::Server& routes, const Endpoint& store) {
+void AddMemoryRoutes(HttpHost& host, Gate& gate, const Endpoint& store) {
   const protobuf::ServiceDescriptor& service = *v1::Memory::descriptor()->file()->service(0);
   const auto stub = std::make_shared<AnyStub>(MakeChannel(store));
   for (int i = 0; i < service.method_count(); ++i) {
     const protobuf::MethodDescriptor& method = *service.method(i);
-    routes.Post(RouteOf(method), [stub, &method](const httplib::Request& request,
-                                                 httplib::Response& response,
-                                                 const httplib::ContentReader& read) {
-      const RequestScope scope(BeginRequest(request, response));
-      auto text = ReadBody(request, read, response);
-      // A web page may post other types to a loopback port without asking.
-      if (text.ok() && !request.get_header_value("Content-Type").starts_with("application/json")) {
-        text = InvalidArgument("the Content-Type must be application/json");
+    host.Route("POST", RouteOf(method), [stub, &method, &gate](HttpExchange& http) {
+      RETURN_IF_ERROR(gate.Check({http.Header("Authorization")}, AccessOf(method)));
+      if (!http.Header("Content-Type").starts_with(kJsonType)) {
+        return InvalidArgument("the Content-Type must be application/json");
       }
-      if (text.ok()) text = PassOn(*stub, method, request, *text);
-      if (!text.ok()) return SetError(text.status(), response);
-      response.set_content(*text, "application/json");
+      ASSIGN_OR_RETURN(const std::string body, http.ReadBody());
+      ASSIGN_OR_RETURN(const std::string text, PassOn(*stub, method, http, body));
+      http.Reply(200, kJsonType, text);
+      return absl::OkStatus();
     });
   }
-  routes.Get("/v1/openapi.json", [text = DescribeAsOpenApi(service)](const httplib::Request&,
-                                                                     httplib::Response& response) {
-    response.set_content(text, "application/json");
+  host.Route("GET", "/v1/openapi.json", [text = DescribeAsOpenApi(service)](HttpExchange& http) {
+    http.Reply(200, kJsonType, text);
+    return absl::OkStatus();
   });
 }
 

@@ -1,14 +1,17 @@
 #include "services/node/node.h"
 
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 #include <spdlog/spdlog.h>
 
 #include <atomic>
+#include <csignal>
 #include <optional>
 
 #include "base/temp_folder.h"
 #include "core/model/runtime.h"
 #include "services/common/gate.h"
+#include "services/common/web_pages.h"
 #include "services/corrector/corrector_server.h"
 #include "services/corrector/watch_relay.h"
 #include "services/memory_store/json_api.h"
@@ -19,10 +22,6 @@
 
 namespace memshift {
 namespace {
-
-// A client holds a thread for as long as its connection is open. These are beside those of running
-// chats, so that a refusal and a health check stay quick.
-constexpr int kSpareHttpThreads = 128;
 
 absl::Status CheckExposure(const NodeOptions& options) {
   if (!options.keys.empty() || options.allow_no_keys) return absl::OkStatus();
@@ -93,13 +92,31 @@ struct Node::Parts {
       if (socket_folder != nullptr) own_address = "unix:" + host.own_socket;
       grpc->SetServing(false);
     }
+    return ListenForHttp();
+  }
+
+  absl::Status ListenForHttp() {
+    const Roles& roles = options.roles;
     HttpHostOptions host = options.http;
     host.tls = options.credentials;
-    if (roles.store || roles.worker) host.threads = kSpareHttpThreads;
-    if (roles.worker) host.threads += options.worker.max_requests;
-    http.emplace(host, metrics, [this] { return Readiness(); }, [this] { RefreshMetrics(); });
-    if (roles.store) AddMemoryRoutes(http->routes(), own_address);
-    if (roles.worker) worker.emplace(http->routes(), *gate, metrics);
+    if (options.keys.empty() && (roles.store || roles.worker)) {
+      host.screen = std::bind_front(RefuseWebPages, /*checks_host=*/!options.allow_no_keys);
+    }
+    http.emplace(host);
+    http->Route("GET", "/healthz", [this](HttpExchange& exchange) {
+      const absl::Status status = Readiness();
+      exchange.Reply(status.ok() ? 200 : 503, "text/plain",
+                     (status.ok() ? "ready" : Message(status)) + "\n");
+      return absl::OkStatus();
+    });
+    http->Route("GET", "/metrics", [this](HttpExchange& exchange) {
+      RefreshMetrics();
+      exchange.Reply(200, "text/plain; version=0.0.4",
+                     prometheus::TextSerializer().Serialize(metrics.Collect()));
+      return absl::OkStatus();
+    });
+    if (roles.store) AddMemoryRoutes(*http, *gate, own_address);
+    if (roles.worker) worker.emplace(*http, *gate, metrics);
     return http->Start();
   }
 
@@ -191,6 +208,9 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
   options.corrector.kv_pool = options.worker.kv_pool = options.kv_pool;
   options.store.session_ttl = options.corrector.session_ttl = options.worker.session_ttl =
       absl::Seconds(options.session_ttl);
+  // A write to a closed socket, or past a limit on a file's size, then fails like any other.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   auto parts = std::make_unique<Parts>(std::move(options));
   RETURN_IF_ERROR(parts->Listen());
   if (parts->corrector || parts->worker) RETURN_IF_ERROR(parts->StartModelRoles());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "base/status.h"
 #include "services/common/http_errors.h"
@@ -34,6 +35,27 @@ struct Checker : nlohmann::detail::json_sax_acceptor<json> {
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
+// The parser holds a string three times over, and a small value takes many times its text. So what
+// is too large for any prompt is found first, in a pass that keeps nothing.
+absl::Status CheckBulk(std::string_view text, size_t most_text_bytes) {
+  size_t values = 0;
+  size_t bytes = 0;
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') quoted = !quoted;
+    if (quoted && c == '\\') at += text.substr(at + 1).starts_with('u') ? 5 : 1;
+    if (!quoted && (c == ',' || c == ':' || c == '[')) ++values;
+    if (quoted || !absl::ascii_isspace(c)) ++bytes;
+  }
+  if (values > kMaxChatValues) {
+    return InvalidArgument("the body has over {} JSON values", kMaxChatValues);
+  }
+  if (bytes <= most_text_bytes) return absl::OkStatus();
+  return OutOfRange("the body has {} bytes of text, and no prompt may have over {}", bytes,
+                    most_text_bytes);
+}
+
 absl::Status FieldError(const std::string& field, std::string_view reason) {
   absl::Status status = InvalidArgument("{} {}", field.empty() ? "the body" : field, reason);
   if (!field.empty()) status.SetPayload(kFieldPayload, absl::Cord(field));
@@ -42,7 +64,8 @@ absl::Status FieldError(const std::string& field, std::string_view reason) {
 
 }  // namespace
 
-absl::StatusOr<json> ParseJson(std::string_view text) {
+absl::StatusOr<json> ParseJson(std::string_view text, size_t most_text_bytes) {
+  RETURN_IF_ERROR(CheckBulk(text, most_text_bytes));
   Checker checker;
   if (!json::sax_parse(text, &checker)) return checker.status;
   return json::parse(text);

@@ -12,8 +12,9 @@
 
 namespace memshift {
 
-// Refuses nesting past kMaxJsonDepth before it builds anything.
-absl::StatusOr<nlohmann::json> ParseJson(std::string_view text);
+// Refuses nesting past kMaxJsonDepth, values past kMaxChatValues and more text than this before it
+// builds anything. An escape counts as one byte.
+absl::StatusOr<nlohmann::json> ParseJson(std::string_view text, size_t most_text_bytes);
 
 // The fields of one object. A null field counts as absent. The first error is kept in the status
 // that all objects of a document share, and a read that fails returns nothing.

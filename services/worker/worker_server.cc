@@ -1,46 +1,37 @@
 #include "services/worker/worker_server.h"
 
-#include <httplib.h>
 #include <spdlog/spdlog.h>
 
 #include "services/common/gate.h"
 #include "services/common/http_errors.h"
+#include "services/common/http_host.h"
 #include "services/common/logging.h"
 #include "services/worker/chat_reply.h"
-#include "services/worker/hang_up.h"
 #include "services/worker/worker.h"
 
 namespace memshift {
 namespace {
 
-constexpr char kJson[] = "application/json";
+constexpr std::string_view kModelsPath = "/v1/models/";
 
 }  // namespace
 
 class WorkerServer::Routes {
  public:
-  Routes(httplib::Server& server, Gate& gate, prometheus::Registry& metrics)
+  Routes(HttpHost& host, Gate& gate, prometheus::Registry& metrics)
       : gate_(gate),
         metrics_(metrics),
         requests_(Counters(metrics, "worker_requests_total", "Chat requests, by status code")) {
-    server.Post("/v1/chat/completions",
-                [this](const httplib::Request& request, httplib::Response& response,
-                       const httplib::ContentReader& read) {
-                  const RequestScope scope(BeginRequest(request, response));
-                  const absl::Time start = absl::Now();
-                  const absl::Status status = Chat(request, response, read, start);
-                  if (status.ok()) return;
-                  Count(status, start);
-                  SetError(status, response);
-                });
-    server.Get("/v1/models(?:/(.+))?",
-               [this](const httplib::Request& request, httplib::Response& response) {
-                 const absl::Status status = Models(request, response);
-                 if (!status.ok()) SetError(status, response);
-               });
-    server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
-      if (response.status != 404 || !response.body.empty()) return;
-      SetError(NotFound("there is no route {} {:.128}", request.method, request.path), response);
+    host.Route("POST", "/v1/chat/completions", [this](HttpExchange& http) {
+      const absl::Time start = absl::Now();
+      absl::Status streamed;
+      absl::Status status = Chat(http, streamed);
+      Count(status.ok() ? streamed : status, start);
+      return status;
+    });
+    host.Route("GET", "/v1/models", [this](HttpExchange& http) { return Models(http, ""); });
+    host.Route("GET", std::string(kModelsPath), [this](HttpExchange& http) {
+      return Models(http, http.path().substr(kModelsPath.size()));
     });
   }
 
@@ -56,34 +47,33 @@ class WorkerServer::Routes {
   }
 
  private:
-  absl::StatusOr<Pass> Admit(const httplib::Request& request) const {
-    return gate_.Admit({request.get_header_value("Authorization")}, Access::kRead);
+  absl::StatusOr<Pass> Admit(const HttpExchange& http) const {
+    return gate_.Admit({http.Header("Authorization")}, Access::kRead);
   }
 
-  absl::Status Chat(const httplib::Request& request, httplib::Response& response,
-                    const httplib::ContentReader& read, absl::Time start) {
-    const auto body = ReadBody(request, read, response);
-    RETURN_IF_ERROR(body.status());
-    ASSIGN_OR_RETURN(const Pass pass, Admit(request));
+  static absl::StatusOr<ChatRequest> ReadChat(HttpExchange& http, const Worker& worker) {
+    ASSIGN_OR_RETURN(const std::string body, http.ReadBody());
+    return ParseChatRequest(body, worker.abilities());
+  }
+
+  // A stream sends its own failure, as its last event, and leaves it in `streamed`.
+  absl::Status Chat(HttpExchange& http, absl::Status& streamed) {
+    ASSIGN_OR_RETURN(const Pass pass, Admit(http));
     ASSIGN_OR_RETURN(Worker* const worker, this->worker());
-    ASSIGN_OR_RETURN(ChatRequest chat, ParseChatRequest(*body, worker->abilities()));
+    // Before the body, so that seats also bound the memory that bodies take.
+    ASSIGN_OR_RETURN(Capacity::Seat seat, worker->TakeSeat(pass.tenant));
+    ASSIGN_OR_RETURN(ChatRequest chat, ReadChat(http, *worker));
     chat.tenant = pass.tenant;
     const ChatReply reply(worker->model(), chat);
-    const auto interrupt = [watch = std::make_shared<HangUpWatch>(request)] {
-      return watch->HungUp() ? Cancelled("the client has gone") : absl::OkStatus();
+    const auto interrupt = [&http] {
+      return http.HungUp() ? Cancelled("the client has gone") : absl::OkStatus();
     };
-    ASSIGN_OR_RETURN(const auto answer, worker->Begin(std::move(chat), interrupt));
+    ASSIGN_OR_RETURN(auto answer, worker->Begin(std::move(chat), std::move(seat), interrupt));
 
     if (answer->request().stream) {
-      response.set_header("Cache-Control", "no-cache");
-      response.set_chunked_content_provider(
-          "text/event-stream",
-          [this, answer, reply, start, id = RequestScope::id()](size_t, httplib::DataSink& sink) {
-            const RequestScope scope(id);
-            Count(Stream(*answer, reply, sink), start);
-            sink.done();
-            return true;
-          });
+      http.SetHeader("Cache-Control", "no-cache");
+      http.BeginStream(200, "text/event-stream");
+      streamed = Stream(*answer, reply, http);
       return absl::OkStatus();
     }
     AnswerPart whole;
@@ -91,12 +81,13 @@ class WorkerServer::Routes {
       ASSIGN_OR_RETURN(AnswerPart more, answer->Next());
       whole.Append(std::move(more));
     }
-    response.set_content(reply.Whole(whole, answer->report()), kJson);
-    Count(absl::OkStatus(), start);
+    const std::string body = reply.Whole(whole, answer->report());
+    answer.reset();  // Its seat is free by the time that the client asks again.
+    http.Reply(200, kJsonType, body);
     return absl::OkStatus();
   }
 
-  static absl::Status Stream(Answer& answer, ChatReply reply, httplib::DataSink& sink) {
+  static absl::Status Stream(Answer& answer, ChatReply reply, HttpExchange& http) {
     for (bool first = true; !answer.finished(); first = false) {
       const absl::StatusOr<AnswerPart> part = answer.Next();
       std::string events;
@@ -106,23 +97,19 @@ class WorkerServer::Routes {
         events = reply.PartEvent(*part, first);
       }
       if (answer.finished()) events += reply.LastEvents(answer.report());
-      // An empty write would end the stream.
-      if (!events.empty() && !sink.write(events.data(), events.size())) {
-        return Cancelled("the client has gone");
-      }
+      RETURN_IF_ERROR(http.Write(events));
       RETURN_IF_ERROR(part.status());
     }
     return absl::OkStatus();
   }
 
-  absl::Status Models(const httplib::Request& request, httplib::Response& response) const {
-    RETURN_IF_ERROR(Admit(request).status());
-    const std::string id = request.matches[1];
+  absl::Status Models(HttpExchange& http, const std::string& id) const {
+    RETURN_IF_ERROR(Admit(http).status());
     ASSIGN_OR_RETURN(const Worker* const worker, this->worker());
     const ModelText& text = worker->model();
     if (!id.empty() && id != text.name) return NotFound("there is no model {:.128}", id);
     const std::string model = ModelBody(text.name, created_, text.config.context);
-    response.set_content(id.empty() ? R"({"object":"list","data":[)" + model + "]}" : model, kJson);
+    http.Reply(200, kJsonType, id.empty() ? R"({"object":"list","data":[)" + model + "]}" : model);
     return absl::OkStatus();
   }
 
@@ -140,8 +127,8 @@ class WorkerServer::Routes {
   std::atomic<bool> started_ = false;
 };
 
-WorkerServer::WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Registry& metrics)
-    : routes_(std::make_unique<Routes>(routes, gate, metrics)) {}
+WorkerServer::WorkerServer(HttpHost& host, Gate& gate, prometheus::Registry& metrics)
+    : routes_(std::make_unique<Routes>(host, gate, metrics)) {}
 
 WorkerServer::~WorkerServer() = default;
 

@@ -6,9 +6,6 @@
 #include "absl/time/time.h"
 #include "services/worker/options.h"
 
-namespace httplib {
-class Server;
-}
 namespace prometheus {
 class Registry;
 }
@@ -18,13 +15,14 @@ namespace memshift {
 class Peers;
 class Engine;
 class Gate;
+class HttpHost;
 struct ModelText;
 
 // The worker with its HTTP routes, for a process to host. Stop the host before destroying it.
 class WorkerServer {
  public:
   // Adds the routes, which answer 503 until Start. `gate` and `metrics` must outlive the server.
-  WorkerServer(httplib::Server& routes, Gate& gate, prometheus::Registry& metrics);
+  WorkerServer(HttpHost& host, Gate& gate, prometheus::Registry& metrics);
   ~WorkerServer();
 
   // `model` must outlive the server.

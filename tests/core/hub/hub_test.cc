@@ -1,13 +1,13 @@
 #include "core/hub/hub.h"
 
-#include <httplib.h>
-
 #include <atomic>
 #include <fstream>
 #include <future>
 #include <thread>
 
+#include "absl/strings/str_split.h"
 #include "base/file.h"
+#include "services/common/http_host.h"
 #include "tests/support/status.h"
 
 namespace memshift {
@@ -30,8 +30,11 @@ class HubTest : public testing::Test {
     std::string folder = testing::TempDir() + "hub-XXXXXX";
     home_ = mkdtemp(folder.data());
     model_ = home_ / "hub/models--acme--tiny";
-    hub_.Get("/(.*)/resolve/([^/]*)/(.*)", [this](auto& in, auto& out) { ServeHub(in, out); });
-    storage_.Get("/blob", [this](auto& in, auto& out) { ServeStorage(in, out); });
+    hub_.Route("GET", "/", [this](HttpExchange& http) {
+      ServeHub(http);
+      return absl::OkStatus();
+    });
+    storage_.Route("GET", "/blob", std::bind_front(&HubTest::ServeStorage, this));
     storage_url_ = Start(storage_);
     for (const char* name :
          {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_PROGRESS_BARS",
@@ -46,54 +49,53 @@ class HubTest : public testing::Test {
   void TearDown() override {
     released_ = true;
     released_.notify_all();
-    hub_.stop();
-    storage_.stop();
-    threads_.clear();
+    hub_.Stop();
+    storage_.Stop();
     fs::remove_all(home_);
   }
 
-  std::string Start(httplib::Server& server) {
-    const int port = server.bind_to_any_port("127.0.0.1");
-    threads_.emplace_back([&server] { server.listen_after_bind(); });
-    while (!server.is_running()) std::this_thread::yield();
-    return fmt::format("http://127.0.0.1:{}", port);
+  static std::string Start(HttpHost& server) {
+    Must(server.Start());
+    return "http://" + server.address();
   }
 
-  void ServeHub(const httplib::Request& request, httplib::Response& response) {
+  void ServeHub(HttpExchange& http) {
     ++hub_requests_;
     if (silent_) released_.wait(false);
-    const std::string id = request.matches[1];
-    const std::string name = request.matches[3];
-    const auto refuse = [&](int code, const char* reason) {
-      response.status = code;
-      response.set_header("X-Error-Code", reason);
+    const std::vector<std::string> words = absl::StrSplit(http.path(), '/');
+    const std::string id = words.at(1) + "/" + words.at(2);
+    const std::string& name = words.back();
+    const auto answer = [&](int code, const char* header, const std::string& value) {
+      http.SetHeader(header, value);
+      http.Reply(code, "text/plain", code == 200 ? files_.at(name) : "");
     };
-    if (id == "acme/old") return response.set_redirect("/acme/tiny/resolve/main/" + name, 307);
-    if (id != "acme/tiny") return refuse(401, "RepoNotFound");
-    if (gated_ && request.get_header_value("Authorization") != "Bearer sesame") {
-      return refuse(401, "GatedRepo");
+    if (busy_ && hub_requests_ % 3 != 0) {
+      return answer(hub_requests_ % 3 == 1 ? 429 : 503, "Retry-After", "0");
     }
-    if (!files_.contains(name)) return refuse(404, "EntryNotFound");
-    response.set_header("X-Repo-Commit", commit_);
-    if (name.ends_with(".safetensors")) {
-      response.set_header("X-Linked-Etag", fmt::format("\"{}\"", kSha));
-      response.set_header("X-Linked-Size", std::to_string(kSize));
-      return response.set_redirect(storage_url_ + "/blob");
+    if (id == "acme/old") return answer(307, "Location", "/acme/tiny/resolve/main/" + name);
+    if (id == "acme/down") return answer(500, "Retry-After", "0");
+    if (id != "acme/tiny") return answer(401, "X-Error-Code", "RepoNotFound");
+    if (gated_ && http.Header("Authorization") != "Bearer sesame") {
+      return answer(401, "X-Error-Code", "GatedRepo");
     }
-    response.set_header("ETag", "W/\"etag-" + name + "\"");
-    response.set_content(files_.at(name), "text/plain");
+    if (!files_.contains(name)) return answer(404, "X-Error-Code", "EntryNotFound");
+    http.SetHeader("X-Repo-Commit", commit_);
+    if (!name.ends_with(".safetensors")) return answer(200, "ETag", "W/\"etag-" + name + "\"");
+    http.SetHeader("X-Linked-Etag", fmt::format("\"{}\"", kSha));
+    http.SetHeader("X-Linked-Size", std::to_string(kSize));
+    answer(302, "Location", storage_url_ + "/blob");
   }
 
-  void ServeStorage(const httplib::Request& request, httplib::Response& response) {
-    EXPECT_FALSE(request.has_header("Authorization"));
+  absl::Status ServeStorage(HttpExchange& http) {
+    EXPECT_EQ(http.Header("Authorization"), "");
     const std::lock_guard lock(mutex_);
-    ranges_.push_back(request.get_header_value("Range"));
+    const std::string& range = ranges_.emplace_back(http.Header("Range"));
+    const size_t first = range.empty() ? 0 : std::stoul(range.substr(range.find('=') + 1));
+    if (first > 0) http.SetHeader("Content-Range", fmt::format("bytes {}-{}/*", first, kSize - 1));
+    http.BeginStream(first > 0 ? 206 : 200, "application/octet-stream");
     const bool drop = std::exchange(drop_connection_, false);
-    response.set_content_provider(weights_.size(), "application/octet-stream",
-                                  [this, drop](size_t offset, size_t size, auto& sink) {
-                                    sink.write(&weights_[offset], drop ? 4000 : size);
-                                    return !drop;
-                                  });
+    RETURN_IF_ERROR(http.Write(weights_.substr(first, drop ? 4000 : kSize)));
+    return drop ? Unavailable("dropped") : absl::OkStatus();
   }
 
   std::vector<std::string> Ranges() {
@@ -112,14 +114,14 @@ class HubTest : public testing::Test {
   std::string commit_ = "c0ffee";
   bool gated_ = false;
   bool silent_ = false;  // The hub answers only once the test is over.
+  bool busy_ = false;    // It refuses two requests in three.
   bool drop_connection_ = false;
   std::atomic<int> hub_requests_ = 0;
 
  private:
-  httplib::Server hub_;
-  httplib::Server storage_;
+  HttpHost hub_{{.address = "127.0.0.1:0"}};
+  HttpHost storage_{{.address = "127.0.0.1:0"}};
   std::string storage_url_;
-  std::vector<std::jthread> threads_;
   std::atomic<bool> released_ = false;
   std::mutex mutex_;
   std::vector<std::string> ranges_;  // Guarded by mutex_.
@@ -210,6 +212,15 @@ TEST_F(HubTest, AGatedModelNeedsTheTokenAndTheVariableBeatsTheFile) {
 TEST_F(HubTest, FollowsARenameAndExplainsAnUnknownModel) {
   EXPECT_TRUE(fs::exists(Must(ResolveModel("acme/old")) / "model.safetensors"));
   EXPECT_THAT(ResolveModel("acme/other"), FailsWith(NotFound, "no such model"));
+}
+
+TEST_F(HubTest, AsksABusyHubAgainButNotForEver) {
+  busy_ = true;
+  EXPECT_EQ(fs::file_size(Must(ResolveModel("acme/tiny")) / "model.safetensors"), kSize);
+  busy_ = false;
+  hub_requests_ = 0;
+  EXPECT_THAT(ResolveModel("acme/down"), FailsWith(Unavailable, "HTTP 500"));
+  EXPECT_EQ(hub_requests_, 6);
 }
 
 TEST_F(HubTest, RefusesACommitThatIsAPath) {
