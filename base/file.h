@@ -23,4 +23,11 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // Replaces the file. An error names the path.
 absl::Status WriteFile(const std::filesystem::path& path, const std::string& bytes);
 
+// Replaces the file so that a crash or a full disk leaves the old bytes or the new ones, and
+// returns once they are on disk. An error names the path.
+absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& bytes);
+
+// Puts the names in a folder on disk.
+absl::Status SyncFolder(const std::filesystem::path& path);
+
 }  // namespace memshift

@@ -72,7 +72,7 @@ absl::StatusOr<double> BareRate(const std::vector<v1::Memory>& notes) {
                    OpenDatabase(folder->path(), NoteDatabaseOptions(/*compress=*/true)));
   std::vector<rocksdb::WriteBatch> batches;
   for (const v1::Memory& note : notes) {
-    Unwritten transaction(*db);
+    Unwritten transaction(db);
     NoteBatch batch(transaction);
     RETURN_IF_ERROR(batch.Replace("default", nullptr, &note));
     RETURN_IF_ERROR(batch.Write());
@@ -80,7 +80,7 @@ absl::StatusOr<double> BareRate(const std::vector<v1::Memory>& notes) {
   }
   rocksdb::WriteOptions synced;
   synced.sync = true;
-  return CallsPerSecond([&](int index) { return WriteRows(*db, synced, batches[index]); });
+  return CallsPerSecond([&](int index) { return FromRocks(db->Write(synced, &batches[index])); });
 }
 
 absl::StatusOr<double> EmptyRate() {

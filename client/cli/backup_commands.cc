@@ -25,8 +25,8 @@ absl::Status ShowNoteCount(const absl::StatusOr<int64_t>& notes, const char* ver
 
 }  // namespace
 
-absl::Status ShowFolderCheck(const std::string& data, bool json) {
-  return ShowNoteCount(VerifyFolder(data), "verified", json);
+absl::Status ShowFolderCheck(const std::string& data, bool accepts_loss, bool json) {
+  return ShowNoteCount(VerifyFolder(data, accepts_loss), "verified", json);
 }
 
 void AddBackupCommands(Command program) {
@@ -48,7 +48,8 @@ void AddBackupCommands(Command program) {
   restore.Add("--data", flags.folders.data, "The data folder, which must have no notes").Required();
   restore.Add("--erasures", flags.folders.erasures,
               "The log of erasures, if --data does not have it");
-  restore.Add("--no-erasures", flags.folders.no_erasures, "Restore without any log");
+  restore.Add("--no-erasures", flags.folders.no_erasures,
+              "Go on without the log of the store that was backed up");
   restore.OnRun([&flags] { return ShowNoteCount(Restore(flags.folders), "restored", flags.json); });
 
   Command migrate = program.Subcommand("migrate", "Move a stopped store's notes into PostgreSQL");

@@ -10,7 +10,8 @@ void AddMemoryCommands(Command program);
 void AddSessionCommands(Command program);
 void AddKeyCommands(Command program);
 void AddBackupCommands(Command program);
-absl::Status ShowFolderCheck(const std::string& data, bool json);  // for `doctor`
+absl::Status ShowFolderCheck(const std::string& data, bool accepts_loss,
+                             bool json);  // for `doctor`
 void AddChatCommand(Command program);
 void AddDemoCommand(Command program);
 void AddBenchCommand(Command program);

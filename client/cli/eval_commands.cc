@@ -149,10 +149,13 @@ void AddDoctor(Command command) {
   flags.Add(command, options.base, /*model_is_optional=*/true);
   auto& data = command.State<std::string>();
   command.Add("--data", data, "Without --model: verify this data folder, which no store has open");
-  command.OnRun([&flags, &data] {
+  auto& accepts_loss = command.State<bool>();
+  command.Add("--accept-loss", accepts_loss,
+              "With --data: give up the writes that a damaged log has lost");
+  command.OnRun([&flags, &data, &accepts_loss] {
     if (flags.options.runtime.model.empty()) {
       return data.empty() ? InvalidArgument("--model or --data is required")
-                          : ShowFolderCheck(data, flags.json);
+                          : ShowFolderCheck(data, accepts_loss, flags.json);
     }
     RETURN_IF_ERROR(flags.Resolve(flags.options.base));
     return flags.Show(CheckSuitability(flags.options), FormatSuitability);

@@ -1,6 +1,5 @@
 #include "services/memory_store/chunk_files.h"
 
-#include <rocksdb/listener.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -10,7 +9,6 @@
 
 #include "proto/limits.h"
 #include "services/memory_store/bytes.h"
-#include "services/memory_store/database.h"
 #include "services/memory_store/keys.h"
 
 namespace memshift {
@@ -19,22 +17,13 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// By default, one bad byte that a compaction meets would stop all writes until a restart.
-class SurviveDamage : public rocksdb::EventListener {
- public:
-  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
-    if (reason == rocksdb::BackgroundErrorReason::kCompaction && error->IsCorruption()) {
-      *error = rocksdb::Status::OK();
-    }
-  }
-};
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChunkFiles>> ChunkFiles::Open(const Options& options,
                                                              std::vector<ChunkRecord>& found) {
   auto files = TryOpen(options, found);
   if (!absl::IsDataLoss(files.status())) return files;
+  found.clear();
   spdlog::warn("dropping the stored KV, which will be rebuilt: {}", Message(files.status()));
   std::error_code error;
   std::filesystem::remove_all(options.path, error);
@@ -52,22 +41,35 @@ absl::StatusOr<std::unique_ptr<ChunkFiles>> ChunkFiles::TryOpen(const Options& o
   rocks.compression = rocksdb::kNoCompression;
   rocks.num_levels = 2;
   rocks.allow_fallocate = false;
-  rocks.listeners.push_back(std::make_shared<SurviveDamage>());
-  ASSIGN_OR_RETURN(auto db, OpenDatabase(options.path, rocks));
 
-  std::unique_ptr<ChunkFiles> files(new ChunkFiles(std::move(db), step));
+  std::unique_ptr<ChunkFiles> files(new ChunkFiles(step));
+  // With no log, a failed write loses rows that say what is deleted. So the cache starts afresh, as
+  // it does if it cannot be opened for any other reason.
+  const auto open = [&files = *files, path = options.path, first = true](
+                        const Database::Opening& opening) mutable -> absl::StatusOr<DbHandle> {
+    if (opening.read_only) return Unavailable("there is no stored KV");
+    if (std::exchange(first, false)) {
+      auto db = OpenDatabase(path, opening.options);
+      if (db.ok()) return db;
+      spdlog::warn("dropping the stored KV, which will be rebuilt: {}", Message(db.status()));
+    }
+    files.on_damage_();
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    return OpenDatabase(path, opening.options);
+  };
+  ASSIGN_OR_RETURN(files->database_, Database::Open(options.path, rocks, open));
+  const absl::StatusOr<DbHandle> db = files->database_->ForReading();
+  if (!db.ok()) return files;  // A full disk is no reason not to start.
   RETURN_IF_ERROR(files->FindChunks(found));
-  // This reads every key. A full disk is no reason not to start.
-  if (absl::Status status = files->Compact(0); absl::IsDataLoss(status)) return status;
+  // This reads every key.
+  if (absl::Status status = files->Compact(**db, 0); absl::IsDataLoss(status)) return status;
   return files;
 }
 
-// How much the last run left dead is unknown, so the thread starts with a pass.
-ChunkFiles::ChunkFiles(std::unique_ptr<rocksdb::DB> db, int64_t step)
-    : db_(std::move(db)), step_(step), dead_bytes_(step) {}
-
 ChunkFiles::~ChunkFiles() {
   StopReclaiming();
+  on_damage_ = [] {};
   DeleteDiscarded().IgnoreError();  // The next start discards them again.
 }
 
@@ -87,14 +89,14 @@ absl::Status ChunkFiles::FindChunks(std::vector<ChunkRecord>& found) {
     found.push_back(std::move(chunk));
     return true;
   };
-  RETURN_IF_ERROR(RocksReader(*db_).Scan(kHeadPrefix, "", add));
+  RETURN_IF_ERROR(RocksReader(*database_).Scan(kHeadPrefix, "", add));
   std::ranges::sort(found, {}, &ChunkRecord::generation);
   return absl::OkStatus();
 }
 
 void ChunkFiles::StartReclaiming(std::function<void()> on_damage) {
-  reclaimer_ =
-      std::thread([this, on_damage = std::move(on_damage)] { ReclaimUntilStopped(on_damage); });
+  on_damage_ = std::move(on_damage);
+  reclaimer_ = std::thread([this] { ReclaimUntilStopped(); });
 }
 
 void ChunkFiles::StopReclaiming() {
@@ -138,9 +140,10 @@ absl::Status ChunkFiles::WriteHead(const ChunkRecord& chunk) {
 absl::Status ChunkFiles::ReadPart(const ChunkRecord& chunk, int index, v1::ChunkPart& part) const {
   rocksdb::ReadOptions options;
   options.verify_checksums = false;  // RocksDB's CRC32C may lack hardware support; XXH3 is faster.
+  ASSIGN_OR_RETURN(const DbHandle db, database_->ForReading());
   rocksdb::PinnableSlice value;
-  const rocksdb::Status status = db_->Get(options, db_->DefaultColumnFamily(),
-                                          PartKey(chunk.name, chunk.generation, index), &value);
+  const rocksdb::Status status = db->Get(options, db->DefaultColumnFamily(),
+                                         PartKey(chunk.name, chunk.generation, index), &value);
   RETURN_IF_ERROR(FromRocks(status));
   ByteReader reader(value.ToStringView());
   part.set_checksum(reader.Integer<uint64_t>());
@@ -162,7 +165,12 @@ void ChunkFiles::Discard(const ChunkRecord& chunk) {
 absl::Status ChunkFiles::Write(rocksdb::WriteBatch& batch) {
   rocksdb::WriteOptions options;
   options.disableWAL = true;
-  return WriteRows(*db_, options, batch);
+  return database_->Write(options, batch);
+}
+
+absl::Status ChunkFiles::Flush() {
+  ASSIGN_OR_RETURN(const DbHandle db, database_->ForWriting());
+  return FromRocks(db->Flush({}));
 }
 
 absl::Status ChunkFiles::DeleteDiscarded() {
@@ -188,24 +196,24 @@ absl::Status ChunkFiles::DeleteDiscarded() {
 
 // Rewrites the keys, which are small, so that RocksDB learns which blobs are dead and deletes the
 // files that hold no others. The live blobs of the oldest share of the files move to new ones.
-absl::Status ChunkFiles::Compact(double oldest_share) {
+absl::Status ChunkFiles::Compact(rocksdb::DB& db, double oldest_share) {
   rocksdb::CompactRangeOptions options;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
   options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
   options.blob_garbage_collection_age_cutoff = oldest_share;
   options.canceled = &stopping_;
-  return FromRocks(db_->CompactRange(options, nullptr, nullptr));
+  return FromRocks(db.CompactRange(options, nullptr, nullptr));
 }
 
 // Leaves at most one step of dead bytes. It moves about a step of live bytes at a time, because
 // they are on disk twice until their old files go.
 absl::Status ChunkFiles::Reclaim() {
-  db_->Resume().PermitUncheckedError();
-  RETURN_IF_ERROR(Compact(0));
+  ASSIGN_OR_RETURN(const DbHandle db, database_->ForWriting());
+  RETURN_IF_ERROR(Compact(*db, 0));
   constexpr int kRoundsToMoveAll = 10;  // The budget is 8 steps at most.
   for (int round = 0; round < kRoundsToMoveAll; ++round) {
     rocksdb::ColumnFamilyMetaData metadata;
-    db_->GetColumnFamilyMetaData(&metadata);
+    db->GetColumnFamilyMetaData(&metadata);
     int64_t dead = 0;
     for (const auto& file : metadata.blob_files) dead += file.garbage_blob_bytes;
     int64_t moved = 0;
@@ -216,19 +224,21 @@ absl::Status ChunkFiles::Reclaim() {
       moved += file.total_blob_bytes - file.garbage_blob_bytes;
     }
     if (count == 0) break;
-    RETURN_IF_ERROR(Compact(std::min(1.0, (count + 0.5) / metadata.blob_files.size())));
+    RETURN_IF_ERROR(Compact(*db, std::min(1.0, (count + 0.5) / metadata.blob_files.size())));
   }
   return absl::OkStatus();
 }
 
-absl::Status ChunkFiles::Purge() {
+absl::Status ChunkFiles::Purge(const Interrupt& interrupt) {
   const std::lock_guard tidying(tidy_mutex_);
   RETURN_IF_ERROR(DeleteDiscarded());
-  RETURN_IF_ERROR(Compact(0));
+  ASSIGN_OR_RETURN(const DbHandle db, database_->ForWriting());
+  RETURN_IF_ERROR(Compact(*db, 0));
   // As in Reclaim, a step at a time from the oldest file, but up to the last that has dead bytes.
   for (uint64_t last = 0;;) {
+    RETURN_IF_ERROR(interrupt());
     rocksdb::ColumnFamilyMetaData metadata;
-    db_->GetColumnFamilyMetaData(&metadata);
+    db->GetColumnFamilyMetaData(&metadata);
     const auto& files = metadata.blob_files;
     for (auto file = files.rbegin(); last == 0 && file != files.rend(); ++file) {
       if (file->garbage_blob_bytes > 0) last = file->blob_file_number;
@@ -238,12 +248,12 @@ absl::Status ChunkFiles::Purge() {
          count < files.size() && files[count].blob_file_number <= last && moved < step_; ++count) {
       moved += files[count].total_blob_bytes - files[count].garbage_blob_bytes;
     }
-    if (count == 0) return ShedOldFiles(*db_);
-    RETURN_IF_ERROR(Compact(std::min(1.0, (count + 0.5) / files.size())));
+    if (count == 0) return ShedOldFiles(*db);
+    RETURN_IF_ERROR(Compact(*db, std::min(1.0, (count + 0.5) / files.size())));
   }
 }
 
-void ChunkFiles::ReclaimUntilStopped(const std::function<void()>& on_damage) {
+void ChunkFiles::ReclaimUntilStopped() {
   const auto has_work = [this] { return stopping_ || !discarded_.empty() || dead_bytes_ >= step_; };
   for (std::unique_lock lock(mutex_); !stopping_;) {
     const bool idle = !changed_.wait_for(lock, seconds(2), has_work);
@@ -254,8 +264,8 @@ void ChunkFiles::ReclaimUntilStopped(const std::function<void()>& on_damage) {
     if (status.ok() && reclaimed > 0) status = Reclaim();
     tidying.unlock();
     // So that a crash loses only the last seconds of chunks.
-    if (status.ok() && idle) status = FromRocks(db_->Flush({}));
-    if (absl::IsDataLoss(status)) on_damage();
+    if (status.ok() && idle) status = Flush();
+    if (absl::IsDataLoss(status)) on_damage_();
     lock.lock();
 
     if (!status.ok() && reclaim_status_.ok() && !stopping_) {

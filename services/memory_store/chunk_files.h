@@ -13,12 +13,7 @@
 #include "base/interrupt.h"
 #include "memshift/v1/chunk.pb.h"
 #include "services/memory_store/chunk_record.h"
-
-namespace rocksdb {
-class DB;
-class Env;
-class WriteBatch;
-}  // namespace rocksdb
+#include "services/memory_store/database.h"
 
 namespace memshift {
 
@@ -41,7 +36,8 @@ class ChunkFiles {
                                                           std::vector<ChunkRecord>& found);
   ~ChunkFiles();
 
-  // Starts the thread. It calls `on_damage` if damage in an unknown chunk stops its work.
+  // Starts the thread. `on_damage` is called when any chunk may be lost: after damage in an unknown
+  // one, and after a failed write, which empties the database.
   void StartReclaiming(std::function<void()> on_damage);
   void StopReclaiming();
 
@@ -54,24 +50,26 @@ class ChunkFiles {
   absl::Status ReadPart(const ChunkRecord& chunk, int index, v1::ChunkPart& part) const;
 
   // Returns once no file has a chunk that was discarded before. It may rewrite all the others.
-  absl::Status Purge();
+  absl::Status Purge(const Interrupt& interrupt);
 
   // Queues the chunk's rows for deletion. Does not touch the disk.
   void Discard(const ChunkRecord& chunk);
 
  private:
-  ChunkFiles(std::unique_ptr<rocksdb::DB> db, int64_t step);
+  explicit ChunkFiles(int64_t step) : step_(step), dead_bytes_(step) {}
 
   static absl::StatusOr<std::unique_ptr<ChunkFiles>> TryOpen(const Options& options,
                                                              std::vector<ChunkRecord>& found);
   absl::Status FindChunks(std::vector<ChunkRecord>& found);
   absl::Status Write(rocksdb::WriteBatch& batch);
   absl::Status DeleteDiscarded();
-  absl::Status Compact(double oldest_share);
+  absl::Status Flush();
+  absl::Status Compact(rocksdb::DB& db, double oldest_share);
   absl::Status Reclaim();
-  void ReclaimUntilStopped(const std::function<void()>& on_damage);
+  void ReclaimUntilStopped();
 
-  const std::unique_ptr<rocksdb::DB> db_;
+  std::function<void()> on_damage_ = [] {};
+  std::unique_ptr<Database> database_;
   const int64_t step_;  // How many dead bytes are worth a compaction.
   std::atomic<bool> stopping_ = false;
   std::thread reclaimer_;
@@ -80,7 +78,9 @@ class ChunkFiles {
   std::mutex mutex_;  // Guards the fields below.
   std::condition_variable changed_;
   std::vector<ChunkRecord> discarded_;
-  int64_t dead_bytes_;           // Discarded since the last compaction began.
+  // Discarded since the last compaction began. What the last run left is unknown, so the thread
+  // starts with a pass.
+  int64_t dead_bytes_;
   absl::Status reclaim_status_;  // Of the last attempt.
 };
 

@@ -5,12 +5,13 @@
 
 namespace memshift {
 
-constexpr uint8_t kChunkVersion = 1;
+constexpr uint8_t kChunkVersion = 2;
 
 std::string ChunkRecord::EncodeHead() const {
   std::string value(1, kChunkVersion);
   AppendInteger(value, part_count);
   AppendInteger(value, bytes);
+  AppendSized(value, words);
   for (const auto& [note_key, checksum] : links) {
     AppendSized(value, note_key);
     AppendInteger(value, checksum);
@@ -20,9 +21,12 @@ std::string ChunkRecord::EncodeHead() const {
 
 absl::Status ChunkRecord::DecodeHead(std::string_view value) {
   ByteReader reader(value);
-  RETURN_IF_ERROR(CheckVersion("a stored chunk", reader.Integer<uint8_t>(), kChunkVersion));
+  const auto version = reader.Integer<uint8_t>();
+  RETURN_IF_ERROR(CheckVersion("a stored chunk", version, kChunkVersion));
   part_count = reader.Integer<uint16_t>();
   bytes = reader.Integer<int64_t>();
+  if (version > 1) words = reader.Sized();
+  is_untraceable = version == 1 && reader.rest().empty();
   while (!reader.rest().empty()) {
     const std::string note_key(reader.Sized());
     links[note_key] = reader.Integer<uint64_t>();

@@ -1,12 +1,11 @@
 #include "services/memory_store/chunk_service.h"
 
-#include <google/protobuf/util/time_util.h>
-
 #include <algorithm>
 #include <chrono>
 
 #include "base/secret.h"
 #include "base/status.h"
+#include "services/common/durations.h"
 #include "services/memory_store/keys.h"
 
 namespace memshift {
@@ -120,15 +119,16 @@ absl::Status ChunkService::Follow(const v1::WatchRequest& request,
   const std::string watcher = request.watcher().empty() ? NewSecret() : request.watcher();
   std::string cursor = request.cursor();
   v1::WatchResponse heartbeat;
-  *heartbeat.mutable_heartbeat()->mutable_lease() =
-      google::protobuf::util::TimeUtil::NanosecondsToDuration(
-          absl::ToInt64Nanoseconds(watchers_.lease()));
+  *heartbeat.mutable_heartbeat()->mutable_lease() = ToProto(watchers_.lease());
 
-  bool first = true;
-  for (Clock::time_point due = Clock::now();;) {
+  bool first = !request.unconfirmed();
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point due = start;;) {
     RETURN_IF_ERROR(interrupt());
     const absl::Duration patience = std::min(absl::FromChrono(due - Clock::now()), kPoll);
     // Before the read, so that an erasure that the heartbeat does not follow waits for its lease.
+    *heartbeat.mutable_heartbeat()->mutable_granted_after() =
+        ToProto(absl::FromChrono(Clock::now() - start));
     watchers_.Renew(watcher);
     ASSIGN_OR_RETURN(ChangeLog::Batch batch, changes_.Read(cursor, patience));
     // It has applied all before its cursor, or holds nothing from then.

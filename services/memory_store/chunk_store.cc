@@ -7,6 +7,8 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "proto/limits.h"
+#include "services/common/word_print.h"
+#include "services/memory_store/bytes.h"
 #include "services/memory_store/keys.h"
 #include "services/memory_store/validation.h"
 
@@ -35,14 +37,15 @@ absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const ChunkFiles::O
                                                found.empty() ? 0 : found.back().generation);
   for (ChunkRecord& record : found) {
     const Handle chunk = store->Hold(std::move(record));
-    if (chunk->charge() <= options.budget && store->CheckLinks(chunk->links).ok()) {
+    if (!chunk->is_untraceable && chunk->charge() <= options.budget &&
+        store->CheckLinks(chunk->links).ok()) {
       store->InsertLocked(chunk);
     }
   }
   store->files_->StartReclaiming([&store = *store] {
     const std::lock_guard lock(store.mutex_);
     ++store.usage_.damaged;
-    while (!store.by_use_.empty()) store.DropLocked(store.by_use_.front()->name);
+    while (!store.by_use_.empty()) store.DropLocked(store.by_name_.begin()->first);
   });
   return store;
 }
@@ -76,6 +79,8 @@ absl::StatusOr<ChunkStore::Draft> ChunkStore::Begin(const std::string& tenant,
     return InvalidArgument("a chunk has 1 to {} parts, not {}", kMaxChunkParts,
                            header.part_count());
   }
+  if (header.words().size() > UINT16_MAX) return InvalidArgument("the chunk has too many words");
+  chunk.words = header.words();
   if (notes_ == nullptr) {
     chunk.links[SessionKey(tenant, header.name())] = 0;
   } else if (header.has_note()) {
@@ -129,7 +134,9 @@ absl::Status ChunkStore::Commit(Draft draft) {  // NOLINT(performance-unnecessar
     const std::lock_guard commit_lock(commit_mutex_);
     std::unique_lock lock(mutex_);
     if (const auto old = by_name_.find(chunk.name); old != by_name_.end()) {
-      chunk.links.insert((*old->second)->links.begin(), (*old->second)->links.end());
+      const ChunkRecord& earlier = *old->second->value;
+      chunk.links.insert(earlier.links.begin(), earlier.links.end());
+      if (chunk.words.empty()) chunk.words = earlier.words;
     }
     lock.unlock();
     RETURN_IF_ERROR(files_->WriteHead(chunk));
@@ -168,8 +175,8 @@ absl::StatusOr<std::vector<ChunkStore::Handle>> ChunkStore::Find(
   for (size_t i = 0; i < names.size(); ++i) {
     const auto found = by_name_.find(names[i]);
     if (found == by_name_.end()) continue;
-    by_use_.splice(by_use_.end(), by_use_, found->second);
-    chunks[i] = *found->second;
+    by_use_.Touch(found->second);
+    chunks[i] = found->second->value;
   }
   return chunks;
 }
@@ -180,7 +187,7 @@ bool ChunkStore::ReadPart(const Handle& chunk, int index, v1::ChunkPart& part) {
   spdlog::warn("dropping a chunk: {}", Message(status));
   const std::lock_guard lock(mutex_);
   const auto found = by_name_.find(chunk->name);
-  if (found != by_name_.end() && *found->second == chunk) {
+  if (found != by_name_.end() && found->second->value == chunk) {
     ++usage_.damaged;
     DropLocked(chunk->name);
   }
@@ -196,6 +203,17 @@ void ChunkStore::DropLinked(const std::string& note_key) {
   }
 }
 
+void ChunkStore::DropQuoting(const v1::NoteEvent& event) {
+  std::string prefix = OwnerPrefix(event.tenant(), event.owner());
+  if (event.owner().has_space()) prefix.resize(sizeof(uint16_t) + event.tenant().size());
+  const std::lock_guard lock(mutex_);
+  for (auto next = by_name_.lower_bound(prefix);
+       next != by_name_.end() && next->first.starts_with(prefix);) {
+    const ChunkRecord& chunk = *(next++)->second->value;
+    if (!chunk.words.empty() && MayQuote(chunk.words, event.words())) DropLocked(chunk.name);
+  }
+}
+
 absl::Status ChunkStore::Drop(const std::string& tenant, const v1::ChunkName& name) {
   ASSIGN_OR_RETURN(const std::string key, NameOf(tenant, name));
   const std::lock_guard lock(mutex_);
@@ -208,7 +226,7 @@ void ChunkStore::DropOutdated(const std::string& note_key) {
   std::map<std::string, uint64_t> checksums;  // by the chunk's name
   for (auto link = links_.lower_bound({note_key, ""});
        link != links_.end() && link->first == note_key; ++link) {
-    checksums[link->second] = (*by_name_.at(link->second))->links.at(note_key);
+    checksums[link->second] = by_name_.at(link->second)->value->links.at(note_key);
   }
   lock.unlock();
   if (checksums.empty()) return;
@@ -222,8 +240,8 @@ void ChunkStore::DropOutdated(const std::string& note_key) {
 void ChunkStore::DropOwners(const std::set<std::string>& owners) {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;
-  for (const Handle& chunk : by_use_) {
-    if (owners.contains(OwnerHashIn(chunk->name))) names.push_back(chunk->name);
+  for (const auto& [name, place] : by_name_) {
+    if (owners.contains(OwnerHashIn(name))) names.push_back(name);
   }
   for (const auto& [key, name] : links_) {
     if (notes_ != nullptr && owners.contains(OwnerHashIn(key.substr(1)))) names.push_back(name);
@@ -241,15 +259,19 @@ absl::Status ChunkStore::Erase(const std::set<std::string>& owners, const Interr
     RETURN_IF_ERROR(interrupt());
     absl::SleepFor(kInterruptPeriod);
   }
-  return files_->Purge();
+  return files_->Purge(Uninterrupted);
 }
 
 std::vector<std::string> ChunkStore::HotNotes(size_t most) const {
   std::vector<std::string> keys;
   std::set<std::string_view> seen;
   const std::lock_guard lock(mutex_);
-  for (auto chunk = by_use_.rbegin(); chunk != by_use_.rend() && keys.size() < most; ++chunk) {
-    const auto& links = (*chunk)->links;
+  std::vector<FairLru<Handle>::Place> places;
+  places.reserve(by_name_.size());
+  for (const auto& [name, place] : by_name_) places.push_back(place);
+  std::ranges::sort(places, std::greater(), [](const auto& place) { return place->used; });
+  for (auto place = places.begin(); place != places.end() && keys.size() < most; ++place) {
+    const auto& links = (*place)->value->links;
     if (!links.empty() && seen.insert(links.begin()->first).second)
       keys.push_back(links.begin()->first);
   }
@@ -261,7 +283,8 @@ bool ChunkStore::HasRoom() const { return usage().bytes < budget_ - budget_ / 10
 ChunkStore::Usage ChunkStore::usage() const {
   const std::lock_guard lock(mutex_);
   Usage usage = usage_;
-  usage.chunks = by_use_.size();
+  usage.chunks = by_name_.size();
+  usage.bytes = by_use_.size();
   const std::lock_guard holding(held_mutex_);
   usage.pinned = held_.size() - usage.chunks;
   return usage;
@@ -269,20 +292,19 @@ ChunkStore::Usage ChunkStore::usage() const {
 
 void ChunkStore::InsertLocked(const Handle& chunk) {
   DropLocked(chunk->name);
-  usage_.bytes += chunk->charge();
-  for (; usage_.bytes > budget_; ++usage_.evicted) DropLocked(by_use_.front()->name);
-  by_name_[chunk->name] = by_use_.insert(by_use_.end(), chunk);
+  by_name_[chunk->name] =
+      by_use_.Add(std::string(ByteReader(chunk->name).Sized()), chunk, chunk->charge());
   for (const auto& [note_key, checksum] : chunk->links) links_.emplace(note_key, chunk->name);
+  for (; by_use_.size() > budget_; ++usage_.evicted) DropLocked(by_use_.NextToGo()->value->name);
 }
 
 // `name` may point into what this erases, so only the first line reads it.
 void ChunkStore::DropLocked(const std::string& name) {
   const auto found = by_name_.find(name);
   if (found == by_name_.end()) return;
-  const Handle chunk = std::move(*found->second);
+  const Handle chunk = found->second->value;
   for (const auto& [note_key, checksum] : chunk->links) links_.erase({note_key, chunk->name});
-  usage_.bytes -= chunk->charge();
-  by_use_.erase(found->second);
+  by_use_.Remove(found->second);
   by_name_.erase(found);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "base/fair_lru.h"
 #include "memshift/v1/chunk.pb.h"
 #include "services/memory_store/chunk_files.h"
 #include "services/memory_store/note_store.h"
@@ -64,12 +64,19 @@ class ChunkStore {
   // The same if the note may have been put again since, and have new chunks.
   void DropOutdated(const std::string& note_key);
 
+  // After a note's edit or delete: drops the chunks of text that requests brought, and that may
+  // quote it. A user's note is looked for in their own, and a space's in all of its tenant.
+  void DropQuoting(const v1::NoteEvent& event);
+
   absl::Status Drop(const std::string& tenant, const v1::ChunkName& name);
 
   // Drops the chunks of the owners with these hashes, and those that hang on their notes.
   void DropOwners(const std::set<std::string>& owners);
   // The same, but returns once no file has them. A stream that reads or writes one is waited for.
   absl::Status Erase(const std::set<std::string>& owners, const Interrupt& interrupt);
+
+  // Returns once no file has a chunk that has been dropped, and that no stream holds.
+  absl::Status Purge(const Interrupt& interrupt) { return files_->Purge(interrupt); }
 
   // The keys of the notes whose chunks were used last, the latest first.
   std::vector<std::string> HotNotes(size_t most) const;
@@ -97,8 +104,8 @@ class ChunkStore {
 
   std::mutex commit_mutex_;   // Keeps two writes of one chunk from losing each other's links.
   mutable std::mutex mutex_;  // Guards the fields below.
-  std::list<Handle> by_use_;  // Least recently used first.
-  absl::flat_hash_map<std::string, std::list<Handle>::iterator> by_name_;
+  FairLru<Handle> by_use_;
+  std::map<std::string, FairLru<Handle>::Place> by_name_;
   std::set<std::pair<std::string, std::string>> links_;  // A note's key and a chunk's name.
   Usage usage_;
 };

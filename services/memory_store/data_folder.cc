@@ -1,6 +1,5 @@
 #include "services/memory_store/data_folder.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -18,14 +17,6 @@ namespace {
 
 constexpr int kFolderVersion = 1;
 constexpr char kFormatPrefix[] = "memshift data ";
-
-bool SyncFolder(const std::filesystem::path& path) {
-  const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return false;
-  const bool synced = fsync(folder) == 0;
-  close(folder);
-  return synced;
-}
 
 }  // namespace
 
@@ -66,16 +57,16 @@ absl::StatusOr<DataFolder> DataFolder::Open(const std::string& path) {
     if (!absl::ConsumePrefix(&number, kFormatPrefix) || !absl::SimpleAtoi(number, &version)) {
       return unusable("its FORMAT file is not memshift's");
     }
-    RETURN_IF_ERROR(
-        CheckVersion(fmt::format("the data folder '{}'", path), version, kFolderVersion));
+    RETURN_IF_ERROR(CheckVersion(fmt::format("the data folder '{}', by its FORMAT file,", path),
+                                 version, kFolderVersion));
   }
 
   // RocksDB syncs the files in its folder, but not the names that lead to it.
   std::filesystem::create_directory(root / "notes", error);
   if (error) return unusable(error.message());
-  if (!File(std::fopen((root / "erasures").c_str(), "ae")) || !SyncFolder(root))
-    return unusable(std::strerror(errno));
-  SyncFolder(root / "..");  // The parent may be unreadable.
+  if (!File(std::fopen((root / "erasures").c_str(), "ae"))) return unusable(std::strerror(errno));
+  if (format.empty()) RETURN_IF_ERROR(SyncFolder(root));
+  SyncFolder(root / "..").IgnoreError();  // The parent may be unreadable.
   DataFolder folder(root, std::move(file), format.empty());
   std::filesystem::remove_all(folder.scratch(), error);
   if (error) return unusable(error.message());
@@ -93,23 +84,23 @@ absl::Status DataFolder::BindTo(const std::string& records) const {
   ASSIGN_OR_RETURN(const std::string bound, Setting("records", records));
   if (bound == records) return absl::OkStatus();
   return FailedPrecondition(
-      "the notes of '{}' are in {}: name that with --records, or use another folder",
+      "the notes of '{}' are in {}, as its file 'records' says: name that with --records, or use "
+      "another folder",
       path_.string(), records.empty() ? "PostgreSQL" : "another database");
 }
 
 absl::StatusOr<std::string> DataFolder::Setting(const char* name,
                                                 const std::string& initial) const {
   const std::filesystem::path path = path_ / name;
-  if (const auto stored = ReadFile(path); stored.ok() && !stored->empty()) {
-    return std::string(absl::StripAsciiWhitespace(*stored));
-  }
-  if (initial.empty()) return initial;
-  const File file(std::fopen(path.c_str(), "we"));
-  if (file && std::fprintf(file.get(), "%s\n", initial.c_str()) > 0 &&
-      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 && SyncFolder(path_)) {
+  const absl::StatusOr<std::string> stored = ReadFile(path);
+  if (absl::IsNotFound(stored.status())) {
+    if (!initial.empty()) RETURN_IF_ERROR(ReplaceFile(path, initial + "\n"));
     return initial;
   }
-  return Internal("cannot write {}: {}", path.string(), std::strerror(errno));
+  RETURN_IF_ERROR(stored.status());
+  std::string value(absl::StripAsciiWhitespace(*stored));
+  if (!value.empty() && std::ranges::all_of(value, absl::ascii_isxdigit)) return value;
+  return DataLoss("{} is damaged", path.string());
 }
 
 }  // namespace memshift

@@ -2,6 +2,7 @@
 
 #include <rocksdb/cache.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/slice_transform.h>
 #include <rocksdb/table.h>
 #include <spdlog/spdlog.h>
@@ -26,7 +27,7 @@ class OurLog final : public rocksdb::Logger {
   void Logv(const char* format, va_list values) override {
     char line[512];
     std::vsnprintf(line, sizeof line, format, values);
-    spdlog::debug("rocksdb: {}", line);
+    spdlog::warn("rocksdb: {}", line);
   }
 };
 
@@ -65,32 +66,131 @@ rocksdb::Options NoteDatabaseOptions(bool compress) {
   return rocks;
 }
 
-absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& path,
-                                                          rocksdb::Options options) {
-  options.create_if_missing = true;
+absl::StatusOr<DbHandle> OpenDatabase(const std::string& path, rocksdb::Options options,
+                                      bool read_only) {
+  options.create_if_missing = !read_only;
   // Both databases and the sockets fit the usual limit of 1,024 descriptors.
   options.max_open_files = 256;
   options.info_log = std::make_shared<OurLog>();
   options.max_manifest_file_size = 1;  // Each change starts a new one; see ShedOldFiles.
   options.manifest_preallocation_size = 64 << 10;
   options.stats_dump_period_sec = 0;
+  // RocksDB would make it too, after logging an error.
+  if (!read_only) options.env->CreateDirIfMissing(path).PermitUncheckedError();
   rocksdb::DB* db = nullptr;
-  RETURN_IF_ERROR(Annotate(FromRocks(rocksdb::DB::Open(options, path, &db)), path));
-  return std::unique_ptr<rocksdb::DB>(db);
+  const rocksdb::Status status = read_only ? rocksdb::DB::OpenForReadOnly(options, path, &db)
+                                           : rocksdb::DB::Open(options, path, &db);
+  RETURN_IF_ERROR(Annotate(FromRocks(status), path));
+  return DbHandle(db);
 }
 
-absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
-                       rocksdb::WriteBatch& batch) {
-  rocksdb::Status status = db.Write(options, &batch);
-  if (!status.ok() && db.Resume().ok()) status = db.Write(options, &batch);
-  return FromRocks(status);
+// Why the database takes no writes. RocksDB's own threads report here too.
+class Database::Failure final : public rocksdb::EventListener {
+ public:
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    // Or one bad byte that a compaction meets would stop all writes. Reads of it still fail.
+    if (reason == rocksdb::BackgroundErrorReason::kCompaction && error->IsCorruption()) {
+      *error = rocksdb::Status::OK();
+    } else {
+      Set(FromRocks(*error));
+    }
+  }
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* goes_ahead) override {
+    *goes_ahead = false;
+  }
+
+  void Set(absl::Status status) {
+    const std::lock_guard lock(mutex_);
+    status_ = std::move(status);
+  }
+  absl::Status status() const {
+    const std::lock_guard lock(mutex_);
+    return status_;
+  }
+
+ private:
+  mutable std::mutex mutex_;  // Guards status_.
+  absl::Status status_;
+};
+
+Database::Database(std::string path, rocksdb::Options options, Opener opener)
+    : path_(std::move(path)),
+      opener_(std::move(opener)),
+      failure_(std::make_shared<Failure>()),
+      opening_{std::move(options)} {
+  opening_.options.listeners.push_back(failure_);
+  opening_.options.max_bgerror_resume_count = 0;
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(std::string path, rocksdb::Options options,
+                                                         Opener opener) {
+  std::unique_ptr<Database> database(
+      new Database(std::move(path), std::move(options), std::move(opener)));
+  const absl::Status status = database->Reopen();
+  if (absl::IsDataLoss(status) || absl::IsFailedPrecondition(status)) return status;
+  if (!status.ok()) spdlog::error("taking no writes for now: {}", Message(status));
+  return database;
+}
+
+absl::Status Database::Reopen() {
+  db_ = nullptr;
+  failure_->Set(absl::OkStatus());
+  auto opened = opener_(opening_);
+  absl::Status status = opened.status();
+  if (!status.ok()) {
+    failure_->Set(status);
+    next_try_ = absl::Now() + absl::Seconds(1);
+    opened = opener_({opening_.options, /*read_only=*/true, opening_.last_sequence});
+  }
+  db_ = opened.value_or(nullptr);
+  return status;
+}
+
+absl::StatusOr<DbHandle> Database::ForReading() const {
+  const std::lock_guard lock(mutex_);
+  if (db_ == nullptr) return failure_->status();
+  return db_;
+}
+
+absl::StatusOr<DbHandle> Database::ForWriting() {
+  const std::lock_guard lock(mutex_);
+  absl::Status failure = failure_->status();
+  if (failure.ok()) return db_;
+  if (absl::Now() < next_try_) return failure;
+  rocksdb::Env& disk = *opening_.options.env;
+  disk.CreateDirIfMissing(path_).PermitUncheckedError();
+  const std::string probe = path_ + "/probe";
+  const rocksdb::Status probed =
+      rocksdb::WriteStringToFile(&disk, std::string(64 << 10, ' '), probe, /*should_sync=*/true);
+  disk.DeleteFile(probe).PermitUncheckedError();
+  RETURN_IF_ERROR(FromRocks(probed));
+
+  // New readers wait at the lock, while those that have a handle finish.
+  for (const absl::Time end = absl::Now() + absl::Seconds(1); db_.use_count() > 1;
+       absl::SleepFor(absl::Milliseconds(1))) {
+    if (absl::Now() < end) continue;
+    next_try_ = end + absl::Seconds(1);
+    return failure;
+  }
+  if (db_ != nullptr) opening_.last_sequence = db_->GetLatestSequenceNumber();
+  RETURN_IF_ERROR(Reopen());
+  spdlog::info("{} takes writes again", path_);
+  return db_;
+}
+
+absl::Status Database::Write(const rocksdb::WriteOptions& options, rocksdb::WriteBatch& batch) {
+  ASSIGN_OR_RETURN(const DbHandle db, ForWriting());
+  absl::Status status = FromRocks(db->Write(options, &batch));
+  if (!status.ok()) failure_->Set(status);
+  return status;
 }
 
 absl::Status ShedOldFiles(rocksdb::DB& db) {
   // A new manifest starts with the state before its change, so it takes one more.
-  rocksdb::WriteBatch nothing;
-  RETURN_IF_ERROR(FromRocks(nothing.Delete("-")));
-  RETURN_IF_ERROR(WriteRows(db, {}, nothing));
+  rocksdb::WriteOptions synced;
+  synced.sync = true;
+  RETURN_IF_ERROR(FromRocks(db.Delete(synced, "-")));
   RETURN_IF_ERROR(FromRocks(db.Flush({})));
   std::vector<std::string> files;
   RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetChildren(db.GetName(), &files)));
@@ -117,7 +217,8 @@ absl::StatusOr<std::optional<std::string>> RocksReader<Reader>::Get(const std::s
   rocksdb::ReadOptions options;
   options.snapshot = snapshot_;
   std::string value;
-  const rocksdb::Status status = db_.Get(options, key, &value);
+  ASSIGN_OR_RETURN(const DbHandle db, open_());
+  const rocksdb::Status status = db->Get(options, key, &value);
   if (status.IsNotFound()) return std::nullopt;
   RETURN_IF_ERROR(FromRocks(status));
   return value;
@@ -134,7 +235,8 @@ absl::Status RocksReader<Reader>::Scan(const std::string& prefix, const std::str
   options.snapshot = snapshot_;
   options.iterate_upper_bound = &bound;
   options.total_order_seek = true;  // The filters know whole keys, and no prefixes.
-  const std::unique_ptr<rocksdb::Iterator> row(db_.NewIterator(options));
+  ASSIGN_OR_RETURN(const DbHandle db, open_());
+  const std::unique_ptr<rocksdb::Iterator> row(db->NewIterator(options));
   for (row->Seek(prefix + from); row->Valid(); row->Next()) {
     ASSIGN_OR_RETURN(const bool more, visit(row->key().ToStringView().substr(prefix.size()),
                                             row->value().ToStringView()));

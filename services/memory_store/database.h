@@ -3,11 +3,14 @@
 
 #include <rocksdb/db.h>
 
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "services/memory_store/records.h"
 
 namespace memshift {
@@ -17,32 +20,70 @@ absl::Status FromRocks(const rocksdb::Status& status);
 
 rocksdb::Options NoteDatabaseOptions(bool compress);
 
-// Creates the database if it is missing.
-absl::StatusOr<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& path,
-                                                          rocksdb::Options options);
+using DbHandle = std::shared_ptr<rocksdb::DB>;
 
-// After a failed write RocksDB refuses all others until it is resumed, which this tries.
-absl::Status WriteRows(rocksdb::DB& db, const rocksdb::WriteOptions& options,
-                       rocksdb::WriteBatch& batch);
+// Creates the database if it is missing, unless `read_only`, which changes no file.
+absl::StatusOr<DbHandle> OpenDatabase(const std::string& path, rocksdb::Options options,
+                                      bool read_only = false);
+
+// A RocksDB that outlasts a full or failing disk. After a failed write it serves only reads. Once
+// the disk takes a probe again, it is closed and opened anew: RocksDB's own recovery goes on with
+// the file that failed, and asserts. Threads may share one.
+class Database {
+ public:
+  struct Opening {
+    rocksdb::Options options;
+    bool read_only = false;
+    // After a failure: the last write that was done. A later one may be in the log all the same.
+    std::optional<uint64_t> last_sequence;
+  };
+  using Opener = std::function<absl::StatusOr<DbHandle>(const Opening&)>;
+
+  // If the disk is what fails, the database is read-only for now.
+  static absl::StatusOr<std::unique_ptr<Database>> Open(std::string path, rocksdb::Options options,
+                                                        Opener opener);
+
+  // Hold a handle no longer than one job, since it is in the way of a recovery.
+  absl::StatusOr<DbHandle> ForReading() const;
+  absl::StatusOr<DbHandle> ForWriting();
+  absl::Status Write(const rocksdb::WriteOptions& options, rocksdb::WriteBatch& batch);
+
+ private:
+  class Failure;
+
+  Database(std::string path, rocksdb::Options options, Opener opener);
+  absl::Status Reopen();
+
+  const std::string path_;
+  const Opener opener_;
+  const std::shared_ptr<Failure> failure_;
+  Opening opening_;
+  mutable std::mutex mutex_;  // Guards the fields below, and opening_.
+  DbHandle db_;               // null if it cannot even be read
+  absl::Time next_try_ = absl::InfinitePast();
+};
 
 // For after a compaction: returns once the files that it replaced are gone, and with them the list
 // of files, which names their first and last keys.
 absl::Status ShedOldFiles(rocksdb::DB& db);
 
-// Reads a database as of `snapshot`, or as it is at each call if that is null.
 template <typename Reader = RowReader>
 class RocksReader : public Reader {
  public:
-  explicit RocksReader(rocksdb::DB& db, const rocksdb::Snapshot* snapshot = nullptr)
-      : db_(db), snapshot_(snapshot) {}
+  // Reads the rows as they are at each call.
+  explicit RocksReader(const Database& database)
+      : open_([&database] { return database.ForReading(); }) {}
+  // The same, or as of `snapshot`.
+  explicit RocksReader(DbHandle db, const rocksdb::Snapshot* snapshot = nullptr)
+      : open_([db = std::move(db)] { return db; }), snapshot_(snapshot) {}
 
   absl::StatusOr<std::optional<std::string>> Get(const std::string& key) const override;
   absl::Status Scan(const std::string& prefix, const std::string& from,
                     RowReader::Visitor visit) const override;
 
  private:
-  rocksdb::DB& db_;
-  const rocksdb::Snapshot* snapshot_;
+  const std::function<absl::StatusOr<DbHandle>()> open_;
+  const rocksdb::Snapshot* snapshot_ = nullptr;
 };
 
 }  // namespace memshift

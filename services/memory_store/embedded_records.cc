@@ -6,46 +6,55 @@
 #include <array>
 #include <mutex>
 
-#include "absl/time/clock.h"
 #include "base/status.h"
-#include "services/memory_store/database.h"
-#include "services/memory_store/keys.h"
+#include "services/memory_store/note_files.h"
 
 namespace memshift {
 namespace {
 
-class RocksSnapshot final : rocksdb::ManagedSnapshot, public RocksReader<> {
+class RocksSnapshot final : public RocksReader<> {
  public:
-  explicit RocksSnapshot(rocksdb::DB& db) : ManagedSnapshot(&db), RocksReader(db, snapshot()) {}
+  explicit RocksSnapshot(const DbHandle& db)
+      : RocksSnapshot(db, std::make_unique<rocksdb::ManagedSnapshot>(db.get())) {}
+
+ private:
+  RocksSnapshot(DbHandle db, std::unique_ptr<rocksdb::ManagedSnapshot> moment)
+      : RocksReader(std::move(db), moment->snapshot()), moment_(std::move(moment)) {}
+
+  const std::unique_ptr<rocksdb::ManagedSnapshot> moment_;
 };
 
 class RocksTransaction final : public RocksReader<Transaction> {
  public:
-  RocksTransaction(rocksdb::DB& db, const OnChange& on_change,
+  RocksTransaction(NoteFiles& files, const OnChange& on_change,
                    std::vector<std::unique_lock<std::mutex>> locks)
-      : RocksReader(db), database_(db), on_change_(on_change), locks_(std::move(locks)) {}
+      : RocksReader(files.database()),
+        files_(files),
+        on_change_(on_change),
+        locks_(std::move(locks)) {}
 
   absl::Status Commit(rocksdb::WriteBatch& batch, std::vector<v1::NoteEvent> events) override {
-    rocksdb::WriteOptions options;
-    options.sync = true;
-    if (batch.Count() > 0) RETURN_IF_ERROR(WriteRows(database_, options, batch));
+    if (batch.Count() > 0) RETURN_IF_ERROR(files_.Commit(batch, outdates_a_note));
     for (v1::NoteEvent& event : events) on_change_(std::move(event));
     return absl::OkStatus();
   }
 
  private:
-  rocksdb::DB& database_;
+  NoteFiles& files_;
   const OnChange& on_change_;
   const std::vector<std::unique_lock<std::mutex>> locks_;
 };
 
 class EmbeddedRecords final : public RocksReader<Records> {
  public:
-  EmbeddedRecords(std::unique_ptr<rocksdb::DB> db, OnChange on_change)
-      : RocksReader(*db), database_(std::move(db)), on_change_(std::move(on_change)) {}
+  EmbeddedRecords(std::unique_ptr<NoteFiles> files, OnChange on_change)
+      : RocksReader(files->database()),
+        files_(std::move(files)),
+        on_change_(std::move(on_change)) {}
 
   absl::StatusOr<std::unique_ptr<RowReader>> Snapshot() const override {
-    return std::make_unique<RocksSnapshot>(*database_);
+    ASSIGN_OR_RETURN(const DbHandle db, files_->database().ForReading());
+    return std::make_unique<RocksSnapshot>(db);
   }
 
   absl::StatusOr<std::unique_ptr<Transaction>> Begin(const Stripes& stripes) override {
@@ -53,36 +62,23 @@ class EmbeddedRecords final : public RocksReader<Records> {
     for (size_t i = 0; i < stripes.size(); ++i) {
       if (stripes[i]) locks.emplace_back(mutexes_[i]);
     }
-    return std::make_unique<RocksTransaction>(*database_, on_change_, std::move(locks));
+    return std::make_unique<RocksTransaction>(*files_, on_change_, std::move(locks));
   }
 
   absl::Status Purge(const std::vector<std::string>& prefixes) override {
-    // A compaction keeps what an earlier read can still see.
-    const uint64_t now = database_->GetLatestSequenceNumber();
-    for (uint64_t oldest = 0;
-         database_->GetIntProperty(rocksdb::DB::Properties::kOldestSnapshotSequence, &oldest) &&
-         oldest != 0 && oldest < now;) {
-      absl::SleepFor(absl::Milliseconds(10));
-    }
-    RETURN_IF_ERROR(FromRocks(database_->Flush({})));
-    rocksdb::CompactRangeOptions options;
-    options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-    for (const std::string& prefix : prefixes) {
-      const std::string end = PrefixEnd(prefix);
-      const rocksdb::Slice range[] = {prefix, end};
-      RETURN_IF_ERROR(FromRocks(database_->CompactRange(options, &range[0], &range[1])));
-    }
-    return ShedOldFiles(*database_);
+    return files_->Purge(prefixes, nullptr);
   }
+  absl::Status Scrub(std::atomic<bool>& stopping) override { return files_->Scrub(stopping); }
 
   absl::Status Checkpoint(const std::string& path) const override {
+    ASSIGN_OR_RETURN(const DbHandle db, files_->database().ForWriting());
     rocksdb::Checkpoint* made = nullptr;
-    RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(database_.get(), &made)));
+    RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(db.get(), &made)));
     return FromRocks(std::unique_ptr<rocksdb::Checkpoint>(made)->CreateCheckpoint(path));
   }
 
  private:
-  const std::unique_ptr<rocksdb::DB> database_;
+  const std::unique_ptr<NoteFiles> files_;
   const OnChange on_change_;
   std::array<std::mutex, Stripes().size()> mutexes_;
 };
@@ -90,10 +86,9 @@ class EmbeddedRecords final : public RocksReader<Records> {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Records>> OpenEmbeddedRecords(const EmbeddedOptions& options) {
-  rocksdb::Options rocks = NoteDatabaseOptions(options.compress);
-  if (options.env) rocks.env = options.env;
-  ASSIGN_OR_RETURN(auto db, OpenDatabase(options.path, rocks));
-  return std::make_unique<EmbeddedRecords>(std::move(db), options.on_change);
+  auto files = std::make_unique<NoteFiles>(options);
+  RETURN_IF_ERROR(files->Open());
+  return std::make_unique<EmbeddedRecords>(std::move(files), options.on_change);
 }
 
 absl::Status ForEachBatch(const RowReader& rows,

@@ -40,11 +40,13 @@ absl::StatusOr<DataFolder> OpenEmpty(const std::string& path) {
   return folder;
 }
 
-// Puts the scratch folder in place as the notes, once it has been erased from and checked.
-absl::StatusOr<int64_t> Adopt(const DataFolder& folder) {
+// Puts the scratch folder in place as the notes, once it has been erased from and checked. With the
+// id of its history, it begins another.
+absl::StatusOr<int64_t> Adopt(const DataFolder& folder, const std::optional<std::string>& history) {
   ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder.erasures()));
   ASSIGN_OR_RETURN(auto records, OpenEmbeddedRecords({.path = folder.scratch()}));
-  RETURN_IF_ERROR(NoteStore(*records).Replay(log));
+  RETURN_IF_ERROR(NoteStore(*records).Replay(log.erasures));
+  if (history) RETURN_IF_ERROR(NoteStore(*records).BeginHistory(*history));
   ASSIGN_OR_RETURN(const int64_t count, NoteStore(*records).Verify());
   records.reset();
   std::error_code error;
@@ -57,10 +59,12 @@ absl::StatusOr<int64_t> Adopt(const DataFolder& folder) {
 
 }  // namespace
 
-absl::StatusOr<int64_t> VerifyFolder(const std::string& path) {
+absl::StatusOr<int64_t> VerifyFolder(const std::string& path, bool accepts_loss) {
   ASSIGN_OR_RETURN(const DataFolder folder, OpenExisting(path));
   RETURN_IF_ERROR(ReadErasureLog(folder.erasures()).status());
-  ASSIGN_OR_RETURN(const auto records, OpenEmbeddedRecords({.path = folder.notes()}));
+  ASSIGN_OR_RETURN(const auto records, OpenEmbeddedRecords({.path = folder.notes(),
+                                                            .read_only = !accepts_loss,
+                                                            .accepts_loss = accepts_loss}));
   return NoteStore(*records).Verify();
 }
 
@@ -68,7 +72,7 @@ absl::StatusOr<int64_t> Migrate(const std::string& path, const std::string& url)
   ASSIGN_OR_RETURN(const DataFolder folder, OpenExisting(path));
   ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder.erasures()));
   ASSIGN_OR_RETURN(auto records, OpenEmbeddedRecords({.path = folder.notes()}));
-  RETURN_IF_ERROR(NoteStore(*records).Replay(log));
+  RETURN_IF_ERROR(NoteStore(*records).Replay(log.erasures));
   ASSIGN_OR_RETURN(const int64_t count, NoteStore(*records).Verify());
   postgres::Pool pool(url, /*size=*/1);
   ASSIGN_OR_RETURN(const uint64_t id, postgres::PrepareTables(pool));
@@ -101,30 +105,38 @@ absl::StatusOr<int64_t> BackUp(const Endpoint& store, const std::string& path,
   }
   written.Update(CallStatus(stream->Finish(), store.address));
   RETURN_IF_ERROR(written);
-  return Adopt(folder);
+  return Adopt(folder, std::nullopt);
 }
 
 absl::StatusOr<int64_t> Restore(const RestoreOptions& options) {
   ASSIGN_OR_RETURN(const DataFolder backup, OpenExisting(options.backup));
-  std::error_code error;
-  if (options.erasures.empty() && !options.no_erasures &&
-      !fs::exists(fs::path(options.data) / "erasures", error)) {
+  ASSIGN_OR_RETURN(auto records, OpenEmbeddedRecords({.path = backup.notes(), .read_only = true}));
+  RETURN_IF_ERROR(NoteStore(*records).Verify().status());
+  ASSIGN_OR_RETURN(const std::string history, NoteStore(*records).History());
+  records.reset();
+
+  const std::string own_log = fs::path(options.data) / "erasures";
+  const std::string log_path = options.erasures.empty() ? own_log : options.erasures;
+  absl::StatusOr<ErasureLog> log = ReadErasureLog(log_path);
+  if (absl::IsNotFound(log.status()) && options.erasures.empty()) log = ErasureLog();
+  RETURN_IF_ERROR(log.status());
+  if (!history.empty() && !log->histories.contains(history) && !options.no_erasures) {
     return FailedPrecondition(
-        "users who were erased after the backup would come back: give the old data folder's log "
-        "with --erasures, or pass --no-erasures");
-  }
-  std::vector<LoggedErasure> given;
-  if (!options.erasures.empty()) {
-    ASSIGN_OR_RETURN(given, ReadErasureLog(options.erasures));
+        "{} is not the log of the store that was backed up, so users who were erased since would "
+        "come "
+        "back: give that store's log with --erasures, or pass --no-erasures",
+        log_path);
   }
   ASSIGN_OR_RETURN(const DataFolder folder, OpenEmpty(options.data));
-  RETURN_IF_ERROR(AppendToErasureLog(folder.erasures(), given));
+  // It does not take over the histories, since their store may still run, and erase more.
+  RETURN_IF_ERROR(AddToErasureLog(folder.erasures(), {log->erasures}));
+  std::error_code error;
   // It may have the KV of users whom the log erases.
   fs::remove_all(folder.chunks(), error);
   if (!error) fs::copy(backup.notes(), folder.scratch(), error);
   if (error)
     return FailedPrecondition("cannot restore into '{}': {}", options.data, error.message());
-  return Adopt(folder);
+  return Adopt(folder, history);
 }
 
 }  // namespace memshift

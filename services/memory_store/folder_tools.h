@@ -11,7 +11,8 @@ namespace memshift {
 
 // Each returns the number of notes, all of which it has read back.
 
-absl::StatusOr<int64_t> VerifyFolder(const std::string& path);
+// With `accepts_loss` it gives up what a damaged log has lost, so that a store starts again.
+absl::StatusOr<int64_t> VerifyFolder(const std::string& path, bool accepts_loss);
 
 // Moves the notes into an empty PostgreSQL database. The folder keeps its KV.
 absl::StatusOr<int64_t> Migrate(const std::string& path, const std::string& url);
@@ -24,7 +25,7 @@ struct RestoreOptions {
   std::string backup;
   std::string data;          // which must have no notes
   std::string erasures;      // the log to repeat, if it is not the one in `data`
-  bool no_erasures = false;  // go on without any
+  bool no_erasures = false;  // go on though the log cannot vouch for the backup
 };
 
 absl::StatusOr<int64_t> Restore(const RestoreOptions& options);

@@ -51,6 +51,9 @@ inline std::string SessionRecordKey(const std::string& owner_prefix, const std::
 // Says that this erasure has been applied. The value is its OwnerHash.
 inline std::string ErasureKey(const std::string& id) { return 'e' + id; }
 
+// The random id of these records' history. A backup has its source's, and a restore begins another.
+inline constexpr char kHistoryKey[] = "l";
+
 inline std::string EncodingContextKey(const std::string& tenant) { return 'c' + tenant; }
 
 inline constexpr char kExpiryPrefix[] = "x";

@@ -23,6 +23,7 @@ absl::Status NoteBatch::Replace(const std::string& tenant, const v1::Memory* bef
   const v1::Memory& either = after != nullptr ? *after : *before;
   const std::string prefix = OwnerPrefix(tenant, either.owner());
   const std::string key = NoteKey(prefix, either.id());
+  transaction_.outdates_a_note |= before != nullptr;
   RETURN_IF_ERROR(FromRocks(after ? batch_.Put(key, EncodeNote(*after)) : batch_.Delete(key)));
   if (!before || !after || before->text() != after->text()) {
     if (before) RETURN_IF_ERROR(index_.Remove(prefix, either.id()));

@@ -71,7 +71,7 @@ absl::StatusOr<v1::ListMemoriesResponse> NoteStore::List(
                                : std::min<size_t>(request.page_size(), kMaxBatchNotes);
   const std::string prefix = OwnerPrefix(tenant, request.owner());
   ASSIGN_OR_RETURN(const std::string first, DecodePageToken(prefix, request.page_token()));
-  ASSIGN_OR_RETURN(const auto filter, MetadataFilter::Parse(request.metadata_filter()));
+  ASSIGN_OR_RETURN(auto filter, MetadataFilter::Parse(request.metadata_filter()));
 
   v1::ListMemoriesResponse page;
   size_t bytes = 0;
@@ -90,6 +90,7 @@ absl::StatusOr<v1::ListMemoriesResponse> NoteStore::List(
     return true;
   };
   RETURN_IF_ERROR(records_.Scan(NoteKey(prefix, ""), first, add));
+  if (page.memories().empty()) RETURN_IF_ERROR(filter.CheckOperators());
   return page;
 }
 
@@ -106,7 +107,7 @@ absl::StatusOr<v1::SearchMemoriesResponse> NoteStore::Search(
   }
   ASSIGN_OR_RETURN(const auto moment, records_.Snapshot());
   const RowReader& rows = *moment;
-  ASSIGN_OR_RETURN(const auto filter, MetadataFilter::Parse(request.metadata_filter()));
+  ASSIGN_OR_RETURN(auto filter, MetadataFilter::Parse(request.metadata_filter()));
   ASSIGN_OR_RETURN(
       std::vector<RankedNote> ranking,
       ScoreNotes(rows, OwnerPrefix(tenant, request.owner()), request.query(), interrupt));
@@ -129,6 +130,7 @@ absl::StatusOr<v1::SearchMemoriesResponse> NoteStore::Search(
     *hit.mutable_memory() = *std::move(note);
     hit.set_score(ranked.score);
   }
+  if (response.hits().empty()) RETURN_IF_ERROR(filter.CheckOperators());
   return response;
 }
 

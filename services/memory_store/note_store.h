@@ -56,14 +56,24 @@ class NoteStore {
   absl::Status SetEncodingContext(const std::string& tenant, const std::string& text);
   absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const;
 
-  // Deletes an owner's notes, and marks this erasure as applied. Returns how many there were.
-  absl::StatusOr<int64_t> Erase(const std::string& tenant, const v1::Owner& owner,
-                                const std::string& erasure);
+  struct Erased {
+    int64_t notes = 0;
+    std::vector<v1::Owner> spaces;  // that have lost LangGraph labels
+  };
+  // Deletes an owner's notes, and marks this erasure as applied.
+  absl::StatusOr<Erased> Erase(const std::string& tenant, const v1::Owner& owner,
+                               const std::string& erasure);
   // Deletes the records of the owner's sessions, and rewrites the files that have held their rows.
-  absl::Status Purge(const std::string& tenant, const v1::Owner& owner);
+  absl::Status Purge(const std::string& tenant, const v1::Owner& owner, const Erased& erased);
   // Erases and purges for those of the log that are not marked, as after a restore.
   absl::Status Replay(const std::vector<LoggedErasure>& log);
   absl::StatusOr<std::vector<LoggedErasure>> Erasures() const;  // that are marked
+
+  // The value of kHistoryKey, or kFirstHistory if there are rows and it is not among them. Empty
+  // for records that have never been used.
+  absl::StatusOr<std::string> History() const;
+  // Gives the records a new history if theirs is still `before`.
+  absl::Status BeginHistory(const std::string& before);
 
   // Reads every row. Returns the number of notes, or DATA_LOSS.
   absl::StatusOr<int64_t> Verify() const;

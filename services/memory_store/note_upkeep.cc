@@ -1,5 +1,7 @@
 // What NoteStore does to whole owners and whole databases.
+#include "base/secret.h"
 #include "base/status.h"
+#include "services/memory_store/langgraph_labels.h"
 #include "services/memory_store/note_batch.h"
 #include "services/memory_store/note_format.h"
 #include "services/memory_store/note_store.h"
@@ -8,12 +10,19 @@
 
 namespace memshift {
 
-absl::StatusOr<int64_t> NoteStore::Erase(const std::string& tenant, const v1::Owner& owner,
-                                         const std::string& erasure) {
+absl::StatusOr<NoteStore::Erased> NoteStore::Erase(const std::string& tenant,
+                                                   const v1::Owner& owner,
+                                                   const std::string& erasure) {
   RETURN_IF_ERROR(CheckOwner(owner));
   ASSIGN_OR_RETURN(const auto transaction, records_.Begin(~Stripes()));
   NoteBatch batch(*transaction);
-  ASSIGN_OR_RETURN(const int64_t notes, batch.RemoveOwner(tenant, owner));
+  Erased erased;
+  ASSIGN_OR_RETURN(erased.notes, batch.RemoveOwner(tenant, owner));
+  ASSIGN_OR_RETURN(const std::vector<v1::Memory> labels, LabelsOnlyOf(*transaction, tenant, owner));
+  for (const v1::Memory& label : labels) {
+    RETURN_IF_ERROR(batch.Replace(tenant, &label, nullptr));
+    erased.spaces.push_back(label.owner());
+  }
   RETURN_IF_ERROR(
       FromRocks(batch.rows().Put(ErasureKey(erasure), OwnerHash(OwnerPrefix(tenant, owner)))));
   v1::NoteEvent event;
@@ -22,15 +31,38 @@ absl::StatusOr<int64_t> NoteStore::Erase(const std::string& tenant, const v1::Ow
   *event.mutable_owner() = owner;
   event.set_id(erasure);
   RETURN_IF_ERROR(batch.Write({event}));
-  return notes;
+  return erased;
 }
 
-absl::Status NoteStore::Purge(const std::string& tenant, const v1::Owner& owner) {
+absl::Status NoteStore::Purge(const std::string& tenant, const v1::Owner& owner,
+                              const Erased& erased) {
   const std::string prefix = OwnerPrefix(tenant, owner);
   RETURN_IF_ERROR(SessionRecords(records_).Erase(prefix));
   std::vector<std::string> prefixes = PrefixesOf(tenant, owner);
   prefixes.insert(prefixes.end(), {SessionRecordKey(prefix, ""), kExpiryPrefix});
+  for (const v1::Owner& space : erased.spaces)
+    std::ranges::copy(PrefixesOf(tenant, space), std::back_inserter(prefixes));
   return records_.Purge(prefixes);
+}
+
+absl::StatusOr<std::string> NoteStore::History() const {
+  ASSIGN_OR_RETURN(const auto history, records_.Get(kHistoryKey));
+  if (history) return *history;
+  bool has_rows = false;
+  RETURN_IF_ERROR(records_.Scan("", "", [&](std::string_view, std::string_view) {
+    has_rows = true;
+    return false;
+  }));
+  return has_rows ? kFirstHistory : "";
+}
+
+absl::Status NoteStore::BeginHistory(const std::string& before) {
+  ASSIGN_OR_RETURN(const auto transaction, records_.Begin(StripesOf({kHistoryKey})));
+  ASSIGN_OR_RETURN(const auto history, transaction->Get(kHistoryKey));
+  rocksdb::WriteBatch batch;
+  if (history.value_or(before) == before)
+    RETURN_IF_ERROR(FromRocks(batch.Put(kHistoryKey, NewSecret())));
+  return transaction->Commit(batch, {});
 }
 
 absl::StatusOr<std::vector<LoggedErasure>> NoteStore::Erasures() const {

@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "base/secret.h"
 #include "proto/limits.h"
+#include "services/common/word_print.h"
 #include "services/memory_store/bytes.h"
 #include "services/memory_store/note_batch.h"
 #include "services/memory_store/note_format.h"
@@ -32,9 +33,11 @@ v1::PutOutcome Settle(v1::Memory& note, const v1::Memory* old) {
                                                           : v1::PUT_OUTCOME_UPDATED;
 }
 
+// `note` is the old one, unless it is new.
 v1::NoteEvent Event(v1::NoteEvent::Kind kind, const std::string& tenant, const v1::Memory& note,
                     bool encode) {
   v1::NoteEvent event;
+  if (kind != v1::NoteEvent::KIND_CREATED) event.set_words(PrintOfNote(note.text()));
   event.set_kind(kind);
   event.set_tenant(tenant);
   *event.mutable_owner() = note.owner();
@@ -127,7 +130,7 @@ absl::StatusOr<std::vector<PutResult>> NoteStore::Put(const std::string& tenant,
     update.changed |= result->outcome() != v1::PUT_OUTCOME_UNCHANGED;
     if (last && last->text() == note.text()) continue;
     events.push_back(Event(last ? v1::NoteEvent::KIND_EDITED : v1::NoteEvent::KIND_CREATED, tenant,
-                           note, encode));
+                           last ? *last : note, encode));
   }
 
   NoteBatch batch(rows);
@@ -183,7 +186,7 @@ absl::Status NoteStore::Delete(const std::string& tenant, const v1::Owner& owner
   if (!note || HasExpired(*note)) return NoSuchNote(owner, id);
   RETURN_IF_ERROR(CheckTerms(terms, &*note));
   RETURN_IF_ERROR(batch.Replace(tenant, &*note, nullptr));
-  return batch.Write({Event(v1::NoteEvent::KIND_DELETED, tenant, name, /*encode=*/false)});
+  return batch.Write({Event(v1::NoteEvent::KIND_DELETED, tenant, *note, /*encode=*/false)});
 }
 
 absl::Status NoteStore::DeleteExpired(absl::Time now, const Interrupt& interrupt) {

@@ -2,6 +2,7 @@
 // them out.
 #pragma once
 
+#include <atomic>
 #include <bitset>
 #include <functional>
 #include <memory>
@@ -42,6 +43,8 @@ class Transaction : public RowReader {
  public:
   // Call once, last. Returns when the batch is durable, and the store's `on_change` has the events.
   virtual absl::Status Commit(rocksdb::WriteBatch& batch, std::vector<v1::NoteEvent> events) = 0;
+
+  bool outdates_a_note = false;  // The batch edits or deletes one, which a Scrub must follow.
 };
 
 // Rows fall into stripes, each with a write lock and a share of its owner's totals, so that one
@@ -57,8 +60,10 @@ class Records : public RowReader {
   virtual absl::StatusOr<std::unique_ptr<RowReader>> Snapshot() const = 0;
   virtual absl::StatusOr<std::unique_ptr<Transaction>> Begin(const Stripes& stripes) = 0;
 
-  // Rewrites those of the store's own files that have held deleted rows under these prefixes.
+  // Rewrites the files that have held deleted rows under these prefixes, as far as it can.
   virtual absl::Status Purge(const std::vector<std::string>& prefixes) = 0;
+  // The same for all rows, if a note was edited or deleted since the last time.
+  virtual absl::Status Scrub(std::atomic<bool>& /*stopping*/) { return absl::OkStatus(); }
   // Makes a RocksDB of the rows as of one moment, in a new folder.
   virtual absl::Status Checkpoint(const std::string& path) const = 0;
 };

@@ -24,6 +24,7 @@ class SessionPages {
 
   // As in ChunkStore.
   void DropOwners(const std::set<std::string>& owners) { chunks_->DropOwners(owners); }
+  absl::Status Purge(const Interrupt& interrupt) { return chunks_->Purge(interrupt); }
   absl::Status Erase(const std::set<std::string>& owners, const Interrupt& interrupt);
 
   const ChunkStore& chunks() const { return *chunks_; }

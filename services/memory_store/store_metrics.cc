@@ -59,7 +59,7 @@ grpc::Status StoreMetrics::Run(
   const absl::Status status = [&] {
     RETURN_IF_ERROR(interrupt());
     ASSIGN_OR_RETURN(const Pass pass, gate_.Admit(Claim::Of(context), needed));
-    ASSIGN_OR_RETURN(const Capacity::Seat seat, capacity_.Take());
+    ASSIGN_OR_RETURN(const Capacity::Seat seat, capacity_.Take(pass.tenant));
     return handler(pass, interrupt);
   }();
   const auto took = std::chrono::steady_clock::now() - start;

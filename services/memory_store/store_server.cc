@@ -32,6 +32,7 @@ struct StoreServer::Parts {
   ~Parts() {
     stopping = true;
     sweeper.reset();
+    scrubber.reset();
     if (watchers) watchers->Close();
     membership.reset();
   }
@@ -74,15 +75,25 @@ struct StoreServer::Parts {
   }
 
   // Before it is announced, so that a watcher that hears of an edit cannot read the old chunks.
-  void OnOwnChange(const v1::NoteEvent& event) const {
-    if (EndsText(event))
-      chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
+  void OnOwnChange(const v1::NoteEvent& event) {
+    if (!EndsText(event)) return;
+    chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
+    DropQuoting(event);
+  }
+
+  // Two scrubs, since correctors drop their sessions' pages a moment later, and streams let go.
+  void DropQuoting(const v1::NoteEvent& event) {
+    chunks->DropQuoting(event);
+    kv_scrubs_due = 2;
   }
 
   // Of any store, and a moment late.
   void OnSharedChange(v1::NoteEvent event) {
     const std::string owner = OwnerPrefix(event.tenant(), event.owner());
-    if (EndsText(event)) chunks->DropOutdated(NoteKey(owner, event.id()));
+    if (EndsText(event)) {
+      chunks->DropOutdated(NoteKey(owner, event.id()));
+      DropQuoting(event);
+    }
     if (event.kind() == v1::NoteEvent::KIND_ERASED) {
       chunks->DropOwners({OwnerHash(owner)});
       pages->DropOwners({OwnerHash(owner)});
@@ -107,6 +118,24 @@ struct StoreServer::Parts {
     expiry = status;
   }
 
+  // The first comes early, so that a store which restarts often has one at all.
+  void Scrub(absl::Duration interval) {
+    if (absl::Now() < next_scrub) return;
+    next_scrub = absl::Now() + interval;
+    const int due = kv_scrubs_due;
+    if (due > 0) --kv_scrubs_due;
+    absl::Status status = upkeep->Scrub(due > 0, stopping);
+    if (!status.ok()) kv_scrubs_due = 2;
+    if (!has_logged_history) status.Update(LogHistory());
+    if (!status.ok() && !stopping) spdlog::error("cannot scrub: {}", Message(status));
+  }
+
+  absl::Status LogHistory() {
+    absl::Status status = upkeep->LogHistory();
+    has_logged_history = status.ok();
+    return status;
+  }
+
   DataFolder folder;
   ChangeLog changes;
   v1::IdentifyResponse identity;
@@ -126,8 +155,12 @@ struct StoreServer::Parts {
   const Interrupt until_stop = [this] {
     return stopping ? Cancelled("stopping") : absl::OkStatus();
   };
-  absl::Status expiry;  // of the last sweep
+  absl::Status expiry;                 // of the last sweep
+  std::atomic<int> kv_scrubs_due = 1;  // The last run may have left some.
+  absl::Time next_scrub = absl::InfinitePast();
+  bool has_logged_history = false;
   std::optional<Ticker> sweeper;
+  std::optional<Ticker> scrubber;
 };
 
 absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOptions& options,
@@ -144,6 +177,8 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   }
   ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(options.data));
   auto parts = std::make_unique<Parts>(std::move(folder), options.watch_log_events);
+  // Before anything is written, so that a refusal changes nothing.
+  RETURN_IF_ERROR(ReadErasureLog(parts->folder.erasures()).status());
   RETURN_IF_ERROR(parts->OpenRecords(options));
   parts->notes = std::make_unique<NoteStore>(*parts->records);
   const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
@@ -158,12 +193,17 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
                         *parts->pages, *parts->watchers, parts->membership.get());
   RETURN_IF_ERROR(parts->membership ? parts->membership->Join()
                                     : parts->upkeep->CatchUp(Uninterrupted));
+  // A store with a full disk still starts, and tries again when it scrubs.
+  if (absl::Status status = parts->LogHistory(); absl::IsDataLoss(status)) return status;
   parts->backup_service.emplace(*parts->upkeep, *parts->metrics);
   parts->memory_service.emplace(*parts->notes, *parts->upkeep, *parts->metrics);
   parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, *parts->watchers,
                                SessionRecords(*parts->records), *parts->metrics, parts->identity,
                                std::bind_front(&Parts::CheckCurrent, parts.get()));
   parts->sweeper.emplace(absl::Seconds(1), std::bind_front(&Parts::DeleteExpired, parts.get()));
+  const absl::Duration interval = absl::Seconds(options.scrub_interval);
+  parts->scrubber.emplace(std::min(interval, absl::Minutes(1)),
+                          std::bind_front(&Parts::Scrub, parts.get(), interval));
   return std::unique_ptr<StoreServer>(new StoreServer(std::move(parts)));
 }
 

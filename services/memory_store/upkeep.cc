@@ -16,8 +16,8 @@ absl::StatusOr<v1::EraseOwnerResponse> Upkeep::Erase(const std::string& tenant,
   v1::EraseOwnerResponse receipt;
   receipt.set_id(NewSecret());
   // Marked before it is logged, or a restart could repeat it on notes that came later.
-  ASSIGN_OR_RETURN(const int64_t notes, notes_.Erase(tenant, owner, receipt.id()));
-  receipt.set_notes(notes);
+  ASSIGN_OR_RETURN(const NoteStore::Erased erased, notes_.Erase(tenant, owner, receipt.id()));
+  receipt.set_notes(erased.notes);
   std::vector<std::string> absent;
   ASSIGN_OR_RETURN(
       const Reach reach,
@@ -27,7 +27,7 @@ absl::StatusOr<v1::EraseOwnerResponse> Upkeep::Erase(const std::string& tenant,
   receipt.set_confirmed_processes(reach.confirmed.size());
   receipt.set_lapsed_processes(reach.leased.size() - reach.confirmed.size());
   const std::lock_guard lock(files_mutex_);
-  RETURN_IF_ERROR(notes_.Purge(tenant, owner));
+  RETURN_IF_ERROR(notes_.Purge(tenant, owner, erased));
 
   receipt.add_unreached("Backups that were made earlier. A restore repeats this erasure.");
   receipt.add_unreached("The caches and logs of outside engines, such as vLLM.");
@@ -37,7 +37,8 @@ absl::StatusOr<v1::EraseOwnerResponse> Upkeep::Erase(const std::string& tenant,
   }
   if (membership_ != nullptr) {
     receipt.add_unreached(
-        "PostgreSQL's write-ahead log, and its deleted rows until their space is reused.");
+        "PostgreSQL's write-ahead log and backups, and the space of its deleted rows until that is "
+        "reused.");
   }
   if (!absent.empty()) {
     receipt.add_unreached(
@@ -65,16 +66,37 @@ absl::Status Upkeep::EraseFiles(const std::vector<LoggedErasure>& erasures,
   for (const LoggedErasure& erasure : erasures) owners.insert(erasure.owner_hash);
   RETURN_IF_ERROR(chunks_.Erase(owners, interrupt));
   RETURN_IF_ERROR(pages_.Erase(owners, interrupt));
-  return AppendToErasureLog(folder_.erasures(), erasures);
+  return AddToErasureLog(folder_.erasures(), {erasures});
 }
 
 absl::Status Upkeep::CatchUp(const Interrupt& interrupt) {
   ASSIGN_OR_RETURN(const auto log, ReadErasureLog(folder_.erasures()));
-  RETURN_IF_ERROR(notes_.Replay(log));
+  RETURN_IF_ERROR(notes_.Replay(log.erasures));
   ASSIGN_OR_RETURN(const auto marked, notes_.Erasures());
   watchers_.Recall(marked);
-  const std::vector<LoggedErasure> due = Without(marked, log);
-  return due.empty() ? absl::OkStatus() : EraseFiles(due, interrupt);
+  const std::vector<LoggedErasure> due = Without(marked, log.erasures);
+  if (!due.empty()) RETURN_IF_ERROR(EraseFiles(due, interrupt));
+  return absl::OkStatus();
+}
+
+absl::Status Upkeep::LogHistory() {
+  ASSIGN_OR_RETURN(std::string history, notes_.History());
+  if (!history.empty())
+    RETURN_IF_ERROR(AddToErasureLog(folder_.erasures(), {.histories = {history}}));
+  if (!history.empty() && history != kFirstHistory) return absl::OkStatus();
+  RETURN_IF_ERROR(notes_.BeginHistory(history));
+  ASSIGN_OR_RETURN(history, notes_.History());
+  return AddToErasureLog(folder_.erasures(), {.histories = {history}});
+}
+
+absl::Status Upkeep::Scrub(bool has_old_kv, std::atomic<bool>& stopping) {
+  const Interrupt until_stop = [&] { return stopping ? Cancelled("stopping") : absl::OkStatus(); };
+  std::unique_lock lock(files_mutex_);
+  absl::Status status = records_.Scrub(stopping);
+  lock.unlock();
+  if (has_old_kv) status.Update(chunks_.Purge(until_stop));
+  if (has_old_kv) status.Update(pages_.Purge(until_stop));
+  return status;
 }
 
 absl::Status Upkeep::ReadBackup(

@@ -11,7 +11,7 @@
 
 namespace memshift {
 
-// Erasures and backups, which concern all of a store's files. Threads may share it.
+// Erasures, scrubs and backups, which concern all of a store's files. Threads may share it.
 class Upkeep {
  public:
   // All must outlive this. `membership` is null for embedded records.
@@ -35,6 +35,12 @@ class Upkeep {
   // Brings the records and the folder to agree on what has been erased, after a restore of either
   // or a time away.
   absl::Status CatchUp(const Interrupt& interrupt);
+
+  // Call after CatchUp. The log then vouches for the backups of these records.
+  absl::Status LogHistory();
+  // Rewrites the files that still have the text of edited or deleted notes, and those with their
+  // KV.
+  absl::Status Scrub(bool has_old_kv, std::atomic<bool>& stopping);
 
   absl::Status ReadBackup(const std::function<absl::Status(const v1::ReadBackupResponse&)>& send);
 

@@ -9,6 +9,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from memshift.langgraph import MemshiftStore
+from support.chunks import files_with
 from support.clients import eventually
 
 VALUES = [
@@ -79,3 +80,17 @@ def test_a_graph_remembers_and_a_chat_finds_its_notes(client, user, notes):
     assert store.search(("memories", user + "2"), query="peanuts") == []
     pasted = memshift.Prompt([{"role": "user", "content": "".join(notes)}], user=user, detect=True)
     eventually(lambda: len(client.plan(pasted).memories) == len(notes))
+
+
+@pytest.mark.parametrize(("user_label", "gone"), [(1, "zelda"), (None, "memories.zelda.tastes")])
+def test_an_erasure_takes_the_labels_that_only_its_user_has(tier, user_label, gone):
+    client = memshift.Client(tier.start("store", "--compression", "none").grpc)
+    store = MemshiftStore(client, user_label=user_label)
+    for user in "zelda", "bo":
+        store.put(("memories", user, "tastes"), "k", {"text": "tea"})
+    store.delete(("memories", "zelda", "tastes"), "k")
+    for user in "memories", gone:
+        client.erase(user=user)
+    assert store.list_namespaces() == [("memories", "bo", "tastes")]
+    assert client.usage().notes == 4
+    assert files_with(tier.data, "zelda") == []

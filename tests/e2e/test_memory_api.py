@@ -110,8 +110,9 @@ def test_filters_tell_types_and_digits_apart(client):
     ]
     client.put_many([*notes, NewMemory("tea", **ANA)])
     for index, value in enumerate(values):
-        assert [note.id for note in client.list(filter={"v": value}, **ANA)] == [str(index)]
-        hits = client.search("tea", filter={"v": value, "w": 0}, limit=1, **ANA)
+        condition = {"eq": value} if isinstance(value, list) else value
+        assert [note.id for note in client.list(filter={"v": condition}, **ANA)] == [str(index)]
+        hits = client.search("tea", filter={"v": condition, "w": 0}, limit=1, **ANA)
         assert [hit.memory.id for hit in hits] == [str(index)]
     deep = {}
     for _ in range(100):

@@ -30,7 +30,7 @@ absl::StatusOr<std::optional<RowPlace>> SeenRows::Add(const v1::Memory& note,
   const std::string key =
       FieldHasher().Add(NoteKey(OwnerPrefix("", note.owner()), note.id())).Finish().substr(0, 16);
   const uint64_t content = Checksum(note.SerializeAsString());
-  ASSIGN_OR_RETURN(const auto earlier, RocksReader(*db_).Get(key));
+  ASSIGN_OR_RETURN(const auto earlier, RocksReader(db_).Get(key));
   if (earlier) {
     ByteReader reader(*earlier);
     if (reader.Integer<uint64_t>() == content) return std::nullopt;

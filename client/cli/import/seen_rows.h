@@ -21,7 +21,7 @@ class SeenRows {
 
  private:
   std::unique_ptr<TempFolder> folder_;
-  std::unique_ptr<rocksdb::DB> db_;
+  std::shared_ptr<rocksdb::DB> db_;
 };
 
 }  // namespace memshift

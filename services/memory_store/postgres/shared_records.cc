@@ -1,5 +1,7 @@
 #include "services/memory_store/postgres/shared_records.h"
 
+#include <spdlog/spdlog.h>
+
 #include <map>
 
 #include "absl/strings/str_join.h"
@@ -177,14 +179,22 @@ class SqlRecords final : public SqlReader<Pool, Records> {
   }
 
   absl::Status Purge(const std::vector<std::string>& /*prefixes*/) override {
-    return absl::OkStatus();  // The store has no files of them.
+    // It frees the rows' space. Only VACUUM FULL would rewrite the files, and it stops all reads.
+    const auto connection = source_.Take();
+    const absl::Status status =
+        connection.ok()
+            ? (*connection)
+                  ->Run("VACUUM (SKIP_LOCKED) memshift_rows, memshift_changes, memshift_pending")
+            : connection.status();
+    if (!status.ok()) spdlog::warn("leaving erased rows to autovacuum: {}", Message(status));
+    return absl::OkStatus();
   }
 
   absl::Status Checkpoint(const std::string& path) const override {
     ASSIGN_OR_RETURN(const auto moment, Snapshot());
     ASSIGN_OR_RETURN(const auto copy, OpenDatabase(path, NoteDatabaseOptions(/*compress=*/true)));
     RETURN_IF_ERROR(ForEachBatch(
-        *moment, [&](rocksdb::WriteBatch& batch) { return WriteRows(*copy, {}, batch); }));
+        *moment, [&](rocksdb::WriteBatch& batch) { return FromRocks(copy->Write({}, &batch)); }));
     return FromRocks(copy->Flush({}));
   }
 
@@ -211,8 +221,12 @@ absl::Status CopyRecords(const RowReader& source, Pool& pool) {
   ASSIGN_OR_RETURN(const uint64_t wanted, ChecksumOfRows(source));
   ASSIGN_OR_RETURN(const auto connection, pool.Take());
   RETURN_IF_ERROR(LockStripes(*connection, ~Stripes()));
-  ASSIGN_OR_RETURN(const Result any, connection->Query("SELECT FROM memshift_rows LIMIT 1"));
+  // A store that has merely started here has left the id of its history.
+  ASSIGN_OR_RETURN(
+      const Result any,
+      connection->Query("SELECT FROM memshift_rows WHERE key <> $1::bytea LIMIT 1", {kHistoryKey}));
   if (any.size() == 0) {
+    RETURN_IF_ERROR(connection->Run("DELETE FROM memshift_rows"));
     RETURN_IF_ERROR(ForEachBatch(
         source, [&](rocksdb::WriteBatch& batch) { return Apply(*connection, batch, {}); }));
     RETURN_IF_ERROR(connection->Run("ANALYZE memshift_rows"));

@@ -82,7 +82,7 @@ TEST(ChunkRecordTest, RoundTripsAndNeverMisreadsACutHead) {
 TEST(FormatsTest, NewerVersionsAreRefused) {
   EXPECT_THAT(DecodeNote("\2", {}, "a"), FailsWith(FailedPrecondition, "format 2"));
   EXPECT_THAT(DecodeNote("\1\xff", {}, "a"), FailsWith(DataLoss, "damaged"));
-  EXPECT_THAT(ChunkRecord().DecodeHead("\2"), FailsWith(FailedPrecondition, "format 2"));
+  EXPECT_THAT(ChunkRecord().DecodeHead("\3"), FailsWith(FailedPrecondition, "format 3"));
   const TestFolder folder;
   std::ofstream(folder.path() / "FORMAT") << "memshift data 2\n";
   EXPECT_THAT(DataFolder::Open(folder.path()), FailsWith(FailedPrecondition, "format 2"));

@@ -1,5 +1,9 @@
 // A disk for a whole process, through LD_PRELOAD. In the folder that FAULTY_DISK names:
-//   full    While this file exists, writes to other files fail with ENOSPC.
+//   fault   A link to "ERRNO CALL TEXT". While it is there, that call fails on each file whose path
+//   has
+//           the text. The call is write, sync, or half: a write that stores half of its bytes
+//           first.
+//   hit     Is made when a call has failed.
 //   INODE   A link to that file's size at its last sync, so that a test can cut off the rest.
 #include <dlfcn.h>
 #include <sys/stat.h>
@@ -7,6 +11,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <sstream>
 #include <string>
 
 namespace {
@@ -16,12 +21,33 @@ std::string ControlFile(const std::string& name) {
   return std::string(folder != nullptr ? folder : "") + "/" + name;
 }
 
+std::string Target(const std::string& link) {
+  char text[4096];
+  const ssize_t size = readlink(link.c_str(), text, sizeof text);
+  return size > 0 ? std::string(text, size) : "";
+}
+
+// Sets errno if it does.
+bool Fails(const std::string& call, int file) {
+  int error = 0;
+  std::string failing;
+  std::string text;
+  std::istringstream(Target(ControlFile("fault"))) >> error >> failing >> text;
+  if (failing != call || file <= STDERR_FILENO) return false;
+  const std::string path = Target("/proc/self/fd/" + std::to_string(file));
+  if (!path.starts_with('/') || path.find(text) == path.npos) return false;
+  mkdir(ControlFile("hit").c_str(), 0700);
+  errno = error;
+  return true;
+}
+
 template <typename Function>
 Function* Real(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
 int Sync(const char* name, int file) {
+  if (Fails("sync", file)) return -1;
   struct stat state{};
   fstat(file, &state);
   const int result = Real<int(int)>(name)(file);
@@ -42,11 +68,11 @@ extern "C" int fdatasync(int file) { return Sync("fdatasync", file); }
 
 extern "C" ssize_t write(int file, const void* data, size_t size) {
   static auto* const real = Real<decltype(write)>("write");
-  struct stat state{};
-  if (file > STDERR_FILENO && fstat(file, &state) == 0 && S_ISREG(state.st_mode) &&
-      access(ControlFile("full").c_str(), F_OK) == 0) {
-    errno = ENOSPC;
+  if (Fails("half", file)) {
+    const int error = errno;
+    real(file, data, size / 2);
+    errno = error;
     return -1;
   }
-  return real(file, data, size);
+  return Fails("write", file) ? -1 : real(file, data, size);
 }

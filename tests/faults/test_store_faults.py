@@ -1,12 +1,18 @@
 """A store's process under kills, power cuts, a full disk and paused streams."""
 
+import contextlib
+import errno
 import itertools
 import os
+import resource
+import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
+import memshift
 import pytest
 from support.chunks import PART, chunk_name, read_chunk, write_chunk
 from support.clients import Reflected, eventually, metric
@@ -25,7 +31,17 @@ def disk(tmp_path):
         "FAULTY_DISK": str(folder),
         "ASAN_OPTIONS": "verify_asan_link_order=0",
     }
-    return SimpleNamespace(folder=folder, env=env)
+
+    @contextlib.contextmanager
+    def failing(code, call, text):
+        shutil.rmtree(folder / "hit", ignore_errors=True)
+        (folder / "fault").symlink_to(f"{code} {call} {text}")
+        try:
+            yield
+        finally:
+            (folder / "fault").unlink()
+
+    return SimpleNamespace(folder=folder, env=env, failing=failing)
 
 
 def write_until_killed(store: Server, first: int, count: int) -> list[int]:
@@ -90,15 +106,77 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself(tier, di
     store = tier.start("store", env=disk.env)
     api = Reflected(store)
     api.put("ana", "a", "tea")
-    (disk.folder / "full").touch()
-    for _ in range(2):
-        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
-            api.put("ana", "b", "coffee")
-    assert texts(store) == {"a": "tea"}
-    (disk.folder / "full").unlink()
-    eventually(lambda: memory(store, "put", "--id", "b", "coffee").returncode == 0)
+    with disk.failing(errno.ENOSPC, "write", tier.data):
+        for _ in range(2):
+            with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+                api.put("ana", "b", "coffee")
+        assert texts(store) == {"a": "tea"}
+    time.sleep(6)  # RocksDB's own recovery would have begun by now.
+    api.put("ana", "b", "coffee")
     store.kill()
-    assert texts(tier.start("store")) == {"a": "tea", "b": "coffee"}
+
+    with disk.failing(errno.ENOSPC, "write", tier.data):
+        store = tier.start("store", env=disk.env)
+        assert texts(store) == {"a": "tea", "b": "coffee"}
+        assert "disk is full" in memory(store, "put", "milk").stderr
+    eventually(lambda: memory(store, "put", "--id", "c", "milk").returncode == 0)
+
+
+def test_a_limit_on_file_size_is_a_full_disk_like_any_other(tier):
+    store = tier.start("store", "--log-level", "off")
+    api = Reflected(store)
+    api.put("ana", "a", "tea")
+    usual = resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (4096, -1))
+    with pytest.raises(grpc.RpcError, match="disk"):
+        api.put("ana", "b", "coffee " * 2000)
+    resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, usual)
+    api.put("ana", "c", "milk")
+    store.kill()
+    assert texts(tier.start("store")) == {"a": "tea", "c": "milk"}
+
+
+FILES = ["/data/", ".log", ".sst", "MANIFEST", ".dbtmp", ".blob", "/chunks/", "erasures", "/notes/"]
+FAULTS = list(itertools.product([errno.ENOSPC, errno.EIO], ["write", "half", "sync"], FILES))
+
+
+def test_each_kind_of_write_may_fail_and_the_notes_are_just_those_acknowledged(tier, disk):
+    """An erasure writes tables, manifests and its own log, in all three databases."""
+    store = tier.start("store", env=disk.env)
+    api, client = Reflected(store), memshift.Client(store.grpc, retries=0)
+    wanted = {}
+
+    def succeeds(call, *arguments, **options):
+        assert store.process.poll() is None, store.log()[-2000:]
+        with contextlib.suppress(grpc.RpcError, memshift.MemshiftError):
+            call(*arguments, **options)
+            return True
+        return False
+
+    def put(name):
+        done = succeeds(client.put, f"text {name}", user="ana", id=name)
+        wanted.update({name: f"text {name}"} if done else {})
+        return done
+
+    def erase_and_see_the_fault():
+        succeeds(write_chunk, api, "ana")
+        succeeds(client.erase, user="bo")
+        return (disk.folder / "hit").exists()
+
+    for cycle, fault in enumerate(FAULTS):
+        eventually(
+            lambda cycle=cycle: put(f"{cycle}a") and succeeds(write_chunk, api, "ana", number=cycle)
+        )
+        with disk.failing(*fault):
+            put(f"{cycle}b")
+            if succeeds(client.delete, f"{cycle}a", user="ana"):
+                del wanted[f"{cycle}a"]
+            eventually(erase_and_see_the_fault)
+            put(f"{cycle}c")
+            assert {note.id: note.text for note in client.list(user="ana")} == wanted, fault
+    eventually(lambda: put("last") and succeeds(client.erase, user="bo"))
+    assert texts(store) == wanted
+    store.kill()
+    assert texts(tier.start("store")) == wanted
 
 
 def test_five_fills_and_restarts_stay_within_the_slack_and_evict_no_note(tier):
