@@ -16,6 +16,7 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
+  virtual bool Has(const std::string& name) const = 0;
   // Fails unless the tensor exists and has this shape.
   virtual absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                                  const std::vector<int64_t>& shape) const = 0;

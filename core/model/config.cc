@@ -104,6 +104,21 @@ void AddStopTokens(const Json& json, std::vector<TokenId>& tokens) {
   for (const Json& id : Get(json, "eos_token_id", Json::array())) tokens.push_back(id);
 }
 
+// The fields that vLLM takes. Like it, this does not read do_sample.
+absl::Status ReadSampling(const Json& json, ModelConfig& config) {
+  SamplingOptions& sampling = config.sampling;
+  sampling.temperature = Get(json, "temperature", sampling.temperature);
+  sampling.top_p = Get(json, "top_p", sampling.top_p);
+  sampling.top_k = std::max(0, Get(json, "top_k", sampling.top_k));
+  sampling.min_p = Get(json, "min_p", sampling.min_p);
+  sampling.repetition_penalty = Get(json, "repetition_penalty", sampling.repetition_penalty);
+  if (const int most = Get(json, "max_new_tokens", 0); most > 0) config.max_new_tokens = most;
+  if (sampling.temperature >= 0 && sampling.min_p <= 1 && sampling.repetition_penalty > 0) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("temperature, min_p or repetition_penalty is out of range");
+}
+
 }  // namespace
 
 absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_context) try {
@@ -160,7 +175,9 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
   if (!std::filesystem::exists(generation)) return config;
   ASSIGN_OR_RETURN(const std::string generation_text, ReadFile(generation));
   try {
-    AddStopTokens(Json::parse(generation_text), config->stop_tokens);
+    const Json json = Json::parse(generation_text);
+    AddStopTokens(json, config->stop_tokens);
+    RETURN_IF_ERROR(Annotate(ReadSampling(json, *config), generation));
   } catch (const Json::exception& error) {
     return InvalidArgument("{}: malformed: {}", generation.string(), error.what());
   }

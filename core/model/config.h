@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/kv/shape.h"
 #include "core/model/rope.h"
+#include "core/model/sampler.h"
 #include "core/text/token.h"
 
 namespace memshift {
@@ -28,6 +30,9 @@ struct ModelConfig {
   bool tied_embeddings = false;
   Rope rope;
   std::vector<TokenId> stop_tokens;
+  // From generation_config.json, for what a request leaves out.
+  SamplingOptions sampling;
+  std::optional<int> max_new_tokens;
 
   KvShape kv() const { return {layers, heads.kv_heads, heads.head_dim}; }
 };
@@ -36,7 +41,7 @@ struct ModelConfig {
 // the forward pass lacks.
 absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& json, int max_context = 0);
 
-// The same from a folder, with the stop tokens of its generation_config.json too.
+// The same from a folder, with what its generation_config.json adds.
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
                                             int max_context = 0);
 

@@ -85,7 +85,12 @@ class Model::Loader {
 
   absl::Status LoadEnds() {
     const std::vector<int64_t> shape{config_.vocabulary, config_.width};
-    ASSIGN_OR_RETURN(auto table, Read("model.embed_tokens.weight", shape));
+    constexpr char kTable[] = "model.embed_tokens.weight";
+    constexpr char kHead[] = "lm_head.weight";
+    // As in transformers, tying fills in the tensor that is missing, and replaces none.
+    const bool only_head =
+        config_.tied_embeddings && checkpoint_.Has(kHead) && !checkpoint_.Has(kTable);
+    ASSIGN_OR_RETURN(auto table, Read(only_head ? kHead : kTable, shape));
     ASSIGN_OR_RETURN(const auto norm, Read("model.norm.weight", {config_.width}));
     const auto rope = RopeTable(config_.rope, config_.heads.head_dim, config_.context);
     for (int rank = 0; rank < ranks_; ++rank) {
@@ -94,8 +99,14 @@ class Model::Loader {
       ASSIGN_OR_RETURN(shard.final_norm, Upload(rank, norm));
       ASSIGN_OR_RETURN(shard.rope, Upload(rank, rope));
     }
-    if (!config_.tied_embeddings) {
-      ASSIGN_OR_RETURN(table, Read("lm_head.weight", shape));
+    bool has_own_head = !config_.tied_embeddings;
+    if (!has_own_head && checkpoint_.Has(kHead)) {
+      // A mere copy stays out of the fingerprint, which retention heads are bound to.
+      ASSIGN_OR_RETURN(const auto head, checkpoint_.Read(kHead, shape));
+      has_own_head = !std::ranges::equal(head, table, {}, &Bf16::bits, &Bf16::bits);
+    }
+    if (has_own_head) {
+      ASSIGN_OR_RETURN(table, Read(kHead, shape));
     }
     for (int rank = 0; rank < ranks_; ++rank) {
       Shard& shard = model_.shards_[rank];

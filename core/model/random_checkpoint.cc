@@ -14,6 +14,8 @@ class Random final : public Checkpoint {
  public:
   explicit Random(uint64_t seed) : seed_(seed) {}
 
+  bool Has(const std::string& /*name*/) const override { return false; }  // It stores nothing.
+
   absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                          const std::vector<int64_t>& shape) const override {
     const bool matrix = shape.size() == 2;

@@ -20,6 +20,7 @@ class Safetensors final : public Checkpoint {
   // Reads and checks the header alone.
   absl::Status AddFile(const std::filesystem::path& path);
 
+  bool Has(const std::string& name) const override { return tensors_.contains(name); }
   absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                          const std::vector<int64_t>& shape) const override;
   absl::StatusOr<std::vector<float>> ReadFloats(const std::string& name,

@@ -25,9 +25,14 @@ void KeepNucleus(double share, std::vector<double>& weights) {
 
 }  // namespace
 
+Sampler::Sampler(const SamplingOptions& options, std::span<const TokenId> prompt)
+    : options_(options), random_(options.seed) {
+  if (options.repetition_penalty != 1) prompt_.insert(prompt.begin(), prompt.end());
+}
+
 TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed) {
   std::vector<float> adjusted(logits.begin(), logits.end());
-  for (const auto& [token, offset] : offsets_) adjusted[token] += offset;
+  Adjust(adjusted);
   TokenId token = Draw(adjusted);
   // Asking about every token is slow, and the first draw is mostly allowed.
   if (allowed && !allowed(token)) {
@@ -36,19 +41,28 @@ TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(To
     }
     token = Draw(adjusted);
   }
-  Penalize(token);
+  ++drawn_[token];
   return token;
 }
 
 void Sampler::Rewind(std::span<const TokenId> kept) {
-  offsets_ = options_.logit_bias;
   drawn_.clear();
-  for (const TokenId token : kept) Penalize(token);
+  for (const TokenId token : kept) ++drawn_[token];
 }
 
-void Sampler::Penalize(TokenId token) {
-  offsets_[token] -=
-      options_.frequency_penalty + (drawn_.insert(token).second ? options_.presence_penalty : 0);
+// Here and in Draw, the steps are in vLLM's order.
+void Sampler::Adjust(std::span<float> logits) const {
+  for (const auto& [token, bias] : options_.logit_bias) logits[token] += bias;
+  const auto discourage = [penalty = options_.repetition_penalty](float& logit) {
+    logit = logit > 0 ? logit / penalty : logit * penalty;
+  };
+  for (const TokenId token : prompt_) {
+    if (token >= 0 && token < logits.size()) discourage(logits[token]);
+  }
+  for (const auto& [token, count] : drawn_) {
+    if (!prompt_.contains(token)) discourage(logits[token]);
+    logits[token] -= count * options_.frequency_penalty + options_.presence_penalty;
+  }
 }
 
 TokenId Sampler::Draw(std::span<const float> logits) {
@@ -58,6 +72,13 @@ TokenId Sampler::Draw(std::span<const float> logits) {
   std::ranges::transform(logits, weights.begin(), [&](float logit) {
     return std::exp((logit - *best) / options_.temperature);
   });
+  double least = options_.min_p;
+  if (options_.top_k > 0 && options_.top_k < weights.size()) {
+    std::vector<double> top(options_.top_k);
+    std::ranges::partial_sort_copy(weights, top, std::greater());
+    least = std::max(least, top.back());
+  }
+  std::ranges::replace_if(weights, [&](double weight) { return weight < least; }, 0);
   if (options_.top_p < 1) KeepNucleus(options_.top_p, weights);
   return std::discrete_distribution<TokenId>(weights.begin(), weights.end())(random_);
 }

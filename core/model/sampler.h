@@ -20,13 +20,16 @@ struct SamplingOptions {
   double frequency_penalty = 0;
   double presence_penalty = 0;
   std::map<TokenId, double> logit_bias;  // of tokens within the vocabulary
+  int top_k = 0;                         // 0 keeps all.
+  double min_p = 0;                      // of the likeliest token's probability
+  // Divides the positive logit, and multiplies the negative one, of a token that has been seen.
+  double repetition_penalty = 1;
 };
 
 // Draws the tokens of one answer.
 class Sampler {
  public:
-  explicit Sampler(const SamplingOptions& options)
-      : options_(options), offsets_(options.logit_bias), random_(options.seed) {}
+  explicit Sampler(const SamplingOptions& options, std::span<const TokenId> prompt = {});
 
   // `allowed`, if set, holds for some token, and only such a one is drawn.
   TokenId Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed = {});
@@ -34,12 +37,12 @@ class Sampler {
   void Rewind(std::span<const TokenId> kept);
 
  private:
-  void Penalize(TokenId token);
+  void Adjust(std::span<float> logits) const;
   TokenId Draw(std::span<const float> logits);
 
   const SamplingOptions options_;
-  std::map<TokenId, double> offsets_;
-  std::set<TokenId> drawn_;
+  std::set<TokenId> prompt_;      // if there is a repetition penalty
+  std::map<TokenId, int> drawn_;  // how often
   std::mt19937_64 random_;
 };
 

@@ -26,6 +26,8 @@ absl::StatusOr<jinja::Dict> ToDict(const ChatMessage& message, jinja::Origin ori
   jinja::Dict dict;
   Set(dict, "role", jinja::Text(message.role, OriginOfRole(message.role)));
   Set(dict, "content", std::move(content));
+  if (!IsValidUtf8(message.name)) return InvalidArgument("the name is not valid UTF-8");
+  if (!message.name.empty()) Set(dict, "name", jinja::Text(message.name, origin));
   jinja::List calls;
   for (const ToolCall& call : message.tool_calls) {
     if (!IsValidUtf8(call.id) || !IsValidUtf8(call.name) || !IsValidUtf8(call.arguments)) {
@@ -138,14 +140,27 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(
     return absl::OkStatus();
   };
   int message = -1;
+  // A memory that the template has cut or escaped no longer names its message. This is where such
+  // text began, since the last that did.
+  int unnamed = -1;
   for (const jinja::Text::Run& run : prompt.runs()) {
+    const auto found = message_of.find(run.origin);
+    const bool is_named = found != message_of.end();
+    if (is_named && found->second != message && unnamed >= 0) {
+      const std::vector<ChatPart>& parts = messages[found->second].parts;
+      if (!parts.empty() && parts[0].memory >= 0 && parts[0].memory != run.origin) {
+        message = found->second;
+        starts.push_back({unnamed, message});
+      }
+    }
     const bool is_memory = run.origin >= 0;
     if (is_memory) RETURN_IF_ERROR(end_segment(-1));
-    if (const auto found = message_of.find(run.origin);
-        found != message_of.end() && found->second != message) {
+    if (is_named && found->second != message) {
       message = found->second;
       starts.push_back({static_cast<int>(trusted.size()), message});
     }
+    if (is_named) unnamed = -1;
+    if (run.origin == jinja::kClient && unnamed < 0) unnamed = trusted.size();
     trusted.resize(run.end - begin, run.origin == jinja::kTemplate);
     if (is_memory) RETURN_IF_ERROR(end_segment(run.origin));
   }

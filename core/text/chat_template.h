@@ -25,6 +25,7 @@ struct ChatMessage {
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;  // Of a tool's result.
   bool pinned = false;       // in a session
+  std::string name;          // of who speaks
 };
 
 inline bool IsStandardRole(std::string_view role) {

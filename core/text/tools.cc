@@ -85,37 +85,44 @@ jinja::Dict CallToDict(const ToolCall& call, jinja::Origin origin) {
 }
 
 jinja::List InlineTools(const jinja::List& messages, const jinja::List& tools) {
-  std::vector<std::pair<Text, Text>> plain;  // role and content
+  struct Plain {
+    Text role;
+    Text content;
+    Value name;
+  };
+  std::vector<Plain> plain;
   bool after_result = false;
   for (const Value& message : messages) {
     const bool result = message.Field("role").bytes() == "tool";
     if (result) {
-      if (!after_result) plain.emplace_back(Text("user", kTemplate), Text());
-      Text& text = plain.back().second;
+      if (!after_result) plain.push_back({Text("user", kTemplate)});
+      Text& text = plain.back().content;
       text.Append(after_result ? "\n<tool_response>\n" : "<tool_response>\n", kTemplate);
       text.Append(message.Field("content").text());
       text.Append("\n</tool_response>", kTemplate);
     } else {
-      plain.emplace_back(message.Field("role").text(), message.Field("content").text());
+      plain.push_back(
+          {message.Field("role").text(), message.Field("content").text(), message.Field("name")});
       if (const Value calls = message.Field("tool_calls"); calls.IsTrue()) {
-        for (const Value& call : calls.list()) AppendCall(call, plain.back().second);
+        for (const Value& call : calls.list()) AppendCall(call, plain.back().content);
       }
     }
     after_result = result;
   }
   if (!tools.empty()) {
-    if (plain[0].first.bytes() == "system") {
-      plain[0].second.Append("\n\n", kTemplate);
+    if (plain[0].role.bytes() == "system") {
+      plain[0].content.Append("\n\n", kTemplate);
     } else {
-      plain.emplace(plain.begin(), Text("system", kTemplate), Text());
+      plain.insert(plain.begin(), {Text("system", kTemplate)});
     }
-    AppendTools(tools, plain[0].second);
+    AppendTools(tools, plain[0].content);
   }
   jinja::List list;
-  for (auto& [role, content] : plain) {
+  for (auto& [role, content, name] : plain) {
     jinja::Dict dict;
     Set(dict, "role", std::move(role));
     Set(dict, "content", std::move(content));
+    if (name.IsTrue()) Set(dict, "name", std::move(name));
     list.emplace_back(std::move(dict));
   }
   return list;

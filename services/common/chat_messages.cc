@@ -15,8 +15,10 @@ absl::StatusOr<std::vector<ChatMessage>> ToChatMessages(const v1::Chat& chat) {
     if (role != "assistant" && !message.tool_calls().empty()) {
       return InvalidArgument("only the assistant calls tools");
     }
-    ChatMessage& made = messages.emplace_back(ChatMessage{
-        .role = role, .tool_call_id = message.tool_call_id(), .pinned = message.pinned()});
+    ChatMessage& made = messages.emplace_back(ChatMessage{.role = role,
+                                                          .tool_call_id = message.tool_call_id(),
+                                                          .pinned = message.pinned(),
+                                                          .name = message.name()});
     for (const v1::ToolCall& call : message.tool_calls()) {
       made.tool_calls.push_back({call.id(), call.name(), call.arguments()});
     }

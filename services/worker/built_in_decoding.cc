@@ -56,6 +56,7 @@ absl::StatusOr<PromptReport> BuiltInDecoding::Prefill(const CorrectorClient& cor
     streamed = corrector.Prefill(request, reader);
   }
   ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer, std::move(streamed));
+  sampler_.emplace(request_.sampling, prompt);
   StartGuard(trailer, std::move(prompt));
   if (request.has_session())
     pool_.held().Put(SessionKeyOf(request_.tenant, request), std::move(rows_.turn));
@@ -159,7 +160,7 @@ absl::Status BuiltInDecoding::Mend(std::span<const int32_t> entries) {
   drawn_.resize(safe_);
   if (request_.top_logprobs) logprobs_.resize(safe_ - sent_);
   finish_reason_.clear();
-  sampler_.Rewind(drawn_);
+  sampler_->Rewind(drawn_);
   StartConstraint();
   for (const TokenId token : drawn_) {
     if (constraint_) constraint_->Push(runtime_.tokenizer->TokenBytes(token));
@@ -175,9 +176,9 @@ absl::Status BuiltInDecoding::Mend(std::span<const int32_t> entries) {
 }
 
 TokenId BuiltInDecoding::Draw() {
-  if (!constraint_) return sampler_.Next(logits_);
+  if (!constraint_) return sampler_->Next(logits_);
   const Tokenizer& tokenizer = *runtime_.tokenizer;
-  const TokenId token = sampler_.Next(
+  const TokenId token = sampler_->Next(
       logits_, [&](TokenId next) { return constraint_->Allows(tokenizer.TokenBytes(next)); });
   constraint_->Push(tokenizer.TokenBytes(token));
   return token;

@@ -41,7 +41,7 @@ class BuiltInDecoding final : public Decoding {
   DecodePool& pool_;
   const ChatRequest& request_;
   const Interrupt& interrupt_;
-  Sampler sampler_{request_.sampling};
+  std::optional<Sampler> sampler_;
   std::optional<JsonConstraint> constraint_;
   Detokenizer detokenizer_{*runtime_.tokenizer};
 

@@ -14,6 +14,10 @@ using nlohmann::json;
 
 constexpr size_t kMaxStops = 16;
 constexpr size_t kMaxStopBytes = 256;
+// A prompt's text may have this many bytes for each token of the context, which is four times the
+// usual. A pruned session may be far longer than the context, and so the limit has a floor.
+constexpr size_t kRoomyTokenBytes = 16;
+constexpr size_t kLeastTextLimit = 6 << 20;
 // The room that a session leaves for an answer with no limit of its own.
 constexpr int kUsualAnswerTokens = 1024;
 
@@ -48,7 +52,8 @@ class ChatReader {
   }
 
   void ReadSampling(JsonFields& fields) {
-    SamplingOptions& sampling = request_.sampling;
+    SamplingOptions& sampling = request_.sampling = abilities_.sampling;
+    request_.max_tokens = abilities_.max_tokens;
     sampling.temperature = fields.Number("temperature", 0, 2).value_or(sampling.temperature);
     sampling.top_p = fields.Number("top_p", 0, 1).value_or(sampling.top_p);
     const auto seed = fields.Integer("seed", INT64_MIN, INT64_MAX);
@@ -58,10 +63,11 @@ class ChatReader {
     }
     sampling.frequency_penalty = fields.Number("frequency_penalty", -2, 2).value_or(0);
     sampling.presence_penalty = fields.Number("presence_penalty", -2, 2).value_or(0);
-    if (!abilities_.outside_engine) return;
-    request_.top_k = std::max<int>(fields.Integer("top_k", -1, INT32_MAX).value_or(0), 0);
-    request_.min_p = fields.Number("min_p", 0, 1).value_or(0);
-    request_.repetition_penalty = fields.Number("repetition_penalty", 0.01, 2).value_or(1);
+    sampling.top_k =
+        std::max<int>(fields.Integer("top_k", -1, INT32_MAX).value_or(sampling.top_k), 0);
+    sampling.min_p = fields.Number("min_p", 0, 1).value_or(sampling.min_p);
+    sampling.repetition_penalty =
+        fields.Number("repetition_penalty", 0.01, 2).value_or(sampling.repetition_penalty);
   }
 
   void ReadBias(JsonFields& fields) {
@@ -155,7 +161,8 @@ class ChatReader {
 
 absl::StatusOr<ChatRequest> ParseChatRequest(std::string_view body,
                                              const ChatAbilities& abilities) {
-  ASSIGN_OR_RETURN(const json document, ParseJson(body));
+  const size_t most_bytes = std::max(kRoomyTokenBytes * abilities.context, kLeastTextLimit);
+  ASSIGN_OR_RETURN(const json document, ParseJson(body, most_bytes));
   return ChatReader(abilities).Read(document, body);
 }
 

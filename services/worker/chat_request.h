@@ -30,17 +30,16 @@ struct ChatRequest {
   bool parallel_calls = true;
   // Set if the answer must be JSON. Only an outside engine is asked for more than any object.
   std::optional<nlohmann::ordered_json> schema;
-
-  // Only for an outside engine. The defaults ask for nothing.
-  int top_k = 0;
-  double min_p = 0;
-  double repetition_penalty = 1;
 };
 
 // What the worker that reads a request can do.
 struct ChatAbilities {
   int vocabulary = INT32_MAX;
   bool outside_engine = false;
+  int context = 0;
+  // The model's own, for what a request leaves out.
+  SamplingOptions sampling;
+  std::optional<int> max_tokens;
 };
 
 // Reads the body of POST /v1/chat/completions. A field that cannot be honoured is refused by name.

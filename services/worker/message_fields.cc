@@ -34,9 +34,11 @@ class MessageReader {
       fields.Refuse("role", "must be system, developer, user, assistant or tool");
     }
     // Clients send these back as they got them.
-    for (const char* name : {"name", "refusal", "annotations"}) fields.Any(name);
+    for (const char* name : {"refusal", "annotations"}) fields.Any(name);
     fields.AllowOnly("function_call", nullptr);
     message.set_tool_call_id(fields.Text("tool_call_id").value_or(""));
+    message.set_name(fields.Text("name").value_or(""));
+    message.set_shared(fields.Switch("shared").value_or(false));
     message.set_pinned(fields.Switch("pinned").value_or(false));
     if (const json* calls = fields.Any("tool_calls")) {
       if (!calls->is_array()) return fields.Refuse("tool_calls", "must be a list");

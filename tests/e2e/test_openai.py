@@ -12,22 +12,11 @@ class TestBuiltInWorker(OpenAiContract):
     def worker(self, serve):
         return serve
 
-    @pytest.mark.parametrize(
-        "fields",
-        [
-            {
-                "response_format": {
-                    "type": "json_schema",
-                    "json_schema": {"name": "a", "schema": {}},
-                }
-            },
-            {"top_k": 3},
-        ],
-    )
-    def test_what_only_an_outside_engine_does_is_refused(self, ask, fields):
+    def test_what_only_an_outside_engine_does_is_refused(self, ask):
+        schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}
         with pytest.raises(openai.BadRequestError) as caught:
-            ask("Hello", extra_body=fields)
-        assert [caught.value.param] == list(fields)
+            ask("Hello", response_format=schema)
+        assert caught.value.param == "response_format"
 
     def test_a_stream_goes_on_between_the_layers_of_a_long_prefill(self, ask, api):
         """Counts tokens against the prefill's own blocks, so no clock decides."""

@@ -8,7 +8,7 @@ from support.clients import Reflected, http, post_chat
 from support.engine_contract import EngineContract
 from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, predict, through
 from support.processes import MODEL, error_line, run
-from support.tiny_models import tiny_chat_model
+from support.tiny_models import tiny_chat_model, with_values_turned
 
 COMMON = ["--threads", 2, "--ctx-size", 4096]
 
@@ -102,6 +102,23 @@ def test_a_server_that_cannot_take_the_kv_is_refused(tier, tmp_path, slots):
         assert "quantized" in error_line(run(*command, *flags_of(engine.url, slots)))
         assert "same --slot-save-path" in error_line(run(*command, *flags_of(engine.url, tmp_path)))
         assert "--slot-save-path" in error_line(run(*command, *flags_of(engine.url, slots)[:4]))
+
+
+def test_a_checkpoint_that_predicts_the_same_from_other_kv_is_refused(tier, tmp_path, slots):
+    folder = tiny_chat_model(tmp_path / "model", "qwen3")
+    server = tier.start("serve", model=folder)
+    gguf = write_gguf(with_values_turned(folder, tmp_path / "turned"), tmp_path / "m.gguf")
+    with engines.llama_server(gguf, slots, *COMMON) as engine:
+        command = [
+            "worker",
+            "--http",
+            "127.0.0.1:0",
+            "--corrector",
+            server.grpc,
+            "--log-level",
+            "error",
+        ]
+        assert "from the corrector's KV" in error_line(run(*command, *flags_of(engine.url, slots)))
 
 
 def test_an_engine_may_come_late_and_is_checked_again_when_it_changes(tier, tmp_path, slots):

@@ -17,7 +17,7 @@ from support.predictions import (
 )
 from support.processes import MODEL
 from support.proxy import Proxy
-from support.tiny_models import tiny_chat_model
+from support.tiny_models import tiny_chat_model, with_values_turned
 
 
 def load(name):
@@ -117,3 +117,28 @@ def test_after_a_fault_the_model_prefills_the_whole_prompt(serve, client, model,
             prompt = memshift.Prompt([{"role": "user", "content": content}])
             with pytest.raises(memshift.UnavailableError):
                 prefill(down, model, prompt, tokenizer=tokenizer)
+
+
+@pytest.mark.parametrize("session", [{}, {"session": "a", "kv_budget": 100}])
+@pytest.mark.parametrize(
+    "options", [{"num_beams": 2}, {"num_return_sequences": 2, "do_sample": True, "top_k": 1}]
+)
+def test_beams_and_several_sequences_share_the_prompts_kv(client, model, user, session, options):
+    prompt = memshift.Prompt(agent.transcript(2)[:-1], user=user, mode="exact", **session)
+    inputs = prefill(client, model, prompt)
+    ours = model.generate(**inputs, max_new_tokens=STEPS, **options)
+    assert len(ours) == options.get("num_return_sequences", 1)
+    if not session:
+        del inputs["past_key_values"]
+        assert torch.equal(ours, model.generate(**inputs, max_new_tokens=STEPS, **options))
+
+
+def test_a_checkpoint_that_predicts_the_same_from_other_kv_is_refused(tier, tmp_path):
+    folder = tiny_chat_model(tmp_path / "model", "qwen3")
+    client, prompt = (
+        memshift.Client(tier.start("serve", model=folder).grpc),
+        memshift.Prompt(agent.transcript(1)[:2]),
+    )
+    prefill(client, load(folder), prompt)
+    with pytest.raises(ModelMismatchError):
+        prefill(client, load(with_values_turned(folder, tmp_path / "turned")), prompt)

@@ -5,6 +5,7 @@ import shutil
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from servers.engines import model_folder
 from support.processes import MODEL
 
@@ -62,3 +63,11 @@ def tiny_chat_model(folder, family, rope="default", **shape):
     for name in ["tokenizer.json", "tokenizer_config.json", "generation_config.json"]:
         shutil.copy(model_folder(MODEL) / name, folder)
     return folder
+
+
+def with_values_turned(folder, copy):
+    """A checkpoint with the same predictions, whose values are the negatives of this one's."""
+    tensors = load_file(folder / "model.safetensors")
+    turned = {k: -v if "v_proj" in k or "o_proj.weight" in k else v for k, v in tensors.items()}
+    save_file(turned, shutil.copytree(folder, copy) / "model.safetensors", {"format": "pt"})
+    return copy

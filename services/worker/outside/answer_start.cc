@@ -39,12 +39,12 @@ class JoinedAnswer final : public Decoding {
 }  // namespace
 
 std::optional<FirstToken> DrawFirstToken(const ModelText& model, const ChatRequest& request,
+                                         std::span<const TokenId> prompt,
                                          std::span<const float> logits, int max_tokens) {
-  if (logits.size() != model.config.vocabulary || request.forces_call() || request.schema ||
-      request.top_k > 0 || request.min_p > 0 || request.repetition_penalty != 1) {
+  if (logits.size() != model.config.vocabulary || request.forces_call() || request.schema) {
     return std::nullopt;
   }
-  FirstToken first{Sampler(request.sampling).Next(logits), {.completion_tokens = 1}};
+  FirstToken first{Sampler(request.sampling, prompt).Next(logits), {.completion_tokens = 1}};
   const std::string_view bytes = model.tokenizer->TokenBytes(first.token);
   if (!IsValidUtf8(bytes))
     return std::nullopt;  // The engine's text would start inside a character.

@@ -18,6 +18,7 @@ struct FirstToken {
 // A turn's first token comes from logits that saw the rows which the turn then dropped. An engine
 // cannot work those out, so it is drawn here. Nothing if only the engine can honour the request.
 std::optional<FirstToken> DrawFirstToken(const ModelText& model, const ChatRequest& request,
+                                         std::span<const TokenId> prompt,
                                          std::span<const float> logits, int max_tokens);
 
 // `first`, if any, and then `rest`, which may be null if `first` ends the answer.

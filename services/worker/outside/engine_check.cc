@@ -28,6 +28,7 @@ absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
     checked_.reset();
     const auto same = CheckSameModel(model_, corrector_, connector_, *engine, interrupt);
     verdict_ = same.ok() ? connector_.Prepare(interrupt) : same.status();
+    if (verdict_.ok()) verdict_ = CheckHandOver(corrector_, connector_, *engine, interrupt);
     if (verdict_.ok() || absl::IsFailedPrecondition(verdict_)) checked_ = *engine;
     fingerprint_ = same.value_or("");
     judged_ = absl::Now();

@@ -31,7 +31,7 @@ struct SlotFileName {
   const fs::path path;
 };
 
-DecodedStep ReadLlamaStep(const nlohmann::json& event) {
+absl::StatusOr<DecodedStep> ReadLlamaStep(const nlohmann::json& event) {
   DecodedStep step{.text = event.at("content"), .completion_tokens = event.at("tokens_predicted")};
   if (event.at("stop")) step.finish_reason = event.at("stop_type") == "limit" ? "length" : "stop";
   for (const auto& drawn : event.value("completion_probabilities", nlohmann::json::array())) {
@@ -182,7 +182,11 @@ class LlamaServer final : public Connector {
     body["id_slot"] = slot;
     body["cache_prompt"] = completion.kv != nullptr;
     body["timings_per_token"] = true;
-    body["repeat_penalty"] = completion.request.repetition_penalty;
+    body["repeat_penalty"] = completion.request.sampling.repetition_penalty;
+    if (completion.request.sampling.repetition_penalty != 1) {
+      // It would look at the last 64 tokens alone.
+      body["repeat_last_n"] = completion.tokens.size() + completion.max_tokens;
+    }
     body["response_fields"] = {"content", "stop", "stop_type", "tokens_predicted", "timings"};
     if (const auto top = completion.request.top_logprobs) body["n_probs"] = std::max(*top, 1);
     if (completion.schema) body["json_schema"] = *completion.schema;

@@ -10,11 +10,17 @@
 namespace memshift {
 namespace {
 
-constexpr double kMostModelKl = 0.05;
+// Engines and number formats differ by about 0.0002.
+constexpr double kMostModelKl = 0.01;
 // Open questions, on which even two tunings of one model part ways.
 constexpr const char* kProbeQuestions[] = {
     "Tell me a story.", "What should I cook tonight, with 3 eggs and a leek?",
     "Write a function that sorts a list.", "Wie geht es dir heute?"};
+
+// Its next token rests on its KV, and on nothing that the model knows by heart.
+constexpr char kHandOverProbe[] =
+    "Wren keeps bees in Tallinn. Odile mends violins in Cusco. Kasper sells lanterns in Perth. "
+    "Nuria grows figs in Tromso. So the one who mends violins is called";
 
 struct Prediction {
   std::vector<float> logits;
@@ -57,12 +63,24 @@ double CoarseKl(const std::vector<Logprob>& top, std::span<const float> logits) 
 
 absl::StatusOr<std::vector<Logprob>> AskEngine(Connector& connector, const EngineIdentity& engine,
                                                std::span<const TokenId> tokens,
-                                               const Interrupt& interrupt) {
+                                               const Interrupt& interrupt,
+                                               const v1::StagedKv* kv = nullptr) {
   const ChatRequest request{.sampling = {.temperature = 0}, .top_logprobs = kMostTopLogprobs};
-  ASSIGN_OR_RETURN(
-      const StartedCompletion started,
-      connector.Complete(
-          {request, interrupt, engine.model, tokens, 4, {}, nullptr, 0, false, NewSecret()}));
+  ASSIGN_OR_RETURN(const StartedCompletion started,
+                   connector.Complete({request,
+                                       interrupt,
+                                       engine.model,
+                                       tokens,
+                                       4,
+                                       {},
+                                       kv,
+                                       kv != nullptr ? static_cast<int>(tokens.size()) : 0,
+                                       false,
+                                       NewSecret()}));
+  if (kv != nullptr && !started.hand_over.ok()) {
+    return FailedPrecondition("the engine takes no KV from the corrector: {}",
+                              Message(started.hand_over));
+  }
   ASSIGN_OR_RETURN(const DecodedStep step, started.decoding->Next());
   // llama-server says nothing of a token that ends inside a character.
   if (step.logprobs.size() != step.completion_tokens) return std::vector<Logprob>();
@@ -112,6 +130,25 @@ absl::StatusOr<std::string> CheckSameModel(const ModelText& model, const Correct
   spdlog::info("the engine's {} matches the corrector, with a KL of {:.4f}", engine.model,
                total / answered);
   return plan.model_fingerprint();
+}
+
+absl::Status CheckHandOver(const CorrectorClient& corrector, Connector& connector,
+                           const EngineIdentity& engine, const Interrupt& interrupt) {
+  v1::StageRequest request;
+  v1::Part& part = *request.mutable_prompt()->mutable_segments()->add_parts();
+  part.set_text(kHandOverProbe);
+  request.mutable_reuse()->set_mode(v1::MODE_FULL);
+  ASSIGN_OR_RETURN(const Prediction ours, Predict(corrector, part, interrupt));
+  ASSIGN_OR_RETURN(const v1::StageResponse staged, corrector.Stage(request, interrupt));
+  const std::vector<TokenId> tokens(staged.token_ids().begin(), staged.token_ids().end());
+  ASSIGN_OR_RETURN(const auto theirs,
+                   AskEngine(connector, engine, tokens, interrupt, &staged.kv()));
+  const double kl = CoarseKl(theirs, ours.logits);
+  if (kl <= kMostModelKl) return absl::OkStatus();
+  return FailedPrecondition(
+      "the engine runs {}, another model than the corrector's {}: from the corrector's KV, its "
+      "prediction differs by a KL of {:.3f}, and at most {} is allowed",
+      engine.model, ours.plan.model(), kl, kMostModelKl);
 }
 
 }  // namespace memshift

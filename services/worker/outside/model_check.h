@@ -14,4 +14,9 @@ absl::StatusOr<std::string> CheckSameModel(const ModelText& model, const Correct
                                            Connector& connector, const EngineIdentity& engine,
                                            const Interrupt& interrupt);
 
+// FAILED_PRECONDITION unless a prepared engine loads staged KV, and predicts from it what the
+// corrector does. Two checkpoints can agree on every prediction, and still lay out KV differently.
+absl::Status CheckHandOver(const CorrectorClient& corrector, Connector& connector,
+                           const EngineIdentity& engine, const Interrupt& interrupt);
+
 }  // namespace memshift

@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "base/secret.h"
+#include "base/sha256.h"
 #include "base/status.h"
 #include "services/common/chat_messages.h"
 #include "services/common/key_file.h"
@@ -91,7 +92,7 @@ class OutsideEngine final : public Engine {
     completion.pruned = tokens.size() < whole.size();
     report = {staged.report(), static_cast<int>(whole.size()), "none", 0};
     const auto first =
-        DrawFirstToken(model_, request, SpanOf(staged.logits()), completion.max_tokens);
+        DrawFirstToken(model_, request, whole, SpanOf(staged.logits()), completion.max_tokens);
     if (first) {
       if (!first->step.finish_reason.empty()) return JoinAnswer(model_, first, nullptr);
       tokens.push_back(first->token);
@@ -120,9 +121,12 @@ class OutsideEngine final : public Engine {
                                                             const Interrupt& interrupt) {
     ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
     ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
-    completion.salt = request.prefill.reuse().mode() == v1::MODE_FULL
-                          ? NewSecret()
-                          : HashOfKey(salt_secret_ + request.tenant);
+    // The engine's own prefix cache would show one user how far their text agrees with another's.
+    const std::string& user = request.prefill.prompt().user();
+    completion.salt =
+        request.prefill.reuse().mode() == v1::MODE_FULL || user.empty()
+            ? NewSecret()
+            : HashOfKey(FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).Finish());
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
     return JoinAnswer(model_, {}, std::move(started.decoding));
   }

@@ -8,8 +8,8 @@
 
 namespace memshift {
 
-// The fields of a streamed completion that all engines spell alike. Each is set, since an engine's
-// own defaults are not OpenAI's.
+// The fields of a streamed completion that all engines spell alike. Each is set, since the
+// request has the model's defaults by now, and an engine may have others.
 inline nlohmann::ordered_json CommonFields(const Completion& completion) {
   const ChatRequest& request = completion.request;
   nlohmann::ordered_json body{{"prompt", completion.tokens},
@@ -17,8 +17,8 @@ inline nlohmann::ordered_json CommonFields(const Completion& completion) {
                               {"max_tokens", completion.max_tokens},
                               {"temperature", request.sampling.temperature},
                               {"top_p", std::max(request.sampling.top_p, 1e-9)},
-                              {"top_k", request.top_k},
-                              {"min_p", request.min_p},
+                              {"top_k", request.sampling.top_k},
+                              {"min_p", request.sampling.min_p},
                               {"seed", request.sampling.seed % INT32_MAX},
                               {"frequency_penalty", request.sampling.frequency_penalty},
                               {"presence_penalty", request.sampling.presence_penalty}};
@@ -31,7 +31,7 @@ inline nlohmann::ordered_json CommonFields(const Completion& completion) {
 // An answer that an engine streams.
 class Relay final : public Decoding {
  public:
-  using ReadStep = DecodedStep (*)(const nlohmann::json& event);
+  using ReadStep = absl::StatusOr<DecodedStep> (*)(const nlohmann::json& event);
 
   // `held` goes once the engine has been hung up on.
   Relay(const EngineOptions& engine, const std::string& path, const nlohmann::ordered_json& body,
@@ -52,8 +52,7 @@ class Relay final : public Decoding {
     if (event.is_null()) {
       ASSIGN_OR_RETURN(event, call_.NextEvent());
     }
-    ASSIGN_OR_RETURN(DecodedStep step,
-                     CatchOddReply([&] { return absl::StatusOr<DecodedStep>(read_(event)); }));
+    ASSIGN_OR_RETURN(DecodedStep step, CatchOddReply([&] { return read_(event); }));
     for (TokenLogprobs& token : step.logprobs) {
       std::ranges::stable_sort(token.top, std::greater(), &Logprob::value);
       token.top.resize(std::min(token.top.size(), top_logprobs_));

@@ -10,7 +10,10 @@ namespace memshift {
 namespace {
 
 constexpr uint32_t kSlotMagic = 0x67677371;
-constexpr uint32_t kSlotVersion = 2;
+// The later one states by how much keys and values are rotated, which only quantized caches are. A
+// server that saves it packs its tokens with their media, and still reads a plain list.
+constexpr uint32_t kPlainSlots = 2;
+constexpr uint32_t kRotatedSlots = 4;
 constexpr size_t kCellBytes = 12;
 constexpr size_t kSideHeaderBytes = 12;
 constexpr int32_t kGgmlFloat = 0;
@@ -65,21 +68,25 @@ void PutValues(std::ofstream& file, const std::vector<Bf16>& values, Convert con
 absl::StatusOr<SlotFormat> SlotFormat::Learn(std::string_view file, const KvShape& shape) {
   SlotCursor cursor{file};
   if (cursor.Take() != kSlotMagic) return FailedPrecondition("llama-server saved no slot file");
-  if (const uint32_t version = cursor.Take(); version != kSlotVersion) {
-    return FailedPrecondition("llama-server's slot files have version {}, and only {} is known",
-                              version, kSlotVersion);
+  const uint32_t version = cursor.Take();
+  if (version != kPlainSlots && version != kRotatedSlots) {
+    return FailedPrecondition(
+        "llama-server's slot files have version {}, and only {} and {} are known", version,
+        kPlainSlots, kRotatedSlots);
   }
   const size_t tokens = cursor.Take();
   cursor.at += tokens * sizeof(TokenId);
-  SlotFormat format{.streams = cursor.Take()};
+  SlotFormat format{.version = version, .streams = cursor.Take()};
   // The saved slot is the first, so the streams after it are empty.
   const size_t cells = cursor.Take();
   cursor.at += cells * kCellBytes;
   format.transposed_values = cursor.Take() != 0;
   const bool same_layers = cursor.Take() == shape.layers;
+  const bool rotated = version == kRotatedSlots && cursor.Take<uint64_t>() != 0;
   for (int32_t& type : format.types) {
     type = SlotCursor(cursor).Take<int32_t>();
-    if (same_layers && type != kGgmlFloat && type != kGgmlHalf && type != kGgmlBf16) {
+    if (same_layers &&
+        (rotated || (type != kGgmlFloat && type != kGgmlHalf && type != kGgmlBf16))) {
       return FailedPrecondition(
           "llama-server's KV cache is quantized: use f16, bf16 or f32 for -ctk and -ctv");
     }
@@ -103,7 +110,7 @@ SlotWriter::SlotWriter(const std::filesystem::path& path, const SlotFormat& form
       cells_(tokens.size()),
       file_(path, std::ios::binary) {
   const auto cells = static_cast<uint32_t>(cells_);
-  PutFields(file_, kSlotMagic, kSlotVersion, cells);
+  PutFields(file_, kSlotMagic, format.version, cells);
   for (const TokenId token : tokens) PutFields(file_, token);
   // The server loads a stream into the slot that is restored, wherever it stands in the file.
   PutFields(file_, format.streams);
@@ -113,6 +120,7 @@ SlotWriter::SlotWriter(const std::filesystem::path& path, const SlotFormat& form
     PutFields(file_, position, uint32_t{1}, int32_t{0});
   }
   PutFields(file_, static_cast<uint32_t>(format.transposed_values), shape_.layers);
+  if (format.version == kRotatedSlots) PutFields(file_, uint64_t{0});
   first_layer_at_ = file_.tellp();
   for (auto& rows : rows_) rows.resize(cells_ * width_);
 }

@@ -19,6 +19,7 @@ struct SlotFormat {
   // From a file that the server has saved. FAILED_PRECONDITION names what cannot be written.
   static absl::StatusOr<SlotFormat> Learn(std::string_view file, const KvShape& shape);
 
+  uint32_t version = 0;
   uint32_t streams = 1;
   bool transposed_values = false;
   int32_t types[2] = {};  // of the keys and the values, as ggml numbers them

@@ -11,12 +11,15 @@ TokenId IdOfVllmToken(const std::string& name) {
   return absl::SimpleAtoi(absl::StripPrefix(name, "token_id:"), &token) ? token : -1;
 }
 
-DecodedStep ReadVllmStep(const nlohmann::json& event) {
+absl::StatusOr<DecodedStep> ReadVllmStep(const nlohmann::json& event) {
   const nlohmann::json& choice = event.at("choices").at(0);
   DecodedStep step{.text = choice.at("text"),
                    .completion_tokens = event.at("usage").at("completion_tokens")};
   if (const auto reason = choice.value("finish_reason", nlohmann::json()); !reason.is_null()) {
-    step.finish_reason = reason == "stop" ? "stop" : "length";
+    step.finish_reason = reason;
+    if (reason != "stop" && reason != "length") {
+      return Unavailable("vLLM ended the answer early: {:.32}", step.finish_reason);
+    }
   }
   const auto logprobs = choice.value("logprobs", nlohmann::json());
   for (size_t i = 0; !logprobs.is_null() && i < logprobs.at("tokens").size(); ++i) {
@@ -63,7 +66,7 @@ class Vllm final : public Connector {
     nlohmann::ordered_json body = CommonFields(completion);
     body["model"] = completion.model;
     body["stream_options"] = {{"include_usage", true}, {"continuous_usage_stats", true}};
-    body["repetition_penalty"] = completion.request.repetition_penalty;
+    body["repetition_penalty"] = completion.request.sampling.repetition_penalty;
     body["stop_token_ids"] = config_.stop_tokens;
     if (completion.request.top_logprobs) {
       body["logprobs"] = *completion.request.top_logprobs;

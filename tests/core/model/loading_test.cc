@@ -49,6 +49,7 @@ TEST(ModelConfig, NamesAMalformedField) {
 
 class OneWeightChanged : public Checkpoint {
  public:
+  bool Has(const std::string& /*name*/) const override { return false; }
   absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                          const std::vector<int64_t>& shape) const override {
     auto values = RandomCheckpoint(1)->Read(name, shape);

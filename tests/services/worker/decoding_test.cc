@@ -52,6 +52,22 @@ TEST(Sampler, PenaltiesBiasAndConstraintsChangeTheLikeliestToken) {
   EXPECT_THAT(draw({.top_p = 0.1}, [](TokenId token) { return token == 2; }), testing::Each(2));
 }
 
+TEST(Sampler, TopKAndMinPCutTheTailAndRepetitionCountsThePrompt) {
+  const std::vector<float> logits{2, 1.5, 1, -1};
+  const auto drawn = [&](const SamplingOptions& options) {
+    Sampler sampler(options);
+    std::set<TokenId> tokens;
+    for (int i = 0; i < 500; ++i) tokens.insert(sampler.Next(logits));
+    return tokens.size();
+  };
+  EXPECT_EQ(drawn({}), 4);
+  EXPECT_EQ(drawn({.top_k = 2}), 2);
+  EXPECT_EQ(drawn({.min_p = 0.3}), 3);
+  const TokenId prompt[] = {0};
+  Sampler sampler({.temperature = 0, .repetition_penalty = 1.6}, prompt);
+  for (const TokenId expected : {1, 0, 0}) EXPECT_EQ(sampler.Next(logits), expected);
+}
+
 TEST(Sampler, TokensThatAreTakenBackAreNotPenalized) {
   const std::vector<float> logits{3, 1.75, 0};
   Sampler sampler({.temperature = 0, .presence_penalty = 2});
@@ -88,7 +104,12 @@ TEST_F(SlotFiles, HalvesAreRoundedAndStayFinite) {
 }
 
 TEST_F(SlotFiles, AFormatIsLearntFromAWholeFileOfAKnownVersionAlone) {
-  std::string file = Write({.transposed_values = true, .types = {0, 30}}, std::vector<float>(8));
+  std::string file;
+  for (const uint32_t version : {2, 4}) {
+    file = Write({.version = version, .transposed_values = true, .types = {0, 30}},
+                 std::vector<float>(8));
+    EXPECT_EQ(Must(SlotFormat::Learn(file, config_.kv())).version, version);
+  }
   const SlotFormat format = Must(SlotFormat::Learn(file, config_.kv()));
   EXPECT_TRUE(format.transposed_values);
   EXPECT_THAT(format.types, testing::ElementsAre(0, 30));

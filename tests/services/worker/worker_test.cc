@@ -74,7 +74,7 @@ TEST(DecodePool, WhenAllAnswersWaitForRowsOneGivesWay) {
   const auto backend = MakeCpuBackend();
   DecodePool pool(Must(KvPool::Create(*backend, {1, 1, 8}, 1100)));
   std::unique_ptr<DecodePool::Lease> leases[2];
-  for (auto& lease : leases) lease = Must(pool.Admit(10, 1100, Uninterrupted));
+  for (auto& lease : leases) lease = Must(pool.Admit("t", 10, 1100, Uninterrupted));
   const auto grow = [&](int index) {
     const auto lease = std::move(leases[index]);
     return lease->Reach(1000, Uninterrupted).code();

@@ -73,6 +73,8 @@ def _message_fields(message: Json) -> dict[str, Any]:
         "tool_calls": list(map(_call_fields, message.get("tool_calls") or [])),
         "tool_call_id": message.get("tool_call_id"),
         "pinned": message.get("pinned"),
+        "name": message.get("name"),
+        "shared": message.get("shared"),
     }
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,12 +14,19 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from memshift import Client, InvalidRequestError, MemshiftError, NotFoundError, Prompt
+from memshift import Client, InvalidRequestError, KvLayer, MemshiftError, NotFoundError, Prompt
 from memshift._prompts import parts_of, role_of
 from memshift._tensors import to_tensor
 
-MOST_MODEL_KL = 0.05
-PROBE = Prompt([{"role": "user", "content": "Tell me a story."}], mode="full")
+MOST_MODEL_KL = 0.01
+# On the first, even two tunings of one model part ways. The answer to the second rests on its KV.
+PROBES = [
+    Prompt([{"role": "user", "content": text}], mode="full")
+    for text in (
+        "Tell me a story.",
+        "Wren keeps bees. Odile mends violins. Kasper sells lanterns. Who mends violins?",
+    )
+]
 
 _logger = logging.getLogger("memshift")
 # The fingerprint of the corrector that each model was last found to match.
@@ -27,6 +35,20 @@ _matched: "weakref.WeakKeyDictionary[PreTrainedModel, bytes]" = weakref.WeakKeyD
 
 class ModelMismatchError(Exception):
     """The corrector runs another model."""
+
+
+class _PromptCache(DynamicCache):  # type: ignore[misc]
+    """One prompt's KV. Only when a layer runs is it known on which device, and for how many beams."""
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, index: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        if index < len(self.layers) and (layer := self.layers[index]).get_seq_length():
+            layer.keys, layer.values = (
+                side.to(keys.device).expand(len(keys), -1, -1, -1)
+                for side in (layer.keys, layer.values)
+            )
+        return super().update(keys, values, index, *args, **kwargs)
 
 
 class _FirstStep(LogitsProcessor):  # type: ignore[misc]
@@ -44,7 +66,7 @@ class _FirstStep(LogitsProcessor):  # type: ignore[misc]
             return scores
         for layer, (key, value) in zip(self._cache.layers, rows, strict=True):
             layer.keys[:, :, -1], layer.values[:, :, -1] = key, value
-        return torch.where(scores.isinf(), scores, self._logits.to(scores))
+        return torch.where(scores.isinf(), scores, self._logits.log_softmax(0).to(scores))
 
 
 def prefill(
@@ -63,16 +85,7 @@ def prefill(
     try:
         with client.prefill(prompt) as stream:
             planned = stream.plan
-            cache = DynamicCache(config=model.config)
-            last_rows = []
-            for layer in stream:
-                keys, values = (
-                    to_tensor(rows).to(model.device, model.dtype).transpose(0, 1)[None]
-                    for rows in (layer.keys, layer.values)
-                )
-                if layer.index < model.config.num_hidden_layers:
-                    cache.update(keys[:, :, :-1], values[:, :, :-1], layer.index)
-                    last_rows.append([side[:, :, -1].clone() for side in (keys, values)])
+            cache, last_rows = _read_cache(model, stream)
         if _matched.get(model) != planned.model_fingerprint:
             _matched[model] = _check_model(client, model)
         inputs = _inputs(model, stream.token_ids) | {"past_key_values": cache}
@@ -90,25 +103,58 @@ def prefill(
         return _inputs(model, tokens)
 
 
+def _read_cache(
+    model: PreTrainedModel, stream: Iterable[KvLayer]
+) -> tuple[DynamicCache, list[list[Any]]]:
+    """All rows but the last, and then each layer's last key and value."""
+    cache = _PromptCache(config=model.config)
+    last_rows = []
+    for layer in stream:
+        keys, values = (
+            to_tensor(rows).to(model.device, model.dtype).transpose(0, 1)[None]
+            for rows in (layer.keys, layer.values)
+        )
+        if layer.index < model.config.num_hidden_layers:
+            cache.update(keys[:, :, :-1], values[:, :, :-1], layer.index)
+            last_rows.append([side[:, :, -1].clone() for side in (keys, values)])
+    return cache, last_rows
+
+
 def _inputs(model: PreTrainedModel, tokens: list[int]) -> dict[str, Any]:
     ids = torch.tensor([tokens], device=model.device)
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
 def _check_model(client: Client, model: PreTrainedModel) -> bytes:
-    with client.prefill(PROBE) as stream:
-        layers = len(list(stream))
-    kl = float("inf")
-    if (layers, len(stream.logits)) == (model.config.num_hidden_layers, model.config.vocab_size):
-        with torch.inference_mode():
-            ours = model(**_inputs(model, stream.token_ids)).logits[0, -1].float().log_softmax(0)
-        theirs = torch.from_numpy(stream.logits).to(ours.device).log_softmax(0)
-        kl = float((ours.exp() * (ours - theirs)).sum())
-    if not kl <= MOST_MODEL_KL:
-        raise ModelMismatchError(
-            f"the corrector runs {stream.plan.model}, whose predictions differ by a KL of {kl:.3f}"
-        )
+    """Two checkpoints can agree on every prediction and still lay out their KV differently, so the
+    model predicts both by itself and from the corrector's KV."""
+    for probe in PROBES:
+        with client.prefill(probe) as stream:
+            layers = list(stream)
+        tokens, kl = stream.token_ids, float("inf")
+        if (len(layers), len(stream.logits)) == (
+            model.config.num_hidden_layers,
+            model.config.vocab_size,
+        ):
+            kl = _kl(model, tokens, None, stream.logits)
+        if kl <= MOST_MODEL_KL:
+            kl = _kl(model, tokens[-1:], _read_cache(model, layers)[0], stream.logits)
+        if not kl <= MOST_MODEL_KL:
+            raise ModelMismatchError(
+                f"the corrector runs {stream.plan.model}, whose predictions differ by a KL of {kl:.3f}"
+            )
     return stream.plan.model_fingerprint
+
+
+def _kl(
+    model: PreTrainedModel, tokens: list[int], cache: DynamicCache | None, logits: Any
+) -> float:
+    with torch.inference_mode():
+        output = model(torch.tensor([tokens], device=model.device), past_key_values=cache)
+    ours = output.logits[0, -1].float().log_softmax(0)
+    return float(
+        (ours.exp() * (ours - torch.from_numpy(logits).to(ours.device).log_softmax(0))).sum()
+    )
 
 
 def _tokenize(

@@ -84,7 +84,9 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
         attention = self._config.compilation_config.static_forward_context
-        names = sorted(kv_caches, key=extract_layer_index)
+        # A drafter, such as EAGLE's, numbers its layers after the model's own.
+        layers = self._config.model_config.get_num_layers(self._config.parallel_config)
+        names = sorted(kv_caches, key=extract_layer_index)[:layers]
         self._rank = Rank(
             Client(self._corrector, model_timeout=FETCH_SECONDS, retries=0, **self._credentials),
             [(attention[name], kv_caches[name]) for name in names],
