@@ -38,7 +38,7 @@ absl::StatusOr<ChunkShelf::Chunks> ChunkShelf::Get(
     if (batch.empty()) break;
     ASSIGN_OR_RETURN(const Chunks encoded, encoder->Encode(batch, interrupt));
     for (size_t i = 0; i < missing.size(); ++i) {
-      cache.Insert(keys[missing[i]], chunks[missing[i]] = encoded[i], "");
+      cache.Insert("", keys[missing[i]], chunks[missing[i]] = encoded[i], "");
     }
   }
 
@@ -49,7 +49,7 @@ absl::StatusOr<ChunkShelf::Chunks> ChunkShelf::Get(
     if (coded == nullptr) {
       ASSIGN_OR_RETURN(coded, chunks[i]->Quantized(codec));
     }
-    cache.Insert(key, chunks[i] = coded, "");
+    cache.Insert("", key, chunks[i] = coded, "");
   }
   return chunks;
 }

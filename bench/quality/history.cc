@@ -82,7 +82,7 @@ class HistoryTrial {
                     .most_tokens = std::min(kScoredTokens, room + 1),
                     .next = exact.logits};
     ASSIGN_OR_RETURN(reference.rows, memory.admission().Admit(
-                                         exact.rows.size() + kScoredTokens, options_.interrupt,
+                                         "", exact.rows.size() + kScoredTokens, options_.interrupt,
                                          [&] { return exact.rows.Share(exact.rows.slots()); }));
     RETURN_IF_ERROR(
         Answerer(*runtime.batcher, memory.pool(), options_.interrupt).Finish({&reference, 1}));

@@ -79,7 +79,7 @@ absl::StatusOr<std::vector<float>> SessionRig::Follow(const TurnResult& turn,
   if (fed.empty()) return logits;
   const Rows& prompt = turn.prefill.rows;
   ASSIGN_OR_RETURN(const Rows rows,
-                   memory_->admission().Admit(prompt.size() + fed.size(), options_.interrupt,
+                   memory_->admission().Admit("", prompt.size() + fed.size(), options_.interrupt,
                                               [&] { return prompt.Share(prompt.slots()); }));
   Sequence sequence{.slots = rows.slots(), .logit_rows = static_cast<int>(fed.size())};
   for (int i = 0; i < fed.size(); ++i) {

@@ -144,9 +144,10 @@ absl::Status Trial::Compare(const Variant& variant, std::span<const Case> cases,
 absl::Status Trial::AnswerGuarded(const Case& given, PrefillResult prefill,
                                   Outcome& outcome) const {
   const absl::Time start = absl::Now();
-  ASSIGN_OR_RETURN(const GreedyAnswer answer,
-                   AnswerGreedily(runtime_, *memory_, given.prompt, std::move(prefill),
-                                  {given.answer_tokens, Priority::kRequest, options_.interrupt}));
+  ASSIGN_OR_RETURN(
+      const GreedyAnswer answer,
+      AnswerGreedily(runtime_, *memory_, given.prompt, std::move(prefill),
+                     {given.answer_tokens, Priority::kRequest, options_.interrupt, kTenant}));
   if (options_.timed) outcome.total_ms = outcome.ttft_ms + MillisecondsSince(start);
   outcome.ttft_ms += absl::ToDoubleMilliseconds(answer.first_sent - start);
   outcome.answer = AnswerText(answer.tokens);
@@ -207,9 +208,10 @@ absl::StatusOr<Draft> Trial::DraftOf(KvMemory& memory, const Case& given,
   Draft draft{.prompt_tokens = prefill.rows.size(),
               .most_tokens = given.answer_tokens,
               .next = prefill.logits};
-  ASSIGN_OR_RETURN(draft.rows, memory.admission().Admit(given.rows(), options_.interrupt, [&] {
-    return prefill.rows.Share(prefill.rows.slots());
-  }));
+  ASSIGN_OR_RETURN(draft.rows,
+                   memory.admission().Admit(kTenant, given.rows(), options_.interrupt, [&] {
+                     return prefill.rows.Share(prefill.rows.slots());
+                   }));
   return draft;
 }
 

@@ -25,6 +25,11 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
       .Range(0, 1);
   command.Add("--max-prefills", options.max_prefills, "How many may run or wait; more are refused")
       .Range(1, 4096);
+  command
+      .Add(
+          "--share-after", options.share_after,
+          "How many users must send the same first messages before they share their KV; 0 is never")
+      .Range(0, 1000);
   command.Add("--detect", options.detect,
               "Find the user's stored notes in plain text, where a request does not say");
   command.AddBytes("--detect-cache", options.detect_cache,
@@ -94,6 +99,10 @@ void AddRoleFlags(Command command, NodeOptions& options) {
                      "How much KV to keep on disk; the least recently used goes first");
     command.AddBytes("--recall-disk-budget", options.store.recall_disk_budget,
                      "The same for the rows that sessions drop");
+    command
+        .Add("--scrub-interval", options.store.scrub_interval,
+             "Seconds between rewrites of the files that hold deleted notes")
+        .Range(0.1, 1e9);
   }
   command
       .Add("--session-ttl", options.session_ttl,

@@ -16,14 +16,16 @@ absl::StatusOr<std::unique_ptr<HostChunks>> HostChunks::Create(Backend& backend,
   return tier;
 }
 
-void HostChunks::Insert(const std::string& key, const Chunk& chunk, const std::string& tag) {
+void HostChunks::Insert(const std::string& tenant, const std::string& key, const Chunk& chunk,
+                        const std::string& tag) {
   const int count = (chunk.shard_bytes() + kPage - 1) / kPage * backend_.ranks();
   if (count > pages_.capacity() || index_.Find(key, tag) != nullptr) return;
   std::optional<Rows> pages = pages_.Allocate(count);
   while (!pages && index_.EvictOne()) pages = pages_.Allocate(count);
   if (!pages || !Copy(chunk, *pages, false).ok()) return;
   index_.Insert(
-      key, std::make_shared<HostChunk>(HostChunk{chunk.tokens(), chunk.codec(), *std::move(pages)}),
+      tenant, key,
+      std::make_shared<HostChunk>(HostChunk{chunk.tokens(), chunk.codec(), *std::move(pages)}),
       tag);
 }
 

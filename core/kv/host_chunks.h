@@ -30,7 +30,8 @@ class HostChunks {
                                                             size_t budget_bytes);
 
   // Keeps a copy if there is room, or room can be made.
-  void Insert(const std::string& key, const Chunk& chunk, const std::string& tag);
+  void Insert(const std::string& tenant, const std::string& key, const Chunk& chunk,
+              const std::string& tag);
   // A new chunk on the device, or null on a miss.
   absl::StatusOr<std::shared_ptr<const Chunk>> Load(const std::string& key, const std::string& tag);
 

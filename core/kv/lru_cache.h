@@ -1,17 +1,18 @@
 #pragma once
 
 #include <algorithm>
-#include <list>
 #include <memory>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
+#include "base/fair_lru.h"
+#include "core/kv/tags.h"
 
 namespace memshift {
 
-// Values that know their bytes(), under a byte budget; the least recently used go first. A value
+// Values that know their bytes(), under a byte budget; they go in FairLru's order. A value
 // that a request still holds outlives its eviction. Threads may share a cache.
 template <typename Value>
 class LruCache {
@@ -24,20 +25,19 @@ class LruCache {
     const auto found = by_key_.find(key);
     if (found == by_key_.end()) return nullptr;
     Use(found->second, tag);
-    return found->second->value;
+    return found->second->value.value;
   }
 
   // A value larger than the budget is not kept.
-  void Insert(const std::string& key, std::shared_ptr<const Value> value, const std::string& tag) {
-    if (value->bytes() > budget_bytes_) return;
+  void Insert(const std::string& tenant, const std::string& key, std::shared_ptr<const Value> value,
+              const std::string& tag) {
+    const size_t size = value->bytes();
+    if (size > budget_bytes_) return;
     const absl::MutexLock lock(&mutex_);
     const auto [place, added] = by_key_.try_emplace(key);
-    if (added) {
-      bytes_ += value->bytes();
-      place->second = by_age_.insert(by_age_.end(), {key, std::move(value)});
-    }
+    if (added) place->second = evictable_.Add(tenant, {key, std::move(value)}, size);
     Use(place->second, tag);
-    while (bytes_ > budget_bytes_) RemoveOldest();
+    while (evictable_.size() + pinned_.size() > budget_bytes_) Remove(evictable_.NextToGo());
   }
 
   // A pinned value is dropped but never evicted. False if it is not here to be pinned, or pins
@@ -46,12 +46,12 @@ class LruCache {
     const absl::MutexLock lock(&mutex_);
     const auto found = by_key_.find(key);
     if (found == by_key_.end()) return !pinned;
-    Entry& entry = *found->second;
-    if (entry.pinned == pinned) return true;
-    const size_t size = entry.value->bytes();
-    if (pinned && pinned_bytes_ + size > budget_bytes_ / 2) return false;
-    pinned_bytes_ = pinned ? pinned_bytes_ + size : pinned_bytes_ - size;
-    entry.pinned = pinned;
+    const Place old = found->second;
+    if (old->value.pinned == pinned) return true;
+    if (pinned && pinned_.size() + old->size > budget_bytes_ / 2) return false;
+    old->value.pinned = pinned;
+    found->second = OrderOf(pinned).Add(old->tenant->first, std::move(old->value), old->size);
+    OrderOf(!pinned).Remove(old);
     return true;
   }
 
@@ -64,21 +64,31 @@ class LruCache {
     }
   }
 
-  // Drops the values whose key, or any of whose tags, starts so.
-  void DropPrefix(const std::string& prefix) {
-    const absl::MutexLock lock(&mutex_);
-    const auto starts = [&](const std::string& name) { return name.starts_with(prefix); };
-    for (auto next = by_age_.begin(); next != by_age_.end();) {
-      const Place entry = next++;
-      if (starts(entry->key) || std::ranges::any_of(entry->tags, starts)) Remove(entry);
-    }
+  void DropWhere(const TagTest& test) {
+    mutex_.Lock();
+    const std::vector<std::string> tags = TagsWhere(keys_by_tag_, test);
+    mutex_.Unlock();
+    for (const std::string& tag : tags) Drop(tag);
   }
 
-  // False if nothing can go.
+  // Drops the values whose key starts so.
+  void DropPrefix(const std::string& prefix) {
+    const absl::MutexLock lock(&mutex_);
+    const auto starts = [&](const std::string& key) { return key.starts_with(prefix); };
+    for (const std::string& key : TagsWhere(by_key_, starts)) Remove(by_key_.at(key));
+  }
+
+  // False if nothing can go, in both.
   bool EvictOne() {
     const absl::MutexLock lock(&mutex_);
-    if (bytes_ == pinned_bytes_) return false;
-    RemoveOldest();
+    if (evictable_.empty()) return false;
+    Remove(evictable_.NextToGo());
+    return true;
+  }
+  bool EvictOne(const std::string& tenant) {
+    const absl::MutexLock lock(&mutex_);
+    if (!evictable_.has(tenant)) return false;
+    Remove(evictable_.OldestOf(tenant));
     return true;
   }
 
@@ -86,7 +96,11 @@ class LruCache {
 
   size_t bytes() const {
     const absl::MutexLock lock(&mutex_);
-    return bytes_;
+    return evictable_.size() + pinned_.size();
+  }
+  Holdings holdings() const {
+    const absl::MutexLock lock(&mutex_);
+    return evictable_.holdings();
   }
 
  private:
@@ -96,38 +110,34 @@ class LruCache {
     absl::flat_hash_set<std::string> tags;
     bool pinned = false;
   };
-  using Place = typename std::list<Entry>::iterator;
+  using Place = FairLru<Entry>::Place;
 
-  void Use(Place entry, const std::string& tag) {
-    by_age_.splice(by_age_.end(), by_age_, entry);
-    if (!tag.empty() && entry->tags.insert(tag).second) keys_by_tag_[tag].insert(entry->key);
+  FairLru<Entry>& OrderOf(bool pinned) { return pinned ? pinned_ : evictable_; }
+
+  void Use(Place place, const std::string& tag) {
+    Entry& entry = place->value;
+    OrderOf(entry.pinned).Touch(place);
+    if (!tag.empty() && entry.tags.insert(tag).second) keys_by_tag_[tag].insert(entry.key);
   }
 
-  void RemoveOldest() {
-    while (by_age_.front().pinned) Use(by_age_.begin(), "");
-    Remove(by_age_.begin());
-  }
-
-  void Remove(Place entry) {
-    if (entry->pinned) pinned_bytes_ -= entry->value->bytes();
-    for (const std::string& tag : entry->tags) {
+  void Remove(Place place) {
+    const Entry& entry = place->value;
+    for (const std::string& tag : entry.tags) {
       const auto found = keys_by_tag_.find(tag);
-      found->second.erase(entry->key);
+      found->second.erase(entry.key);
       if (found->second.empty()) keys_by_tag_.erase(found);
     }
-    bytes_ -= entry->value->bytes();
-    by_key_.erase(entry->key);
-    by_age_.erase(entry);
+    by_key_.erase(entry.key);
+    OrderOf(entry.pinned).Remove(place);
   }
 
   const size_t budget_bytes_;
   mutable absl::Mutex mutex_;
-  std::list<Entry> by_age_ ABSL_GUARDED_BY(mutex_);  // oldest first
+  FairLru<Entry> evictable_ ABSL_GUARDED_BY(mutex_);
+  FairLru<Entry> pinned_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Place> by_key_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, absl::flat_hash_set<std::string>> keys_by_tag_
       ABSL_GUARDED_BY(mutex_);
-  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t pinned_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace memshift {
+namespace {
+
+// Messages that begin alike all leave a tag where they begin. Past this many, that place starts
+// afresh.
+constexpr size_t kMostTags = 256;
+
+}  // namespace
 
 struct PrefixCache::Node {
   Node* parent = nullptr;
@@ -11,7 +18,7 @@ struct PrefixCache::Node {
   Rows rows;
   absl::flat_hash_set<std::string> tags;  // that begin at this node's first symbol
   absl::flat_hash_map<Symbol, std::unique_ptr<Node>> children;
-  std::list<Node*>::iterator age;
+  FairLru<Node*>::Place age;
 
   Node* Child(Symbol first) const {
     const auto found = children.find(first);
@@ -57,6 +64,7 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
   if (root == nullptr) root.reset(new Node{.scope = scope});
   Node* node = root.get();
   auto dependency = dependencies.begin();
+  Node* crowded = nullptr;
   for (int at = 0; at < size; at += node->symbols.size()) {
     // A node starts at each dependency, so that dropping one drops nothing before it.
     const auto next = std::find_if(dependency, dependencies.end(),
@@ -69,15 +77,16 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
       if (common < node->symbols.size()) Split(*node, common);
     } else {
       node = AddChild(*node, stretch, rows.Share(at, stretch.size()));
-      rows_ += stretch.size();
     }
     for (; dependency != next; ++dependency) {
       node->tags.insert(dependency->tag);
       tagged_[dependency->tag].insert(node);
     }
+    if (crowded == nullptr && node->tags.size() > kMostTags + dependencies.size()) crowded = node;
   }
   Touch(node);
-  while (rows_ > budget_rows_) Remove(by_age_.front());
+  if (crowded != nullptr) Remove(crowded);
+  while (by_age_.size() > budget_rows_) Remove(by_age_.NextToGo()->value);
 }
 
 void PrefixCache::Trim(const std::string& scope, std::span<const Symbol> symbols, int keep) {
@@ -109,28 +118,43 @@ void PrefixCache::Drop(const std::string& tag) {
   }
 }
 
-bool PrefixCache::EvictOne() {
+void PrefixCache::DropWhere(const TagTest& test) {
+  mutex_.Lock();
+  const std::vector<std::string> tags = TagsWhere(tagged_, test);
+  mutex_.Unlock();
+  for (const std::string& tag : tags) Drop(tag);
+}
+
+bool PrefixCache::EvictOne(const std::string& scope) {
   const absl::MutexLock lock(&mutex_);
-  if (by_age_.empty()) return false;
-  Remove(by_age_.front());
+  if (!by_age_.has(scope)) return false;
+  Remove(by_age_.OldestOf(scope)->value);
   return true;
 }
 
 void PrefixCache::Clear() {
-  while (EvictOne()) {
-  }
+  const absl::MutexLock lock(&mutex_);
+  while (!by_age_.empty()) Remove(by_age_.NextToGo()->value);
 }
 
 int PrefixCache::rows() const {
   const absl::MutexLock lock(&mutex_);
-  return rows_;
+  return by_age_.size();
+}
+
+Holdings PrefixCache::holdings() const {
+  const absl::MutexLock lock(&mutex_);
+  return by_age_.holdings();
 }
 
 PrefixCache::Node* PrefixCache::AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows) {
+  rows.SetIdle(true);
   auto& child = parent.children[symbols.front()];
   child.reset(new Node{
       .parent = &parent, .symbols = {symbols.begin(), symbols.end()}, .rows = std::move(rows)});
-  child->age = by_age_.insert(parent.parent == nullptr ? by_age_.end() : parent.age, child.get());
+  child->age = parent.parent == nullptr
+                   ? by_age_.Add(parent.scope, child.get(), symbols.size())
+                   : by_age_.AddBefore(parent.age, child.get(), symbols.size());
   return child.get();
 }
 
@@ -143,11 +167,13 @@ void PrefixCache::Split(Node& node, int length) {
   // Copies, so that a short head does not keep a long prompt's capacity.
   node.symbols = {node.symbols.begin(), node.symbols.begin() + length};
   node.rows = node.rows.Share(0, length);
+  node.rows.SetIdle(true);
+  by_age_.Resize(node.age, length);
 }
 
 void PrefixCache::Touch(Node* node) {
   for (; node->parent != nullptr; node = node->parent) {
-    by_age_.splice(by_age_.end(), by_age_, node->age);
+    by_age_.Touch(node->age);
   }
 }
 
@@ -164,8 +190,7 @@ void PrefixCache::Remove(Node* node) {
       found->second.erase(node);
       if (found->second.empty()) tagged_.erase(found);
     }
-    by_age_.erase(node->age);
-    rows_ -= node->rows.size();
+    by_age_.Remove(node->age);
     const Symbol first = node->symbols.front();
     node = node->parent;
     node->children.erase(first);

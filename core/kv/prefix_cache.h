@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,23 +8,19 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
+#include "base/fair_lru.h"
 #include "core/kv/row_allocator.h"
+#include "core/kv/tags.h"
 
 namespace memshift {
 
-// Radix trees from prompts to the pool rows of their KV, one tree per scope, under one budget. The
-// least recently used tails go first. Rows that a request still holds outlive their eviction.
-// Threads may share a cache.
+// Radix trees from prompts to the pool rows of their KV, one tree per scope, under one budget. A
+// scope is a tenant, and tails go in FairLru's order. Rows that a request still holds outlive their
+// eviction. Threads may share a cache.
 class PrefixCache {
  public:
   // Stands for one token, and for anything else that its KV depends on.
   using Symbol = uint64_t;
-
-  // Says that the KV from `position` on has attended to something that may later be withdrawn.
-  struct Dependency {
-    int position;
-    std::string tag;
-  };
 
   explicit PrefixCache(int budget_rows);
   ~PrefixCache();
@@ -43,11 +38,13 @@ class PrefixCache {
 
   // Drops all that depends on `tag`.
   void Drop(const std::string& tag);
-  // Drops the least recently used tail. False if the cache is empty.
-  bool EvictOne();
+  void DropWhere(const TagTest& test);
+  // Drops the scope's least recently used tail. False if it has none.
+  bool EvictOne(const std::string& scope);
   void Clear();
 
   int rows() const;
+  Holdings holdings() const;
 
  private:
   struct Node;
@@ -60,10 +57,9 @@ class PrefixCache {
   const int budget_rows_;
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::unique_ptr<Node>> roots_ ABSL_GUARDED_BY(mutex_);
-  // Every node but the roots, oldest first. A node is never older than its children.
-  std::list<Node*> by_age_ ABSL_GUARDED_BY(mutex_);
+  // Every node but the roots. A node is never older than its children.
+  FairLru<Node*> by_age_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, absl::flat_hash_set<Node*>> tagged_ ABSL_GUARDED_BY(mutex_);
-  int rows_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

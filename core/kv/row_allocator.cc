@@ -1,6 +1,7 @@
 #include "core/kv/row_allocator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
@@ -9,6 +10,7 @@ namespace memshift {
 Rows& Rows::operator=(Rows&& other) noexcept {
   Truncate(0);
   allocator_ = other.allocator_;
+  idle_ = other.idle_;
   slots_.swap(other.slots_);
   return *this;
 }
@@ -22,7 +24,7 @@ Rows Rows::Share(std::span<const int32_t> slots) const {
   Rows shared;
   shared.allocator_ = allocator_;
   shared.slots_.assign(slots.begin(), slots.end());
-  if (!slots.empty()) allocator_->Hold(slots);
+  if (!slots.empty()) allocator_->Change(slots, {1, 1});
   return shared;
 }
 
@@ -55,14 +57,25 @@ void Rows::Append(Rows other) {
   if (other.slots_.empty()) return;
   MEMSHIFT_CHECK(slots_.empty() || allocator_ == other.allocator_);
   allocator_ = other.allocator_;
+  other.SetIdle(idle_);
   slots_.insert(slots_.end(), other.slots_.begin(), other.slots_.end());
   other.slots_.clear();
 }
 
 void Rows::Truncate(int count) {
   if (count >= size()) return;
-  allocator_->Release(slots().subspan(count));
+  allocator_->Change(slots().subspan(count), {-1, idle_ ? 0 : -1});
   slots_.resize(count);
+}
+
+void Rows::SetIdle(bool idle) {
+  if (std::exchange(idle_, idle) != idle && !slots_.empty())
+    allocator_->Change(slots_, {0, idle ? -1 : 1});
+}
+
+int RowAllocator::busy() const {
+  const absl::MutexLock lock(&mutex_);
+  return busy_;
 }
 
 int RowAllocator::available() const {
@@ -80,10 +93,11 @@ std::optional<Rows> RowAllocator::Allocate(int count, absl::Duration patience) {
     const size_t reused = std::min<size_t>(count, freed_.size());
     rows.slots_.assign(freed_.end() - reused, freed_.end());
     freed_.resize(freed_.size() - reused);
-    for (const int32_t slot : rows.slots_) holders_[slot] = 1;
+    for (const int32_t slot : rows.slots_) holders_[slot] = {1, 1};
+    busy_ += count;
     while (rows.size() < count) {
       rows.slots_.push_back(holders_.size());
-      holders_.push_back(1);
+      holders_.push_back({1, 1});
     }
   }
   // Attention and copies then walk memory forwards.
@@ -91,15 +105,13 @@ std::optional<Rows> RowAllocator::Allocate(int count, absl::Duration patience) {
   return rows;
 }
 
-void RowAllocator::Hold(std::span<const int32_t> slots) {
-  const absl::MutexLock lock(&mutex_);
-  for (const int32_t slot : slots) ++holders_[slot];
-}
-
-void RowAllocator::Release(std::span<const int32_t> slots) {
+void RowAllocator::Change(std::span<const int32_t> slots, Holders change) {
   const absl::MutexLock lock(&mutex_);
   for (const int32_t slot : slots) {
-    if (--holders_[slot] == 0) freed_.push_back(slot);
+    Holders& holders = holders_[slot];
+    busy_ += (holders.busy + change.busy > 0 ? 1 : 0) - (holders.busy > 0 ? 1 : 0);
+    holders = {holders.all + change.all, holders.busy + change.busy};
+    if (holders.all == 0) freed_.push_back(slot);
   }
 }
 

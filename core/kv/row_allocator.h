@@ -34,12 +34,15 @@ class Rows {
   void Spread(std::span<const int32_t> entries);
   void Append(Rows other);
   void Truncate(int count);
+  // An idle list is a cache's, which would give it up. A share of one is not idle.
+  void SetIdle(bool idle);
 
  private:
   friend class RowAllocator;
 
   RowAllocator* allocator_ = nullptr;
   std::vector<int32_t> slots_;
+  bool idle_ = false;
 };
 
 // Hands out single rows, so that scattered frees are usable at once. Threads may share one.
@@ -49,6 +52,7 @@ class RowAllocator {
 
   int capacity() const { return capacity_; }
   int available() const;
+  int busy() const;  // The rows that some list holds which is not idle.
 
   // All the rows or none. Waits up to `patience` for others to free enough.
   std::optional<Rows> Allocate(int count, absl::Duration patience = absl::ZeroDuration());
@@ -56,15 +60,20 @@ class RowAllocator {
  private:
   friend class Rows;
 
-  void Hold(std::span<const int32_t> slots);
-  void Release(std::span<const int32_t> slots);
+  struct Holders {
+    int32_t all = 0;
+    int32_t busy = 0;
+  };
+
+  void Change(std::span<const int32_t> slots, Holders change);
   int AvailableLocked() const { return capacity_ - holders_.size() + freed_.size(); }
 
   const int capacity_;
   mutable absl::Mutex mutex_;
   // Freed rows go out again before new ones, so that only the peak is ever resident.
   std::vector<int32_t> freed_ ABSL_GUARDED_BY(mutex_);
-  std::vector<int32_t> holders_ ABSL_GUARDED_BY(mutex_);  // of each row that was ever used
+  std::vector<Holders> holders_ ABSL_GUARDED_BY(mutex_);  // of each row that was ever used
+  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

@@ -45,11 +45,12 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
   }
   const std::vector<PrefixCache::Symbol> symbols(context_.begin(), context_.end());
   int cached = 0;
-  ASSIGN_OR_RETURN(const Rows rows, memory_.admission().Admit(start + total, interrupt, [&] {
-    Rows prefix = memory_.exact().Match(kContextScope, symbols);
-    cached = prefix.size();
-    return prefix;
-  }));
+  ASSIGN_OR_RETURN(const Rows rows,
+                   memory_.admission().Admit(kContextScope, start + total, interrupt, [&] {
+                     Rows prefix = memory_.exact().Match(kContextScope, symbols);
+                     cached = prefix.size();
+                     return prefix;
+                   }));
 
   // The context has a pass of its own, in which no adapter acts.
   Sequence context{.slots = rows.slots().first(start), .logit_rows = 0};

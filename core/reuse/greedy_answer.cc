@@ -15,7 +15,7 @@ absl::StatusOr<GreedyAnswer> AnswerGreedily(const Runtime& runtime, KvMemory& me
   const int total = size + options.most_tokens;
   AnswerGuard guard(*runtime.tokenizer, prompt.tokens, std::move(prefill.stale),
                     prefill.report.exact_tokens);
-  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(total, options.interrupt,
+  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(options.tenant, total, options.interrupt,
                                                        [&] { return std::move(prefill.rows); }));
   GreedyAnswer answer{.first_sent = absl::InfiniteFuture()};
   std::vector<TokenId>& tokens = answer.tokens;
@@ -32,9 +32,10 @@ absl::StatusOr<GreedyAnswer> AnswerGreedily(const Runtime& runtime, KvMemory& me
       sequence.Compute(size + tokens.size() - 1, std::span(tokens).last(1));
     } else {
       tokens.resize(verdict.safe);
-      ASSIGN_OR_RETURN(rows, memory.admission().Admit(total, options.interrupt, [&] {
-        return std::exchange(rows, {}).Without(verdict.mend);
-      }));
+      ASSIGN_OR_RETURN(rows,
+                       memory.admission().Admit(options.tenant, total, options.interrupt, [&] {
+                         return std::exchange(rows, {}).Without(verdict.mend);
+                       }));
       rows.Spread(verdict.mend);
       for (const int32_t entry : verdict.mend) sequence.Compute(entry, {&prompt.tokens[entry], 1});
       sequence.Compute(size, tokens);

@@ -19,6 +19,7 @@ struct GreedyOptions {
   int most_tokens = 0;  // They must fit the model's context.
   Priority priority = Priority::kRequest;
   Interrupt interrupt = Uninterrupted;
+  std::string tenant;
 };
 
 // `prefill` is of `prompt`, in `memory`'s pool. What the guard computes goes to new rows.

@@ -23,23 +23,32 @@ absl::StatusOr<std::unique_ptr<KvMemory>> KvMemory::Create(const Model& model,
 KvMemory::KvMemory(std::unique_ptr<KvPool> pool, std::unique_ptr<HostChunks> host_chunks,
                    const KvBudgets& budgets)
     : pool_(std::move(pool)),
+      shared_(budgets.share_after),
       exact_(budgets.exact_rows),
       repaired_(budgets.repaired_rows * pool_->shape().token_bytes()),
       admission_(pool_->rows(),
-                 {{[this] { return exact_.rows(); }, [this] { return exact_.EvictOne(); }},
-                  {[this] { return repaired_.bytes() / pool_->shape().token_bytes(); },
-                   [this] { return repaired_.EvictOne(); }}}),
+                 {{[this] { return exact_.holdings(); },
+                   [this](const std::string& tenant) { return exact_.EvictOne(tenant); }},
+                  {[this] {
+                     Holdings rows = repaired_.holdings();
+                     for (auto& [tenant, size] : rows) size /= pool_->shape().token_bytes();
+                     return rows;
+                   },
+                   [this](const std::string& tenant) { return repaired_.EvictOne(tenant); }}}),
       chunks_(budgets.chunk_bytes),
       host_chunks_(std::move(host_chunks)) {}
 
-void KvMemory::Withdraw(const std::string& tag) {
+void KvMemory::Withdraw(const TagTest& test) {
   {
     const absl::MutexLock lock(&mutex_);
     ++version_;
-    latest_withdrawals_.push_back(tag);
+    latest_withdrawals_.push_back(test);
     if (latest_withdrawals_.size() > kRememberedWithdrawals) latest_withdrawals_.pop_front();
   }
-  Drop(tag);
+  exact_.DropWhere(test);
+  repaired_.DropWhere(test);
+  chunks_.DropWhere(test);
+  host_chunks_->index().DropWhere(test);
 }
 
 void KvMemory::WithdrawAll() {
@@ -64,7 +73,8 @@ bool KvMemory::WasWithdrawn(const std::string& tag, Version since) const {
   const absl::MutexLock lock(&mutex_);
   const auto end = latest_withdrawals_.end();
   const size_t missed = version_ - since;
-  return missed > latest_withdrawals_.size() || std::find(end - missed, end, tag) != end;
+  return missed > latest_withdrawals_.size() ||
+         std::any_of(end - missed, end, [&](const TagTest& test) { return test(tag); });
 }
 
 bool KvMemory::DropIfWithdrawn(const std::string& tag, Version since) {

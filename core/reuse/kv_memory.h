@@ -9,6 +9,7 @@
 #include "core/kv/pool.h"
 #include "core/kv/prefix_cache.h"
 #include "core/model/model.h"
+#include "core/reuse/shared_prefixes.h"
 #include "core/text/token.h"
 
 namespace memshift {
@@ -20,6 +21,7 @@ struct KvBudgets {
   int repaired_rows = 0;
   size_t chunk_bytes = 0;
   size_t host_chunk_bytes = 0;
+  int share_after = kDefaultShareAfter;  // as SharedPrefixes takes it
 };
 
 // A prompt's KV, computed on top of stored KV.
@@ -51,14 +53,12 @@ class KvMemory {
   LruCache<RepairedPrompt>& repaired() { return repaired_; }
   LruCache<Chunk>& chunks() { return chunks_; }
   HostChunks& host_chunks() { return *host_chunks_; }
-
-  // The tag of all of a tenant's cached prefixes, which its users share.
-  static std::string TagOfPrefixes(const std::string& tenant) { return "prefixes of " + tenant; }
+  SharedPrefixes& shared() { return shared_; }
 
   // Drops the chunks that have this tag, in both tiers.
   void DropChunks(const std::string& tag);
-  // Drops every cached KV that has this tag.
-  void Withdraw(const std::string& tag);
+  // Drops every cached KV that has such a tag. The test is kept for a while.
+  void Withdraw(const TagTest& test);
   void WithdrawAll();
 
   Version version() const;
@@ -73,6 +73,7 @@ class KvMemory {
   void Drop(const std::string& tag);
 
   std::unique_ptr<KvPool> pool_;
+  SharedPrefixes shared_;
   PrefixCache exact_;
   LruCache<RepairedPrompt> repaired_;
   Admission admission_;
@@ -81,7 +82,7 @@ class KvMemory {
 
   mutable absl::Mutex mutex_;
   Version version_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::deque<std::string> latest_withdrawals_ ABSL_GUARDED_BY(mutex_);
+  std::deque<TagTest> latest_withdrawals_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

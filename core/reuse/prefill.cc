@@ -22,7 +22,7 @@ absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const 
   PromptPrefixes::Match match;
   std::vector<int32_t> renewed;  // An earlier turn's rows are shared, so these get new ones.
   const absl::Time start = absl::Now();
-  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(size, hooks.interrupt, [&] {
+  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(options.tenant, size, hooks.interrupt, [&] {
     match = prefixes.Find();
     renewed = NewlyNeeded(options, match.stale);
     return std::exchange(match.rows, {}).Without(renewed);

@@ -34,4 +34,13 @@ Prompt Prompt::OfChat(std::span<const Segment> segments, const Tokenizer& tokeni
   return prompt;
 }
 
+std::vector<Dependency> Prompt::Dependencies() const {
+  std::vector<Dependency> all = sources;
+  for (const PromptMemory& note : memories) {
+    if (!note.tag.empty()) all.push_back({note.first, note.tag});
+  }
+  std::ranges::stable_sort(all, {}, &Dependency::position);
+  return all;
+}
+
 }  // namespace memshift

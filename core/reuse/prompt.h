@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/kv/tags.h"
 #include "core/text/chat_template.h"
 
 namespace memshift {
@@ -35,9 +36,14 @@ struct Prompt {
   // The same of a rendered chat, whose texts leave out the template's own.
   static Prompt OfChat(std::span<const Segment> segments, const Tokenizer& tokenizer);
 
+  // The sources and the memories' tags, by position.
+  std::vector<Dependency> Dependencies() const;
+
   std::vector<TokenId> tokens;  // at least one, all within the model's vocabulary and context
   std::vector<PromptMemory> memories;  // in order
   std::vector<TokenSpan> texts;        // of each message, with its memories; in order
+  std::vector<Dependency> sources;     // besides the memories' own tags
+  int shared_tokens = 0;               // The sender says that so many first ones are no user's own.
 };
 
 }  // namespace memshift

@@ -8,7 +8,10 @@
 
 namespace memshift {
 
-// One prompt's dealings with the two prefix caches. The exact cache is per tenant.
+// One prompt's dealings with the two prefix caches.
+//
+// A user's exact KV serves only that user, but for the first messages if SharedPrefixes says so.
+// Those match only whole. So do all messages of requests without a user, which are many people's.
 //
 // Repaired KV depends on the question that its probes were chosen for. So it is kept as a whole
 // prompt, and serves only one that goes on from all of that prompt's messages, with the same user,
@@ -23,6 +26,9 @@ class PromptPrefixes {
 
   PromptPrefixes(KvMemory& memory, const Prompt& prompt, const PrefillOptions& options);
 
+  // What stands for each token in the exact cache.
+  std::span<const PrefixCache::Symbol> symbols() const { return symbols_; }
+
   Match FindExact() const;
   Match Find() const;  // in both caches
 
@@ -32,16 +38,19 @@ class PromptPrefixes {
   void KeepRepaired(Match whole, int inherited) const;
 
  private:
-  // For each message from the first memory's on: the key of the prompt that ends with it.
-  std::vector<std::string> RepairKeys() const;
+  void MakeSymbols();
+  void MakeRepairKeys();
   int BeforeCutMemory(int tokens) const;
-  std::vector<PrefixCache::Dependency> Dependencies() const;
   void DropWithdrawn() const;
 
   KvMemory& memory_;
   const Prompt& prompt_;
   const PrefillOptions& options_;
-  const std::vector<PrefixCache::Symbol> symbols_{prompt_.tokens.begin(), prompt_.tokens.end()};
+  const std::vector<Dependency> dependencies_ = prompt_.Dependencies();
+  std::vector<PrefixCache::Symbol> symbols_{prompt_.tokens.begin(), prompt_.tokens.end()};
+  int shared_tokens_ = 0;
+  // For each message from the first memory's on: the key of the prompt that ends with it.
+  std::vector<std::string> repair_keys_;
 };
 
 }  // namespace memshift

@@ -41,9 +41,8 @@ std::vector<StaleToken> CarryOver(const Transcript& next, const CarryRules& rule
   }
   if (stale.empty() && kept == session.exact_tokens) session.repaired_by.clear();
   if (stale.empty() && kept == 0) session.tags.clear();
-  for (const PromptMemory& note : next.prompt.memories) {
-    if (!note.tag.empty()) session.tags.insert(note.tag);
-  }
+  for (Dependency& dependency : next.prompt.Dependencies())
+    session.tags.insert(std::move(dependency.tag));
   session.transcript = next;
   return stale;
 }

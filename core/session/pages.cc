@@ -19,10 +19,10 @@ absl::StatusOr<std::shared_ptr<const Page>> PageShelf::Put(const SessionName& se
   const absl::MutexLock lock(&mutex_);
   const std::string digest = FieldHasher().Add(fmt::format("{} {}", random_(), random_())).Finish();
   auto* page = new Page{{session, digest}, chunk.tokens(), chunk.bytes(), std::move(parts)};
-  page->age = by_age_.insert(by_age_.end(), page);
-  for (bytes_ += page->bytes; bytes_ > host_bytes_; by_age_.pop_front()) {
-    Page& oldest = *by_age_.front();
-    bytes_ -= oldest.bytes;
+  page->age = by_age_.Add(session.tenant, page, page->bytes);
+  while (by_age_.size() > host_bytes_) {
+    Page& oldest = *by_age_.NextToGo()->value;
+    by_age_.Remove(oldest.age);
     if (store_ != nullptr) store_->Write(oldest.name, oldest.parts);
     oldest.parts = nullptr;
   }
@@ -33,8 +33,7 @@ void PageShelf::Release(Page* page) {
   const std::unique_ptr<Page> owned(page);
   const absl::MutexLock lock(&mutex_);
   if (page->parts != nullptr) {
-    bytes_ -= page->bytes;
-    by_age_.erase(page->age);
+    by_age_.Remove(page->age);
   } else if (store_ != nullptr) {
     store_->Drop(page->name);
   }
@@ -49,7 +48,7 @@ std::vector<PageParts> PageShelf::Fetch(std::span<const Page* const> pages) {
       if (parts.emplace_back(page->parts) == nullptr) {
         stored.push_back(page->name);
       } else {
-        by_age_.splice(by_age_.end(), by_age_, page->age);
+        by_age_.Touch(page->age);
       }
     }
   }
@@ -74,7 +73,7 @@ absl::StatusOr<std::shared_ptr<const Chunk>> PageShelf::ToDevice(const Page& pag
 
 size_t PageShelf::bytes() const {
   const absl::MutexLock lock(&mutex_);
-  return bytes_;
+  return by_age_.size();
 }
 
 }  // namespace memshift

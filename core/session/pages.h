@@ -1,7 +1,6 @@
 // Where dropped rows wait to be recalled: in host memory, and then in the store.
 #pragma once
 
-#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,6 +8,7 @@
 
 #include "absl/random/random.h"
 #include "absl/synchronization/mutex.h"
+#include "base/fair_lru.h"
 #include "core/kv/chunk.h"
 #include "core/session/session.h"
 
@@ -42,13 +42,13 @@ struct Page {
   size_t bytes;
   // These two are guarded by the shelf's mutex.
   PageParts parts;  // null once it has left host memory
-  std::list<Page*>::iterator age;
+  FairLru<Page*>::Place age;
 };
 
 // Threads may share a shelf. It must outlive its pages.
 class PageShelf {
  public:
-  // The oldest pages past `host_bytes` go to `store`, or are lost if that is null.
+  // Pages past `host_bytes` go to `store` in FairLru's order, or are lost if that is null.
   PageShelf(const Model& model, Codec codec, size_t host_bytes, PageStore* store)
       : model_(model), codec_(codec), host_bytes_(host_bytes), store_(store) {}
 
@@ -72,8 +72,7 @@ class PageShelf {
 
   mutable absl::Mutex mutex_;
   absl::BitGen random_ ABSL_GUARDED_BY(mutex_);
-  std::list<Page*> by_age_ ABSL_GUARDED_BY(mutex_);  // those in host memory, oldest first
-  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  FairLru<Page*> by_age_ ABSL_GUARDED_BY(mutex_);  // those in host memory
 };
 
 }  // namespace memshift

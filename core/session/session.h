@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "core/kv/row_allocator.h"
+#include "core/kv/prefix_cache.h"
 #include "core/session/transcript.h"
 
 namespace memshift {
@@ -64,8 +64,9 @@ struct Session {
   std::vector<TokenPlace> places;  // of its first tokens: all of them, unless the turn failed
   Rows rows;                       // of the live tokens
   int exact_tokens = 0;            // The first tokens that are live, and equal a full prefill's.
-  std::string repaired_by;         // a Repairer(), or empty if no row rests on repaired KV
-  absl::flat_hash_set<std::string> tags;  // of every note that its rows may have attended to
+  std::vector<PrefixCache::Symbol> cached_as;  // those tokens, in the exact cache
+  std::string repaired_by;                // a Repairer(), or empty if no row rests on repaired KV
+  absl::flat_hash_set<std::string> tags;  // of all that its rows may have attended to
   std::deque<QueryMemory> intents;        // of the last few turns, so that an edit can go back
 
   // Of the last turn. A failed one leaves no logits.

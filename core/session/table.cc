@@ -8,13 +8,17 @@ namespace memshift {
 
 SessionTable::SessionTable(KvMemory& memory, const SessionLimits& limits)
     : memory_(memory), limits_(limits) {
-  memory_.admission().SetLastResort([this] {
-    const absl::MutexLock lock(&mutex_);
-    return EvictOldest();
-  });
+  memory_.admission().SetSessions({[this] {
+                                     const absl::MutexLock lock(&mutex_);
+                                     return CountIdle(/*in_rows=*/true);
+                                   },
+                                   [this](const std::string& tenant) {
+                                     const absl::MutexLock lock(&mutex_);
+                                     return EvictOldest(tenant);
+                                   }});
 }
 
-SessionTable::~SessionTable() { memory_.admission().SetLastResort(nullptr); }
+SessionTable::~SessionTable() { memory_.admission().SetSessions({}); }
 
 absl::StatusOr<std::unique_ptr<SessionTable::Hold>> SessionTable::Open(const SessionName& name,
                                                                        KvMemory::Version read_at,
@@ -38,15 +42,13 @@ absl::StatusOr<std::unique_ptr<SessionTable::Hold>> SessionTable::Open(const Ses
 Session& SessionTable::Hold::Claim() {
   const absl::MutexLock lock(&table_.mutex_);
   entry_->claimed = true;
+  entry_->session.rows.SetIdle(false);
   return entry_->session;
 }
 
 void SessionTable::Hold::End() {
   Session& session = Claim();
-  const std::vector<TokenId>& tokens = session.transcript.prompt.tokens;
-  const std::vector<PrefixCache::Symbol> shared(tokens.begin(),
-                                                tokens.begin() + session.exact_tokens);
-  table_.memory_.exact().Trim(name_.tenant, shared, session.transcript.SystemEnd());
+  table_.memory_.exact().Trim(name_.tenant, session.cached_as, session.transcript.SystemEnd());
   session = {};
 }
 
@@ -70,9 +72,13 @@ SessionTable::Hold::~Hold() {
                     session.LiveTokens(),
                     session.transcript.messages};
   }
+  session.rows.SetIdle(true);
   entry_->held = entry_->claimed = entry_->withdrawn = false;
   table_.Leave(name_);
-  while (table_.entries_.size() > table_.limits_.sessions && table_.EvictOldest()) {
+  while (table_.entries_.size() > table_.limits_.sessions) {
+    const Holdings counts = table_.CountIdle(/*in_rows=*/false);
+    if (counts.empty()) break;
+    table_.EvictOldest(std::ranges::max_element(counts, {}, &Holdings::value_type::second)->first);
   }
 }
 
@@ -93,19 +99,27 @@ void SessionTable::DropWhere(const Test& test) {
   }
 }
 
-bool SessionTable::EvictOldest() {
+Holdings SessionTable::CountIdle(bool in_rows) const {
+  Holdings counts;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.claimed && entry.view) counts[name.tenant] += in_rows ? entry.view->live.size() : 1;
+  }
+  return counts;
+}
+
+bool SessionTable::EvictOldest(const std::string& tenant) {
   const Entry* oldest = nullptr;
   for (const auto& [name, entry] : entries_) {
-    if (entry.claimed || !entry.view) continue;
+    if (entry.claimed || !entry.view || name.tenant != tenant) continue;
     if (oldest == nullptr || entry.view->last_turn < oldest->view->last_turn) oldest = &entry;
   }
   DropWhere([&](const Entry& entry) { return &entry == oldest; });
   return oldest != nullptr;
 }
 
-void SessionTable::Withdraw(const std::string& tag) {
+void SessionTable::Withdraw(const TagTest& test) {
   const absl::MutexLock lock(&mutex_);
-  DropWhere([&](const Entry& entry) { return entry.session.tags.contains(tag); });
+  DropWhere([&](const Entry& entry) { return std::ranges::any_of(entry.session.tags, test); });
 }
 
 void SessionTable::WithdrawWhere(const std::function<bool(const SessionName&)>& test) {

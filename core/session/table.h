@@ -29,8 +29,8 @@ struct SessionLimits {
   int sessions = 4096;
 };
 
-// A corrector's sessions. The least recently used give way to new ones, and to requests that lack
-// pool rows. Threads may share a table.
+// A corrector's sessions. They give way to new ones, and to requests that lack pool rows: the least
+// recently used of the tenant that holds most. Threads may share a table.
 class SessionTable {
   struct Entry;
 
@@ -72,7 +72,7 @@ class SessionTable {
   std::optional<SessionView> Find(const SessionName& name) const;
 
   // Call these two after their namesakes of KvMemory.
-  void Withdraw(const std::string& tag);
+  void Withdraw(const TagTest& test);
   void WithdrawAll() {
     WithdrawWhere([](const SessionName&) { return true; });
   }
@@ -97,7 +97,8 @@ class SessionTable {
 
   template <typename Test>
   void DropWhere(const Test& test) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool EvictOldest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Holdings CountIdle(bool in_rows) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool EvictOldest(const std::string& tenant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Leave(const SessionName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   KvMemory& memory_;

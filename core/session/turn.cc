@@ -20,8 +20,8 @@ class Turn {
   absl::StatusOr<TurnResult> Run() {
     RETURN_IF_ERROR(CheckLimits());
     const absl::Time start = absl::Now();
-    ASSIGN_OR_RETURN(
-        Rows rows, context_.memory.admission().Admit(hooks_.interrupt, [this] { return Claim(); }));
+    ASSIGN_OR_RETURN(Rows rows, context_.memory.admission().Admit(reuse_.tenant, hooks_.interrupt,
+                                                                  [this] { return Claim(); }));
     report_.queue_time = absl::Now() - start;
     {
       SlotMap map(context_, hold_.name(), *session_, std::move(rows), held_, result_.report);
@@ -169,14 +169,13 @@ class Turn {
   void ShareExactPrefix(SlotMap& map) {
     if (reuse_.mode == Mode::kFull) return;
     const int exact = session_->exact_tokens;
-    const std::vector<PrefixCache::Symbol> symbols(
-        transcript_.prompt.tokens.begin(),
-        transcript_.prompt.tokens.begin() + std::max(exact, shared_before_));
+    const auto symbols = prefixes_.symbols();
     PrefixCache& cache = context_.memory.exact();
-    if (exact < shared_before_) cache.Trim(reuse_.tenant, symbols, exact);
+    if (exact < shared_before_) cache.Trim(reuse_.tenant, symbols.first(shared_before_), exact);
+    session_->cached_as.assign(symbols.begin(), symbols.begin() + exact);
     prefixes_.KeepExact(map.FirstRows(exact), exact);
     // Sessions that start at the same time have each computed their common prefix.
-    map.Adopt(cache.Match(reuse_.tenant, std::span(symbols).first(exact)));
+    map.Adopt(cache.Match(reuse_.tenant, symbols.first(exact)));
   }
 
   const SessionContext& context_;

@@ -1,8 +1,9 @@
 // Refusing work quickly, with a hint of when to come back.
 #pragma once
 
-#include <atomic>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -27,31 +28,45 @@ inline std::optional<std::string> RetryHint(const absl::Status& status) {
   return hint ? std::optional(std::string(*hint)) : std::nullopt;
 }
 
-// How many of something may run at once. Threads may share one.
+// How many of something may run at once. One tenant may take all seats while it is alone. Another
+// then still gets its equal share, on top of them, up to twice as many in all. Threads may share
+// one.
 class Capacity {
  public:
-  struct Leave {
-    void operator()(Capacity* capacity) const { --capacity->taken_; }
-  };
-  using Seat = std::unique_ptr<Capacity, Leave>;
+  using Seat = std::shared_ptr<void>;
 
   // `what` is a plural.
   Capacity(int most, const char* what) : most_(most), what_(what) {}
 
-  absl::StatusOr<Seat> Take() {
-    const bool fits = ++taken_ <= most_;
-    Seat seat(this);
-    if (fits) return seat;
-    return WithRetryHint(ResourceExhausted("the server is at its limit of {} {}", most_, what_),
-                         absl::Seconds(1));
+  absl::StatusOr<Seat> Take(const std::string& tenant) {
+    const std::lock_guard lock(mutex_);
+    const auto own = by_tenant_.try_emplace(tenant).first;
+    const bool is_owed = own->second * std::ssize(by_tenant_) < most_ && taken_ < 2 * most_;
+    if (taken_ >= most_ && !is_owed) {
+      if (own->second == 0) by_tenant_.erase(own);
+      return WithRetryHint(ResourceExhausted("the server is at its limit of {} {}", most_, what_),
+                           absl::Seconds(1));
+    }
+    ++own->second;
+    ++taken_;
+    return Seat(nullptr, [this, own](void*) {
+      const std::lock_guard leaving(mutex_);
+      --taken_;
+      if (--own->second == 0) by_tenant_.erase(own);
+    });
   }
 
-  int taken() const { return std::min<int>(taken_, most_); }
+  int taken() const {
+    const std::lock_guard lock(mutex_);
+    return taken_;
+  }
 
  private:
   const int most_;
   const char* const what_;
-  std::atomic<int> taken_ = 0;
+  mutable std::mutex mutex_;  // Guards these two.
+  std::map<std::string, int> by_tenant_;
+  int taken_ = 0;
 };
 
 }  // namespace memshift

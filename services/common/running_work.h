@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -32,8 +33,8 @@ class RunningWork {
             }};
   }
 
-  // Returns once all that had begun has ended.
-  void End(const v1::NoteEvent& erasure) {
+  // The result waits until all of it has ended.
+  std::function<void()> Cancel(const v1::NoteEvent& erasure) {
     const absl::MutexLock lock(&mutex_);
     std::vector<uint64_t> cancelled;
     for (const auto& [number, work] : running_) {
@@ -41,10 +42,13 @@ class RunningWork {
       work.cancel();
       cancelled.push_back(number);
     }
-    for (const uint64_t number : cancelled) {
-      const auto ended = [&] { return !running_.contains(number); };
-      mutex_.Await(absl::Condition(&ended));
-    }
+    return [this, cancelled] {
+      const auto ended = [&] {
+        return std::ranges::none_of(cancelled,
+                                    [this](uint64_t number) { return running_.contains(number); });
+      };
+      const absl::MutexLock waiting(&mutex_, absl::Condition(&ended));
+    };
   }
 
  private:

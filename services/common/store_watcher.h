@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -11,14 +12,18 @@
 
 namespace memshift {
 
-// Follows any store's Watch stream on its own thread, and reconnects for as long as it lives. An
-// erasure is confirmed when its handler has returned.
+// Follows any store's Watch stream on its own thread, and reconnects for as long as it lives.
 class StoreWatcher {
  public:
+  // The part of a handler that has to wait, or null. These run in order on a second thread, so that
+  // no heartbeat waits for them. An erasure is confirmed when its own has returned.
+  using Rest = std::function<void()>;
+
+  // When one of the first two returns, nothing that it concerns may be served from a cache.
   struct Handlers {
-    std::function<void(const v1::NoteEvent&)> on_event;
-    std::function<void()> on_reset;                     // Events were lost.
-    std::function<void(const std::string&)> on_cursor;  // once its message has been applied
+    std::function<Rest(const v1::NoteEvent&)> on_event;
+    std::function<Rest()> on_reset;                     // Events were lost.
+    std::function<void(const std::string&)> on_cursor;  // after its message's rest
     bool only_erasures = false;  // as for a worker, whose corrector passes the stream on
   };
 
@@ -30,8 +35,15 @@ class StoreWatcher {
   bool HasLease(absl::Duration patience = absl::ZeroDuration()) const;
 
  private:
+  struct Unfinished {
+    Rest rest;
+    std::string cursor;
+    std::shared_ptr<const Peer> confirm_to;  // or null
+  };
+
   void Loop();
-  void Follow(const Peer& source, grpc::ClientContext& context);
+  void Finish();
+  void Follow(const std::shared_ptr<const Peer>& source, grpc::ClientContext& context);
   void Confirm(const Peer& source, const std::string& cursor) const;
   void LeaveIfDown();
 
@@ -46,7 +58,9 @@ class StoreWatcher {
   grpc::ClientContext* call_ ABSL_GUARDED_BY(mutex_) = nullptr;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::shared_ptr<const Peer> source_ ABSL_GUARDED_BY(mutex_);  // of the call
+  std::deque<Unfinished> unfinished_ ABSL_GUARDED_BY(mutex_);   // the first also while it runs
   std::thread thread_;
+  std::thread finisher_{[this] { Finish(); }};
   Ticker ticker_{absl::Seconds(1), [this] { LeaveIfDown(); }};
 };
 

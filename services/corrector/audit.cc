@@ -66,18 +66,17 @@ void ShadowAudit::DropWithdrawn() {
   });
 }
 
-void ShadowAudit::Clear() {
+void ShadowAudit::BreakOff() {
   const auto idle = [this] { return !auditing_; };
   const absl::MutexLock lock(&mutex_);
   ++requests_;
   mutex_.Await(absl::Condition(&idle));
-  for (; !waiting_.empty(); waiting_.pop_back()) metrics_.CountDroppedAudit();
   --requests_;
 }
 
 bool ShadowAudit::IsWithdrawn(const Sample& sample) {
-  return std::ranges::any_of(sample.built.prompt.memories, [&](const PromptMemory& note) {
-    return memory_.WasWithdrawn(note.tag, sample.options.notes_read_at);
+  return std::ranges::any_of(sample.built.prompt.Dependencies(), [&](const Dependency& source) {
+    return memory_.WasWithdrawn(source.tag, sample.options.notes_read_at);
   });
 }
 
@@ -95,8 +94,10 @@ absl::Status ShadowAudit::Audit(const Sample& sample, const Interrupt& interrupt
     return chunks;
   };
   const int room = runtime_.config.context - std::ssize(prompt.tokens) + 1;
-  const GreedyOptions greedy{std::min(kAuditedTokens, room), Priority::kIdle, interrupt};
-  const PrefillOptions full{.mode = Mode::kFull, .priority = Priority::kIdle};
+  const GreedyOptions greedy{std::min(kAuditedTokens, room), Priority::kIdle, interrupt,
+                             options.tenant};
+  const PrefillOptions full{
+      .mode = Mode::kFull, .tenant = options.tenant, .priority = Priority::kIdle};
   std::vector<float> logits[2];
   GreedyAnswer answers[2];
   // The served side is first, while the cache still has the KV that the request was given.

@@ -32,8 +32,8 @@ class ShadowAudit {
 
   // Forgets the waiting prompts that hold a withdrawn note.
   void DropWithdrawn();
-  // Forgets them all, the one in progress included.
-  void Clear();
+  // Returns once the audit in progress has stopped. It starts again later, unless it was withdrawn.
+  void BreakOff();
 
  private:
   struct Sample {

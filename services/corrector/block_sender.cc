@@ -83,9 +83,10 @@ absl::Status BlockSender::Finish() {
 }
 
 absl::Status BlockSender::AwaitUnreadBelow(uint64_t blocks) {
+  const auto waiting = caller_.await_reader();
   for (absl::Duration pause = absl::Microseconds(50); blocks_sent_ - ring_->consumed() >= blocks;
        pause = std::min(pause * 1.25, kInterruptPeriod)) {
-    RETURN_IF_ERROR(interrupt_());
+    RETURN_IF_ERROR(caller_.interrupt());
     absl::SleepFor(pause);
   }
   return absl::OkStatus();

@@ -7,10 +7,10 @@
 #include <optional>
 #include <string>
 
-#include "base/interrupt.h"
 #include "client/cpp/shared_ring.h"
 #include "core/kv/pool.h"
 #include "core/model/rope.h"
+#include "services/corrector/caller.h"
 #include "services/corrector/device_rings.h"
 
 namespace memshift {
@@ -39,13 +39,13 @@ class BlockSender {
   };
 
   BlockSender(const KvPool& pool, HeadRange heads, Route route, const StreamWriter& write,
-              const Interrupt& interrupt)
+              const Caller& caller)
       : pool_(pool),
         heads_(heads),
         ring_(std::move(route.ring)),
         device_ring_(std::move(route.device_ring)),
         write_(write),
-        interrupt_(interrupt) {}
+        caller_(caller) {}
 
   absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
   absl::Status SendLayer(int layer, std::span<const int32_t> slots);
@@ -65,7 +65,7 @@ class BlockSender {
   const std::shared_ptr<SharedRing> ring_;
   const std::shared_ptr<const DeviceRing> device_ring_;
   const StreamWriter& write_;
-  const Interrupt& interrupt_;
+  const Caller& caller_;
   std::optional<KeyShift> shift_;
   v1::PrefillResponse message_;  // reused, with its payload's memory
   uint64_t blocks_sent_ = 0;

@@ -126,13 +126,13 @@ std::vector<std::vector<std::string>> ChunkClient::ReadParts(const std::string& 
   return chunks;
 }
 
-absl::Status ChunkClient::Write(const std::string& tenant, const v1::ChunkName& name,
-                                const std::optional<v1::NoteLink>& link, const Chunk& chunk) const {
+absl::Status ChunkClient::Write(const Note& note, bool linked, const Chunk& chunk) const {
   v1::ChunkHeader header;
-  *header.mutable_name() = name;
+  *header.mutable_name() = note.name;
   header.set_part_count(chunk.part_count());
-  if (link) *header.mutable_note() = *link;
-  return Send(tenant, std::move(header), chunk.bytes(),
+  header.set_words(note.words);
+  if (linked && note.link) *header.mutable_note() = *note.link;
+  return Send(note.tenant, std::move(header), chunk.bytes(),
               std::bind_front(&Chunk::ExportPart, &chunk));
 }
 

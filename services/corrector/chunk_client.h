@@ -25,8 +25,7 @@ class ChunkClient {
   // the call.
   std::vector<Lookup> Read(std::span<const Note* const> notes, absl::Time deadline) const;
 
-  absl::Status Write(const std::string& tenant, const v1::ChunkName& name,
-                     const std::optional<v1::NoteLink>& link, const Chunk& chunk) const;
+  absl::Status Write(const Note& note, bool linked, const Chunk& chunk) const;
 
   // The same for pages, which stay on the host. One that cannot be read has too few parts.
   std::vector<std::vector<std::string>> ReadParts(const std::string& tenant,

@@ -11,7 +11,10 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
   absl::flat_hash_map<std::string, size_t> cold_index;  // A prompt may hold a note twice.
   for (const Note* note : notes) {
     found.emplace_back(FindResident(*note, read_at));
-    if (*found.back() == nullptr && cold_index.try_emplace(note->key, cold.size()).second) {
+    if (*found.back() == nullptr && note->is_anonymous()) {
+      found.back() = NotFound("a memory has no KV yet");
+      metrics_.CountLookup(FaultName(found.back().status()));
+    } else if (*found.back() == nullptr && cold_index.try_emplace(note->key, cold.size()).second) {
       cold.push_back(note);
     }
   }
@@ -19,7 +22,7 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
 
   const std::vector<Lookup> read = store_.Read(cold, deadline);
   for (size_t i = 0; i < notes.size(); ++i) {
-    if (*found[i] != nullptr) continue;
+    if (!found[i].ok() || *found[i] != nullptr) continue;
     found[i] = read[cold_index.at(notes[i]->key)];
     metrics_.CountLookup(found[i].ok() ? "stored" : FaultName(found[i].status()));
     if (!found[i].ok()) continue;
@@ -30,6 +33,7 @@ std::vector<ChunkSupply::Lookup> ChunkSupply::Find(std::span<const Note* const> 
 }
 
 bool ChunkSupply::Adopt(const Note& note, KvMemory::Version read_at) {
+  if (note.is_anonymous()) return false;
   const Note* const one[] = {&note};
   const Lookup found = store_.Read(one, absl::InfiniteFuture()).front();
   if (!found.ok()) return false;
@@ -48,14 +52,14 @@ std::shared_ptr<const Chunk> ChunkSupply::FindResident(const Note& note,
   auto loaded = memory_.host_chunks().Load(note.key, note.tag).value_or(nullptr);
   if (loaded == nullptr) return nullptr;
   metrics_.CountLookup("host");
-  memory_.chunks().Insert(note.key, loaded, note.tag);
+  memory_.chunks().Insert(note.tenant, note.key, loaded, note.tag);
   memory_.DropIfWithdrawn(note.tag, read_at);
   return loaded;
 }
 
 void ChunkSupply::Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk) {
-  memory_.chunks().Insert(note.key, chunk, note.tag);
-  memory_.host_chunks().Insert(note.key, *chunk, note.tag);
+  memory_.chunks().Insert(note.tenant, note.key, chunk, note.tag);
+  memory_.host_chunks().Insert(note.tenant, note.key, *chunk, note.tag);
 }
 
 absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Version read_at,
@@ -88,12 +92,11 @@ absl::Status ChunkSupply::Build(std::span<const Note* const> notes, KvMemory::Ve
 }
 
 absl::Status ChunkSupply::Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at) {
-  if (memory_.DropIfWithdrawn(note.tag, read_at)) return absl::OkStatus();
-  absl::Status status = store_.Write(note.tenant, note.name, note.link, chunk);
+  if (memory_.DropIfWithdrawn(note.tag, read_at) || note.is_anonymous()) return absl::OkStatus();
+  absl::Status status = store_.Write(note, /*linked=*/true, chunk);
   if (!absl::IsNotFound(status) && !absl::IsAborted(status)) return status;
   // A part that brings its own text may carry an id that this store never had.
-  if (note.link && note.link->etag().empty())
-    return store_.Write(note.tenant, note.name, std::nullopt, chunk);
+  if (note.link && note.link->etag().empty()) return store_.Write(note, /*linked=*/false, chunk);
   memory_.DropChunks(note.tag);
   return absl::OkStatus();
 }

@@ -8,6 +8,7 @@
 #include "core/reuse/encoding_context.h"
 #include "services/corrector/messages.h"
 #include "services/corrector/session_messages.h"
+#include "services/corrector/tags.h"
 
 namespace memshift {
 namespace {
@@ -35,7 +36,8 @@ absl::StatusOr<std::unique_ptr<Corrector>> Corrector::Create(const Runtime& runt
       .chunk_bytes = static_cast<size_t>(options.chunk_cache > 0 ? options.chunk_cache
                                                                  : runtime.DefaultKvBytes()),
       .host_chunk_bytes =
-          static_cast<size_t>(runtime.backend->traits().has_own_memory ? options.host_cache : 0)};
+          static_cast<size_t>(runtime.backend->traits().has_own_memory ? options.host_cache : 0),
+      .share_after = options.share_after};
   ASSIGN_OR_RETURN(auto memory, KvMemory::Create(*runtime.model, budgets));
   std::unique_ptr<RetentionHead> head;
   if (!options.retention_head.empty()) {
@@ -67,6 +69,7 @@ Corrector::Corrector(const Runtime& runtime, const CorrectorOptions& options, co
       // Short passes, since a request may have to wait for one.
       supply_(*memory_, chunks_, metrics, runtime.backend->traits().batch_rows / 4),
       detector_(options.detect_cache),
+      staging_(memory_->pool().rows().capacity()),
       sessions_(runtime, *memory_, calls_, chunks_, codec, std::move(head), options),
       encode_queue_(*memory_, supply_, std::bind_front(&Corrector::ReadPutNote, this)),
       audit_(runtime, *memory_, supply_, owners_, metrics, options.audit_rate),
@@ -113,6 +116,10 @@ absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
     options.mode = Mode::kFull;
     SetFallback(Unavailable("no cached KV is served while the store is out of reach"), report);
   }
+  if (!built.detection.ok()) {
+    SetFallback(Unavailable("pasted notes were not looked for: {}", Message(built.detection)),
+                report);
+  }
   const bool checked = request.guards_answer();
   if (options.mode == Mode::kRepair && !built.prompt.memories.empty()) {
     RETURN_IF_ERROR(Guard(built.prompt, checked, options, *report.mutable_guard()));
@@ -142,7 +149,8 @@ absl::StatusOr<ComputedPrompt> Corrector::Compute(const Caller& caller,
                      Prefill(*runtime_.batcher, *memory_, built.prompt, options, hooks));
     audit_.Offer(built, options, computed.turn.prefill.report, checked);
     if (!checked && !listener.on_layer) {
-      RETURN_IF_ERROR(CheckOpening(built.prompt, hooks.interrupt, computed.turn.prefill, report));
+      RETURN_IF_ERROR(CheckOpening(caller.tenant, built.prompt, hooks.interrupt,
+                                   computed.turn.prefill, report));
     }
   }
   if (!checked) computed.turn.prefill.stale.clear();
@@ -178,13 +186,15 @@ absl::Status Corrector::Guard(const Prompt& prompt, bool checked, PrefillOptions
 
 // For KV that has not left yet, and whose answer nothing will check: if the pass's own logits lean
 // on a stale passage, the prompt is computed in full.
-absl::Status Corrector::CheckOpening(const Prompt& prompt, const Interrupt& interrupt,
-                                     PrefillResult& result, v1::PrefillReport& report) {
+absl::Status Corrector::CheckOpening(const std::string& tenant, const Prompt& prompt,
+                                     const Interrupt& interrupt, PrefillResult& result,
+                                     v1::PrefillReport& report) {
   const AnswerGuard guard(*runtime_.tokenizer, prompt.tokens, result.stale, 0);
   if (!guard.PointsAtStale(Likeliest(result.logits))) return absl::OkStatus();
   const PrefillReport first = std::exchange(result, {}).report;
-  ASSIGN_OR_RETURN(result, Prefill(*runtime_.batcher, *memory_, prompt, {.mode = Mode::kFull},
-                                   {.interrupt = interrupt}));
+  ASSIGN_OR_RETURN(
+      result, Prefill(*runtime_.batcher, *memory_, prompt, {.mode = Mode::kFull, .tenant = tenant},
+                      {.interrupt = interrupt}));
   result.report.queue_time += first.queue_time;
   result.report.fetch_time += first.fetch_time;
   result.report.compute_time += first.compute_time;
@@ -285,33 +295,46 @@ absl::StatusOr<std::vector<Note>> Corrector::ReadPutNote(const v1::NoteEvent& ev
   return BuildNotes({event.tenant()}, event.owner().user(), parts);
 }
 
-void Corrector::OnEvent(const v1::NoteEvent& event) {
+StoreWatcher::Rest Corrector::OnEvent(const v1::NoteEvent& event) {
   if (event.kind() == v1::NoteEvent::KIND_SESSION_DROPPED) return sessions_.OnDropped(event);
   detector_.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
   if (event.kind() == v1::NoteEvent::KIND_ERASED) return Erase(event);
-  if (event.kind() == v1::NoteEvent::KIND_CONTEXT_SET) return encoders_.Clear();
-  if (event.kind() != v1::NoteEvent::KIND_CREATED) {
-    const std::string tag = ScopedName(event.tenant(), event.owner(), event.id());
-    memory_->Withdraw(tag);
-    sessions_.table().Withdraw(tag);
-    audit_.DropWithdrawn();
+  if (event.kind() == v1::NoteEvent::KIND_CONTEXT_SET) {
+    encoders_.Clear();
+  } else if (event.kind() != v1::NoteEvent::KIND_CREATED) {
+    Withdraw(event);
   }
   if (event.encode()) encode_queue_.AddPut(event);
+  return nullptr;
 }
 
-// First whatever could still add the owner's KV to a cache, and then the caches.
-void Corrector::Erase(const v1::NoteEvent& erasure) {
-  const std::string prefix = ScopedName(erasure.tenant(), erasure.owner(), "");
-  running_.End(erasure);
-  encode_queue_.DropPrefix(prefix);
-  audit_.Clear();
-  owners_.Forget([&](const auto& owner) { return Concerns(erasure, owner.first, owner.second); });
-  staging_.Erase(erasure);
-  sessions_.Erase(erasure);
-  // A prefix may be of plain text, and does not say whose.
-  memory_->Withdraw(KvMemory::TagOfPrefixes(erasure.tenant()));
-  memory_->chunks().DropPrefix(prefix);
-  memory_->host_chunks().index().DropPrefix(prefix);
+// Work that is under way drops what it caches later, by the memory's version.
+void Corrector::Withdraw(const v1::NoteEvent& event) {
+  const TagTest withdrawn = TagsWithdrawnBy(event);
+  memory_->Withdraw(withdrawn);
+  sessions_.table().Withdraw(withdrawn);
+  audit_.DropWithdrawn();
+}
+
+// The caches go at once, and again when all has ended that could add the owner's KV to them.
+StoreWatcher::Rest Corrector::Erase(const v1::NoteEvent& erasure) {
+  const auto drop = [this, erasure] {
+    Withdraw(erasure);
+    staging_.Erase(erasure);
+    const std::string keys = ScopedName(erasure.tenant(), erasure.owner(), "");
+    memory_->chunks().DropPrefix(keys);
+    memory_->host_chunks().index().DropPrefix(keys);
+  };
+  std::function<void()> await_end = running_.Cancel(erasure);
+  drop();
+  return [this, erasure, drop, await_end = std::move(await_end)] {
+    await_end();
+    encode_queue_.Drop(TagsWithdrawnBy(erasure));
+    audit_.BreakOff();
+    owners_.Forget([&](const auto& owner) { return Concerns(erasure, owner.first, owner.second); });
+    drop();
+    sessions_.Erase(erasure);
+  };
 }
 
 void Corrector::OnCursor(const std::string& cursor) {
@@ -320,13 +343,16 @@ void Corrector::OnCursor(const std::string& cursor) {
 }
 
 // Any erasure may have been among the lost events.
-void Corrector::OnReset() {
+StoreWatcher::Rest Corrector::OnReset() {
   detector_.Clear();
   encoders_.Clear();
-  encode_queue_.DropPrefix("");
-  audit_.Clear();
   memory_->WithdrawAll();
   sessions_.table().WithdrawAll();
+  audit_.DropWithdrawn();
+  return [this] {
+    encode_queue_.Drop([](const std::string&) { return true; });
+    audit_.BreakOff();
+  };
 }
 
 }  // namespace memshift

@@ -56,7 +56,8 @@ class Corrector {
 
   absl::Status Guard(const Prompt& prompt, bool checked, PrefillOptions& options,
                      v1::GuardReport& report) const;
-  absl::Status CheckOpening(const Prompt& prompt, const Interrupt& interrupt, PrefillResult& result,
+  absl::Status CheckOpening(const std::string& tenant, const Prompt& prompt,
+                            const Interrupt& interrupt, PrefillResult& result,
                             v1::PrefillReport& report);
   absl::StatusOr<TurnResult> ComputeTurn(const v1::SessionOptions& session,
                                          const Transcript& transcript, const PrefillOptions& reuse,
@@ -74,9 +75,10 @@ class Corrector {
       const Caller& caller, const std::string& user,
       const google::protobuf::RepeatedPtrField<v1::Part>& parts);
   absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event);
-  void OnEvent(const v1::NoteEvent& event);
-  void Erase(const v1::NoteEvent& erasure);
-  void OnReset();
+  StoreWatcher::Rest OnEvent(const v1::NoteEvent& event);
+  void Withdraw(const v1::NoteEvent& event);
+  StoreWatcher::Rest Erase(const v1::NoteEvent& erasure);
+  StoreWatcher::Rest OnReset();
   void OnCursor(const std::string& cursor);
 
   const Runtime& runtime_;
@@ -91,7 +93,7 @@ class Corrector {
   NoteDetector detector_;
   RunningWork running_;
   OwnerSettings owners_;
-  bool asked_for_hot_notes_ = false;  // the watcher's thread's
+  bool asked_for_hot_notes_ = false;  // the watcher's
   // These run threads that use the members above.
   Staging staging_;
   Sessions sessions_;

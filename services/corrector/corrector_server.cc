@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "absl/strings/strip.h"
+#include "base/watchdog.h"
 #include "memshift/v1/corrector.grpc.pb.h"
 #include "memshift/v1/session.grpc.pb.h"
 #include "services/common/gate.h"
@@ -11,6 +12,12 @@
 #include "services/corrector/hand_over.h"
 
 namespace memshift {
+namespace {
+
+// A stream holds pool rows until it is read.
+constexpr absl::Duration kMostStall = absl::Seconds(10);
+
+}  // namespace
 
 class CorrectorServer::Service final : public v1::CorrectorService::Service {
  public:
@@ -42,13 +49,20 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
 
   grpc::Status Prefill(grpc::ServerContext* context, const v1::PrefillRequest* request,
                        grpc::ServerWriter<v1::PrefillResponse>* stream) override {
-    return Handle("Prefill", *context, [&](const Caller& caller) {
+    return Handle("Prefill", *context, [&](Caller caller) {
+      // A built-in worker reads once its own pool has room, and has its own deadline.
+      if (!caller.is_service || !request->guards_answer()) {
+        caller.await_reader = [&] {
+          return watchdog_.Watch(kMostStall, [context] { context->TryCancel(); });
+        };
+      }
       // Staged KV has had its turn.
       ASSIGN_OR_RETURN(const auto seat,
-                       request->has_staged() ? Capacity::Seat() : capacity_->Take());
+                       request->has_staged() ? Capacity::Seat() : capacity_->Take(caller.tenant));
       const auto running = Enter(*context, caller, request->prompt().user());
       absl::Status status =
           hand_over_->Prefill(caller, *request, [&](const v1::PrefillResponse& message) {
+            const auto waiting = caller.await_reader();
             return stream->Write(message) ? absl::OkStatus() : Cancelled("the worker has gone");
           });
       if (!request->has_staged()) metrics_.CountPrefill(status);
@@ -61,7 +75,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
     return Reply(
         *context, *response,
         [&](const Caller& caller) -> absl::StatusOr<v1::WarmResponse> {
-          ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+          ASSIGN_OR_RETURN(const auto seat, capacity_->Take(caller.tenant));
           const auto running = Enter(*context, caller, request->user());
           return corrector_->Warm(caller, *request);
         },
@@ -72,7 +86,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
                      v1::StageResponse* response) override {
     return Reply(*context, *response,
                  [&](const Caller& caller) -> absl::StatusOr<v1::StageResponse> {
-                   ASSIGN_OR_RETURN(const auto seat, capacity_->Take());
+                   ASSIGN_OR_RETURN(const auto seat, capacity_->Take(caller.tenant));
                    const auto running = Enter(*context, caller, request->prompt().user());
                    auto staged = hand_over_->Stage(caller, *request);
                    metrics_.CountPrefill(staged.status());
@@ -164,6 +178,7 @@ class CorrectorServer::Service final : public v1::CorrectorService::Service {
   }
 
   Gate& gate_;
+  Watchdog watchdog_;
   CorrectorMetrics metrics_;
   std::optional<Capacity> capacity_;
   std::unique_ptr<Corrector> corrector_;

@@ -2,11 +2,36 @@
 
 #include <spdlog/spdlog.h>
 
+#include "services/corrector/tags.h"
+
 namespace memshift {
 namespace {
 
 constexpr size_t kMostWaiting = 4096;  // of each kind
 constexpr size_t kBatchNotes = 16;
+
+// A tenant whose work fills the queue leaves as much again to the others.
+template <typename Queue, typename TenantOf>
+bool HasRoom(const Queue& queue, const std::string& tenant, TenantOf tenant_of) {
+  return queue.size() < kMostWaiting ||
+         (queue.size() < 2 * kMostWaiting &&
+          std::ranges::count(queue, tenant, tenant_of) < kMostWaiting / 2);
+}
+
+// Moves to the front the oldest entry of any tenant but this one.
+template <typename Queue, typename TenantOf>
+void PassTheTurn(Queue& queue, const std::string& tenant, TenantOf tenant_of) {
+  const auto other =
+      std::ranges::find_if(queue, [&](const auto& entry) { return tenant_of(entry) != tenant; });
+  if (other != queue.end()) std::rotate(queue.begin(), other, other + 1);
+}
+
+constexpr auto kTenantOfMiss = [](const auto& missed) -> const std::string& {
+  return missed.note.tenant;
+};
+constexpr auto kTenantOfPut = [](const v1::NoteEvent& put) -> const std::string& {
+  return put.tenant();
+};
 
 }  // namespace
 
@@ -27,14 +52,14 @@ EncodeQueue::~EncodeQueue() {
 
 void EncodeQueue::AddMissed(const Note& note, KvMemory::Version read_at) {
   const absl::MutexLock lock(&mutex_);
-  if (missed_.size() < kMostWaiting && missed_keys_.insert(note.key).second) {
+  if (HasRoom(missed_, note.tenant, kTenantOfMiss) && missed_keys_.insert(note.key).second) {
     missed_.push_back({note, read_at});
   }
 }
 
 void EncodeQueue::AddPut(const v1::NoteEvent& event) {
   const absl::MutexLock lock(&mutex_);
-  if (puts_.size() < kMostWaiting) puts_.push_back(event);
+  if (HasRoom(puts_, event.tenant(), kTenantOfPut)) puts_.push_back(event);
 }
 
 void EncodeQueue::AddHot(const std::vector<v1::NoteEvent>& notes) {
@@ -42,13 +67,12 @@ void EncodeQueue::AddHot(const std::vector<v1::NoteEvent>& notes) {
   hot_.insert(hot_.end(), notes.begin(), notes.end());
 }
 
-void EncodeQueue::DropPrefix(const std::string& prefix) {
+void EncodeQueue::Drop(const TagTest& test) {
   const absl::MutexLock lock(&mutex_);
   std::erase_if(missed_, [&](const Missed& missed) {
-    const Note& note = missed.note;
-    return (note.key.starts_with(prefix) || note.tag.starts_with(prefix)) &&
-           missed_keys_.erase(note.key) > 0;
+    return test(missed.note.tag) && missed_keys_.erase(missed.note.key) > 0;
   });
+  if (std::ranges::none_of(building_, test)) return;
   const auto built = [this, due = started_] { return ended_ >= due; };
   mutex_.Await(absl::Condition(&built));
 }
@@ -69,11 +93,21 @@ void EncodeQueue::Loop() {
     {
       const absl::MutexLock lock(&mutex_, absl::Condition(&work));
       if (stopping_) return;
-      for (; !missed_.empty() && batch.size() < kBatchNotes; missed_.pop_front()) {
-        batch.push_back(std::move(missed_.front()));
+      building_.clear();
+      PassTheTurn(missed_, last_tenant_, kTenantOfMiss);
+      if (!missed_.empty()) last_tenant_ = missed_.front().note.tenant;
+      for (; !missed_.empty() && missed_.front().note.tenant == last_tenant_ &&
+             batch.size() < kBatchNotes;
+           missed_.pop_front()) {
+        building_.push_back(batch.emplace_back(std::move(missed_.front())).note.tag);
       }
       is_hot = batch.empty() && puts_.empty();
-      if (batch.empty()) put = (is_hot ? hot_ : puts_).front();
+      if (batch.empty()) {
+        PassTheTurn(puts_, last_tenant_, kTenantOfPut);
+        put = (is_hot ? hot_ : puts_).front();
+        last_tenant_ = put.tenant();
+        building_.push_back(MakeTag(put.tenant(), put.owner(), put.id(), ""));
+      }
       ++started_;
     }
     bool was_stored = false;
@@ -91,7 +125,9 @@ absl::Status EncodeQueue::BuildMissed(const std::vector<Missed>& batch) {
   std::vector<const Note*> notes;
   KvMemory::Version oldest = batch.front().read_at;
   for (const auto& [note, read_at] : batch) {
-    if (memory_.chunks().Find(note.key, "") != nullptr || supply_.Adopt(note, read_at)) continue;
+    if (memory_.WasWithdrawn(note.tag, read_at) || memory_.chunks().Find(note.key, "") != nullptr ||
+        supply_.Adopt(note, read_at))
+      continue;
     notes.push_back(&note);
     oldest = std::min(oldest, read_at);
   }

@@ -12,7 +12,8 @@
 namespace memshift {
 
 // Builds chunks in the background: first those that requests have missed, then those of new notes.
-// It is bounded; work that it turns away comes back at the note's next use. Threads may share one.
+// Tenants take turns. It is bounded for each; work that it turns away comes back at the note's next
+// use. Threads may share one.
 class EncodeQueue {
  public:
   using NoteReader = std::function<absl::StatusOr<std::vector<Note>>(const v1::NoteEvent&)>;
@@ -26,8 +27,9 @@ class EncodeQueue {
   // if the hottest has no chunk, as with a new model.
   void AddHot(const std::vector<v1::NoteEvent>& notes);
 
-  // Forgets the missed notes whose key or tag starts so, and waits for the build in progress.
-  void DropPrefix(const std::string& prefix);
+  // Forgets the missed notes that have such a tag, and waits for a build of any that is in
+  // progress.
+  void Drop(const TagTest& test);
 
   // The notes that wait or are being built.
   size_t size() const;
@@ -53,8 +55,10 @@ class EncodeQueue {
   absl::flat_hash_set<std::string> missed_keys_ ABSL_GUARDED_BY(mutex_);  // also while being built
   std::deque<v1::NoteEvent> puts_ ABSL_GUARDED_BY(mutex_);                // likewise
   std::deque<v1::NoteEvent> hot_ ABSL_GUARDED_BY(mutex_);                 // likewise
+  std::vector<std::string> building_ ABSL_GUARDED_BY(mutex_);             // their tags
   uint64_t started_ ABSL_GUARDED_BY(mutex_) = 0;                          // builds
   uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::string last_tenant_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_;
 };
 

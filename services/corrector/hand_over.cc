@@ -15,7 +15,7 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
   if (route.ring != nullptr && request.takes_cuda_ipc() && caller.is_service && !may_shift) {
     route.device_ring = device_rings_.Take();
   }
-  BlockSender sender(corrector_.pool(), heads, std::move(route), write, caller.interrupt);
+  BlockSender sender(corrector_.pool(), heads, std::move(route), write, caller);
   v1::PrefillResponse closing;
   ASSIGN_OR_RETURN(*closing.mutable_trailer(),
                    request.has_staged()    ? SendStaged(caller, request.staged(), sender)
@@ -62,6 +62,7 @@ absl::StatusOr<v1::PrefillTrailer> HandOver::SendStaged(const Caller& caller,
 
 absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
                                                   const v1::StageRequest& request) {
+  RETURN_IF_ERROR(staging_.CheckRoom(caller.tenant));
   v1::PrefillRequest prefill;
   *prefill.mutable_prompt() = request.prompt();
   *prefill.mutable_reuse() = request.reuse();
@@ -83,7 +84,8 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
   response.mutable_report()->set_kv_bytes(dense.tokens.size() * runtime_.config.kv().token_bytes());
   *response.mutable_plan() = std::move(computed.plan);
   RETURN_IF_ERROR(caller.interrupt());  // Nobody would release it.
-  *response.mutable_kv() = staging_.Put(caller.tenant, request.prompt().user(), std::move(dense));
+  ASSIGN_OR_RETURN(*response.mutable_kv(),
+                   staging_.Put(caller.tenant, request.prompt().user(), std::move(dense)));
   return response;
 }
 

@@ -12,13 +12,17 @@ namespace memshift {
 
 // A memory, with all that is needed to find, build or store its chunk.
 struct Note {
+  // No erasure could name it, so its KV is never written to disk.
+  bool is_anonymous() const { return name.owner().kind_case() == v1::Owner::KIND_NOT_SET; }
+
   std::vector<TokenId> tokens;
   std::string tenant;
   std::shared_ptr<const ChunkEncoder> encoder;  // the tenant's
   v1::ChunkName name;
   std::optional<v1::NoteLink> link;  // if the request named a stored note
   std::string key;                   // of the chunk in this process
-  std::string tag;                   // of the linked note in this process, or empty
+  std::string words;                 // its PrintOfText, if the request brought the text
+  std::string tag;                   // as MakeTag makes it
 };
 
 // Names something of one owner within this process. No two sets of arguments give one name.

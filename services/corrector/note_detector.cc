@@ -25,11 +25,14 @@ struct NoteDetector::User {
     mutex.Lock();
     const std::set<std::string> ids = std::exchange(changed, {});
     mutex.Unlock();
-    if (!std::exchange(listed, true)) {
+    if (!listed) {
+      bool is_full = false;
       const absl::Status status = store.ForEach(owner, [&](const v1::Memory& note) {
-        return Put(note) ? interrupt() : ResourceExhausted("the user's share is full");
+        is_full = !Put(note);
+        return is_full ? Cancelled("the user's share is full") : interrupt();
       });
-      return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
+      listed = status.ok() || is_full;
+      return listed ? absl::OkStatus() : status;
     }
     for (const std::string& id : ids) {
       const absl::StatusOr<v1::Memory> note = store.Get(owner, id);
@@ -49,7 +52,6 @@ struct NoteDetector::User {
 
   const std::string key;
   const size_t room;
-  size_t counted = 0;  // under the detector's mutex
   std::mutex refreshing;
   bool listed = false;  // under `refreshing`
   absl::Mutex mutex;
@@ -61,7 +63,7 @@ absl::StatusOr<std::vector<std::vector<DetectedNote>>> NoteDetector::Find(
     const MemoryClient& store, const std::string& tenant, const std::string& user_name,
     const std::vector<std::string_view>& texts, const Interrupt& interrupt) {
   const v1::Owner owner = UserOwner(user_name);
-  const std::shared_ptr<User> user = Open(ScopedName(tenant, owner, ""));
+  const std::shared_ptr<User> user = Open(tenant, ScopedName(tenant, owner, ""));
   if (absl::Status status = user->Refresh(store, owner, interrupt); !status.ok()) {
     const absl::MutexLock lock(&mutex_);
     if (const auto found = by_key_.find(user->key); found != by_key_.end()) Remove(found->second);
@@ -82,31 +84,29 @@ absl::StatusOr<std::vector<std::vector<DetectedNote>>> NoteDetector::Find(
   return found;
 }
 
-std::shared_ptr<NoteDetector::User> NoteDetector::Open(const std::string& key) {
+std::shared_ptr<NoteDetector::User> NoteDetector::Open(const std::string& tenant,
+                                                       const std::string& key) {
   const absl::MutexLock lock(&mutex_);
   const auto [entry, added] = by_key_.try_emplace(key);
-  if (added)
-    entry->second = by_age_.insert(by_age_.end(), std::make_shared<User>(key, budget_ / 4));
-  by_age_.splice(by_age_.end(), by_age_, entry->second);
-  return *entry->second;
+  if (added) entry->second = by_age_.Add(tenant, std::make_shared<User>(key, budget_ / 4), 0);
+  by_age_.Touch(entry->second);
+  return entry->second->value;
 }
 
 void NoteDetector::Recount(User& user) {
   const absl::MutexLock lock(&mutex_);
   const auto found = by_key_.find(user.key);
-  if (found == by_key_.end() || found->second->get() != &user) return;
+  if (found == by_key_.end() || found->second->value.get() != &user) return;
   {
     const absl::ReaderMutexLock reading(&user.mutex);
-    bytes_ -= std::exchange(user.counted, kBytesPerUser + user.finder.bytes());
+    by_age_.Resize(found->second, kBytesPerUser + user.finder.bytes());
   }
-  bytes_ += user.counted;
-  while (bytes_ > budget_) Remove(by_age_.begin());
+  while (by_age_.size() > budget_) Remove(by_age_.NextToGo());
 }
 
 void NoteDetector::Remove(Place place) {
-  bytes_ -= (*place)->counted;
-  by_key_.erase((*place)->key);
-  by_age_.erase(place);
+  by_key_.erase(place->value->key);
+  by_age_.Remove(place);
 }
 
 void NoteDetector::OnEvent(const v1::NoteEvent& event) {
@@ -114,7 +114,7 @@ void NoteDetector::OnEvent(const v1::NoteEvent& event) {
   const auto found = by_key_.find(ScopedName(event.tenant(), event.owner(), ""));
   if (found == by_key_.end()) return;
   if (event.kind() == v1::NoteEvent::KIND_ERASED) return Remove(found->second);
-  const std::shared_ptr<User> user = *found->second;
+  const std::shared_ptr<User> user = found->second->value;
   const absl::MutexLock writing(&user->mutex);
   user->finder.Remove(event.id());
   user->changed.insert(event.id());
@@ -123,7 +123,7 @@ void NoteDetector::OnEvent(const v1::NoteEvent& event) {
 
 void NoteDetector::Clear() {
   const absl::MutexLock lock(&mutex_);
-  while (!by_age_.empty()) Remove(by_age_.begin());
+  while (!by_age_.empty()) Remove(by_age_.NextToGo());
 }
 
 }  // namespace memshift

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
+#include "base/fair_lru.h"
 #include "base/interrupt.h"
 #include "client/cpp/memory_client.h"
 #include "memshift/v1/chunk.pb.h"
@@ -22,7 +22,7 @@ struct DetectedNote {
 // later only those that the store's events name. Threads may share one.
 class NoteDetector {
  public:
-  // The least recent users go first, and one user may take a quarter of the budget.
+  // Users go in FairLru's order, and one user may take a quarter of the budget.
   explicit NoteDetector(size_t budget_bytes) : budget_(budget_bytes) {}
 
   // What each of the texts holds.
@@ -36,17 +36,16 @@ class NoteDetector {
 
  private:
   struct User;
-  using Place = std::list<std::shared_ptr<User>>::iterator;
+  using Place = FairLru<std::shared_ptr<User>>::Place;
 
-  std::shared_ptr<User> Open(const std::string& key);
+  std::shared_ptr<User> Open(const std::string& tenant, const std::string& key);
   void Recount(User& user);
   void Remove(Place place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t budget_;
   absl::Mutex mutex_;
-  std::list<std::shared_ptr<User>> by_age_ ABSL_GUARDED_BY(mutex_);  // oldest first
+  FairLru<std::shared_ptr<User>> by_age_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Place> by_key_ ABSL_GUARDED_BY(mutex_);
-  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

@@ -6,6 +6,7 @@
 
 #include "absl/time/time.h"
 #include "core/kv/codec.h"
+#include "core/reuse/shared_prefixes.h"
 #include "services/common/session_ttl.h"
 
 namespace memshift {
@@ -23,6 +24,7 @@ struct CorrectorOptions {
   bool detect = false;                      // for prompts that do not say
   int64_t detect_cache = 256 << 20;
   int max_prefills = 128;  // that run or wait at once
+  int share_after = kDefaultShareAfter;
   double audit_rate = 0.02;
   int64_t recall_cache = int64_t{1} << 30;  // Host memory for the rows that sessions have dropped.
   std::string retention_head;               // A file, or empty.

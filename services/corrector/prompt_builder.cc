@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_join.h"
 #include "proto/limits.h"
 #include "services/common/chat_messages.h"
+#include "services/common/word_print.h"
+#include "services/corrector/tags.h"
 
 namespace memshift {
 
@@ -33,12 +36,12 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   RETURN_IF_ERROR(ReadNotes());
   for (const Source& source : sources_) bytes += source.text().size();
   RETURN_IF_ERROR(CheckLength(bytes));
-  if (detector_ != nullptr && !user_.empty() && prompt.has_chat()) Detect(prompt.chat());
-
-  ASSIGN_OR_RETURN(const auto segments, prompt.has_chat()
-                                            ? Render(detected_ ? *detected_ : prompt.chat())
-                                            : JoinParts());
   BuiltPrompt built;
+  if (detector_ != nullptr && !user_.empty() && prompt.has_chat())
+    built.detection = Detect(prompt.chat());
+
+  const v1::Chat& chat = detected_ ? *detected_ : prompt.chat();
+  ASSIGN_OR_RETURN(const auto segments, prompt.has_chat() ? Render(chat) : JoinParts());
   built.prompt =
       prompt.has_chat() ? Prompt::OfChat(segments, *runtime_.tokenizer) : Prompt::Of(segments);
   for (const auto& [segment, source, starts] : segments) {
@@ -59,6 +62,7 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   if (const TokenId highest = std::ranges::max(tokens); highest >= config_.vocabulary) {
     return InvalidArgument("the tokenizer gave token {}, which the model lacks", highest);
   }
+  AddSources(chat, segments, built.prompt);
   if (!session.id().empty())
     built.FindMessages(
         segments, messages_,
@@ -66,7 +70,59 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   return built;
 }
 
-void PromptBuilder::Detect(const v1::Chat& chat) {
+// Each message is a source from where its text begins, and so is each note that a template has
+// escaped or cut, and that is therefore no memory. What has no place, such as tools, counts from 0.
+void PromptBuilder::AddSources(const v1::Chat& chat, std::span<const Segment> segments,
+                               Prompt& prompt) const {
+  std::vector<int> places(messages_.size());
+  std::vector<bool> is_memory(sources_.size());
+  auto text = prompt.texts.begin();
+  for (const Segment& segment : segments) {
+    if (segment.memory >= 0) is_memory[segment.memory] = true;
+    for (const MessageStart& start : segment.starts) {
+      places[start.message] = (text++)->first;
+      if (!chat.messages().empty() && chat.messages(start.message).shared()) {
+        prompt.shared_tokens = text != prompt.texts.end() ? text->first : prompt.tokens.size();
+      }
+    }
+  }
+  const auto add_text = [&](int place, const std::string& own) {
+    prompt.sources.push_back({place, MakeTag(tenant_, owner_, "", PrintOfText(own))});
+  };
+  add_text(0, absl::StrJoin(chat.tools(), " "));
+  size_t next = 0;
+  for (size_t message = 0; message < messages_.size(); ++message) {
+    std::string own;
+    size_t end = next + messages_[message].parts.size();
+    if (chat.messages().empty()) {
+      while (TextOf(sources_[next]).empty() && sources_[next].part->tokens().ids().empty()) ++next;
+      end = next + 1;
+    }
+    for (; next < end; ++next) {
+      const Source& source = sources_[next];
+      if (!source.stored) own += TextOf(source) + " ";
+      if (source.part->has_memory() && !is_memory[next])
+        prompt.sources.push_back({places[message], TagOf(source, "")});
+    }
+    for (const ToolCall& call : messages_[message].tool_calls) own += call.arguments + " ";
+    add_text(places[message], own);
+  }
+}
+
+std::string PromptBuilder::TextOf(const Source& source) const {
+  std::string text = source.text();
+  for (const TokenId token : source.part->tokens().ids())
+    text += runtime_.tokenizer->TokenBytes(token);
+  return text;
+}
+
+std::string PromptBuilder::TagOf(const Source& source, std::string_view words) const {
+  const v1::MemoryReference& reference = source.part->memory();
+  return MakeTag(tenant_, reference.id().empty() ? owner_ : NoteOwner(reference).value_or(owner_),
+                 reference.id(), words);
+}
+
+absl::Status PromptBuilder::Detect(const v1::Chat& chat) {
   std::vector<std::string_view> texts;
   size_t memories = 0;
   for (const Source& source : sources_) {
@@ -74,7 +130,7 @@ void PromptBuilder::Detect(const v1::Chat& chat) {
     texts.push_back(source.part->has_memory() ? std::string_view() : source.text());
   }
   auto found = detector_->Find(store_, tenant_, user_, texts, interrupt_);
-  if (!found.ok()) return;
+  RETURN_IF_ERROR(found.status());
 
   const std::vector<Source> given = std::exchange(sources_, {});
   size_t next = 0;
@@ -101,6 +157,7 @@ void PromptBuilder::Detect(const v1::Chat& chat) {
       }
     }
   }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Segment>> PromptBuilder::JoinParts() {
@@ -224,8 +281,9 @@ Note PromptBuilder::MakeNote(const Source& source, std::vector<TokenId> tokens) 
     *link.mutable_owner() = *owner;
     link.set_id(reference.id());
     if (source.stored) link.set_etag(source.stored->etag());
-    note.tag = ScopedName(tenant_, *owner, reference.id());
   }
+  if (!source.stored) note.words = PrintOfText(TextOf(source));
+  note.tag = TagOf(source, note.words);
   return note;
 }
 

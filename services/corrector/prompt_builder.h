@@ -16,6 +16,7 @@ namespace memshift {
 // Only that of a session has its messages.
 struct BuiltPrompt : Transcript {
   std::vector<Note> notes;  // one for each of the prompt's memories
+  absl::Status detection;   // why pasted notes could not be looked for
 };
 
 // Turns one request's parts into tokens and chunk names, reading the notes that it names by id.
@@ -45,13 +46,16 @@ class PromptBuilder {
     const std::string& text() const { return stored ? stored->text() : part->text(); }
   };
 
-  void Detect(const v1::Chat& chat);
+  absl::Status Detect(const v1::Chat& chat);
   absl::Status ReadNotes();
   absl::Status CheckLength(size_t bytes) const;
   absl::StatusOr<std::vector<Segment>> Render(const v1::Chat& chat);
   absl::StatusOr<std::vector<Segment>> JoinParts();
   absl::StatusOr<std::vector<TokenId>> Tokenize(const Source& source) const;
   absl::StatusOr<v1::Owner> NoteOwner(const v1::MemoryReference& reference) const;
+  void AddSources(const v1::Chat& chat, std::span<const Segment> segments, Prompt& prompt) const;
+  std::string TextOf(const Source& source) const;
+  std::string TagOf(const Source& source, std::string_view words) const;
   Note MakeNote(const Source& source, std::vector<TokenId> tokens) const;
 
   const Runtime& runtime_;
@@ -60,6 +64,7 @@ class PromptBuilder {
   const MemoryClient store_;
   const std::string tenant_;
   const std::string user_;
+  const v1::Owner owner_ = user_.empty() ? v1::Owner() : UserOwner(user_);
   NoteDetector* detector_ = nullptr;
   Interrupt interrupt_;
   std::optional<v1::Chat> detected_;  // the chat, cut at the notes that were found in it

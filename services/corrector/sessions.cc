@@ -79,12 +79,12 @@ void Sessions::Erase(const v1::NoteEvent& erasure) {
   stored_.Flush();
 }
 
-void Sessions::OnDropped(const v1::NoteEvent& event) {
-  if (event.corrector() == directory_.own_id()) return;
+std::function<void()> Sessions::OnDropped(const v1::NoteEvent& event) {
+  if (event.corrector() == directory_.own_id()) return nullptr;
   const auto dropped = std::bind_front(
       std::equal_to(), SessionName{event.tenant(), event.owner().user(), event.id()});
   table_.WithdrawWhere(dropped);
-  directory_.Forget(dropped);
+  return [this, dropped] { directory_.Forget(dropped); };
 }
 
 absl::StatusOr<v1::ListSessionsResponse> Sessions::List(const Caller& caller,

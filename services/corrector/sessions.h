@@ -26,7 +26,8 @@ class Sessions {
 
   void RecordTurn(const SessionName& name);
   void Erase(const v1::NoteEvent& erasure);
-  void OnDropped(const v1::NoteEvent& event);
+  // The result is the part that may have to wait, or null.
+  std::function<void()> OnDropped(const v1::NoteEvent& event);
 
   absl::StatusOr<v1::ListSessionsResponse> List(const Caller& caller,
                                                 const v1::ListSessionsRequest& request);

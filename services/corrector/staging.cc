@@ -5,15 +5,33 @@
 #include "base/secret.h"
 #include "base/sha256.h"
 #include "base/status.h"
+#include "services/common/overload.h"
 
 namespace memshift {
 
-v1::StagedKv Staging::Put(const std::string& tenant, const std::string& user, DenseRows rows) {
+absl::Status Staging::CheckRoom(const std::string& tenant) {
+  const absl::MutexLock lock(&mutex_);
+  return CheckRoom(tenant, 1);
+}
+
+absl::Status Staging::CheckRoom(const std::string& tenant, int64_t rows) {
+  std::map<std::string, int64_t> by_tenant;
+  for (const auto& [ticket, entry] : by_ticket_) by_tenant[entry.tenant] += entry.rows->rows.size();
+  const int64_t own = by_tenant[tenant];
+  if (own == 0 || (own + rows) * (by_tenant.size() + 1) <= pool_rows_) return absl::OkStatus();
+  return WithRetryHint(
+      ResourceExhausted("the tenant has its share of the pool staged: release some"),
+      absl::Seconds(1));
+}
+
+absl::StatusOr<v1::StagedKv> Staging::Put(const std::string& tenant, const std::string& user,
+                                          DenseRows rows) {
   v1::StagedKv name;
   name.set_ticket(NewSecret());
   name.set_cache_salt(absl::BytesToHexString(
       FieldHasher().Add(name.ticket()).AddArray(std::span<const TokenId>(rows.tokens)).Finish()));
   const absl::MutexLock lock(&mutex_);
+  RETURN_IF_ERROR(CheckRoom(tenant, rows.rows.size()));
   by_ticket_[name.ticket()] = {tenant, user, name.cache_salt(), absl::Now() + kLifetime,
                                std::make_shared<const DenseRows>(std::move(rows))};
   return name;

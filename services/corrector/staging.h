@@ -30,7 +30,13 @@ class Staging {
  public:
   static constexpr absl::Duration kLifetime = absl::Minutes(1);
 
-  v1::StagedKv Put(const std::string& tenant, const std::string& user, DenseRows rows);
+  explicit Staging(int pool_rows) : pool_rows_(pool_rows) {}
+
+  // Staged rows cannot be evicted, so a tenant gets a share of the pool: half while no other has
+  // any, and always room for one prompt. Past that it is RESOURCE_EXHAUSTED, in both.
+  absl::Status CheckRoom(const std::string& tenant);
+  absl::StatusOr<v1::StagedKv> Put(const std::string& tenant, const std::string& user,
+                                   DenseRows rows);
   absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const Caller& caller,
                                                         const v1::StagedKv& name);
   // `rank` is below `ranks`.
@@ -53,8 +59,11 @@ class Staging {
 
   absl::StatusOr<Entry*> Lookup(const Caller& caller, const v1::StagedKv& name)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckRoom(const std::string& tenant, int64_t rows)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void DropExpired();
 
+  const int pool_rows_;
   absl::Mutex mutex_;
   std::map<std::string, Entry> by_ticket_ ABSL_GUARDED_BY(mutex_);
   Ticker ticker_{absl::Seconds(1), [this] { DropExpired(); }};

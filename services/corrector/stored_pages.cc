@@ -30,6 +30,7 @@ StoredPages::~StoredPages() {
 }
 
 void StoredPages::Write(const PageName& name, PageParts parts) {
+  if (name.session.user.empty()) return;  // No erasure could name it.
   size_t bytes = 0;
   for (const std::string& part : *parts) bytes += part.size();
   const absl::MutexLock lock(&mutex_);

@@ -11,14 +11,16 @@ constexpr int kGrowthRows = 64;
 }  // namespace
 
 DecodePool::DecodePool(std::unique_ptr<KvPool> kv, absl::Duration held_ttl)
-    : kv_(std::move(kv)), held_(held_ttl), admission_(kv_->rows()) {
-  admission_.SetLastResort([this] { return held_.EvictOne(); });
-}
+    : kv_(std::move(kv)),
+      held_(held_ttl),
+      admission_(kv_->rows(), {{[this] { return held_.holdings(); },
+                                [this](const std::string&) { return held_.EvictOne(); }}}) {}
 
 absl::StatusOr<std::unique_ptr<DecodePool::Lease>> DecodePool::Admit(
-    int prompt, int most, const Interrupt& interrupt, const std::function<Rows()>& prefix) {
-  ASSIGN_OR_RETURN(Rows rows,
-                   admission_.Admit(std::min(most, prompt + kFirstAnswerRows), interrupt, prefix));
+    const std::string& tenant, int prompt, int most, const Interrupt& interrupt,
+    const std::function<Rows()>& prefix) {
+  ASSIGN_OR_RETURN(Rows rows, admission_.Admit(tenant, std::min(most, prompt + kFirstAnswerRows),
+                                               interrupt, prefix));
   return std::unique_ptr<Lease>(new Lease(*this, std::move(rows), most));
 }
 

@@ -46,7 +46,7 @@ class DecodePool {
   // For an answer that will never need more than `most` rows, its prompt's included. Its rows
   // start with those that `prefix` returns.
   absl::StatusOr<std::unique_ptr<Lease>> Admit(
-      int prompt, int most, const Interrupt& interrupt,
+      const std::string& tenant, int prompt, int most, const Interrupt& interrupt,
       const std::function<Rows()>& prefix = [] { return Rows(); });
 
  private:

@@ -11,6 +11,7 @@ std::shared_ptr<const HeldTurns::Turn> HeldTurns::Find(const Key& key) {
 }
 
 void HeldTurns::Put(const Key& key, Turn turn) {
+  turn.rows.SetIdle(true);
   const std::lock_guard lock(mutex_);
   const auto [place, added] = by_key_.try_emplace(key);
   if (!added) by_age_.erase(place->second);
@@ -22,6 +23,13 @@ void HeldTurns::DropWhere(const std::function<bool(const Key&)>& test) {
   const std::lock_guard lock(mutex_);
   by_age_.remove_if(
       [&](const Entry& entry) { return test(entry.key) && by_key_.erase(entry.key) > 0; });
+}
+
+Holdings HeldTurns::holdings() {
+  const std::lock_guard lock(mutex_);
+  Holdings rows;
+  for (const Entry& entry : by_age_) rows[""] += entry.turn->rows.size();
+  return rows;
 }
 
 bool HeldTurns::EvictOlderThan(absl::Time time) {

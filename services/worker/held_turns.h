@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fair_lru.h"
 #include "base/ticker.h"
 #include "core/kv/row_allocator.h"
 
@@ -32,6 +33,8 @@ class HeldTurns {
   std::shared_ptr<const Turn> Find(const Key& key);
   void Put(const Key& key, Turn turn);
   void DropWhere(const std::function<bool(const Key&)>& test);
+  // All under no tenant, since losing a turn costs only its transfer.
+  Holdings holdings();
   // Drops the oldest. False if there is none.
   bool EvictOne() { return EvictOlderThan(absl::InfiniteFuture()); }
 

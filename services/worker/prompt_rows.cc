@@ -29,7 +29,8 @@ absl::StatusOr<PromptRows> PromptRows::Admit(DecodePool& pool, const std::string
     return held->rows.Share(slots);
   };
   PromptRows rows;
-  ASSIGN_OR_RETURN(rows.lease, pool.Admit(count, count + answer_rows, interrupt, take_held));
+  ASSIGN_OR_RETURN(rows.lease,
+                   pool.Admit(tenant, count, count + answer_rows, interrupt, take_held));
   if (lost) return Aborted("the worker no longer holds the session's last turn");
   const auto fresh = rows.lease->slots().first(count).subspan(slot_of.size());
   rows.sent_slots.assign(fresh.begin(), fresh.end());

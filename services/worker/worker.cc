@@ -9,7 +9,8 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Pee
                const WorkerOptions& options, prometheus::Registry& metrics)
     : model_(model),
       engine_(std::move(engine)),
-      abilities_{model.config.vocabulary, options.engine.is_outside()},
+      abilities_{model.config.vocabulary, options.engine.is_outside(), model.config.context,
+                 model.config.sampling, model.config.max_new_tokens},
       timeout_(absl::Seconds(options.request_timeout)),
       capacity_(options.max_requests, "chats at once"),
       correctors_(correctors),
@@ -24,20 +25,25 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Pee
       correctors_up_(Gauges(metrics, "worker_correctors", "Correctors that are up").Add({})),
       running_gauge_(Gauges(metrics, "worker_running_requests", "Requests in progress").Add({})),
       kv_bytes_(Gauges(metrics, "worker_kv_bytes", "KV that requests hold").Add({})),
-      watcher_(
-          correctors,
-          {.on_event = std::bind_front(&Worker::Erase, this),
-           .on_reset = [this] { engine_->Forget([](const auto&, const auto&) { return true; }); },
-           .only_erasures = true}) {}
+      watcher_(correctors, {.on_event = std::bind_front(&Worker::Erase, this),
+                            .on_reset =
+                                [this] {
+                                  engine_->Forget([](const auto&, const auto&) { return true; });
+                                  return StoreWatcher::Rest();
+                                },
+                            .only_erasures = true}) {}
 
-void Worker::Erase(const v1::NoteEvent& erasure) {
-  answers_.End(erasure);
-  engine_->Forget(std::bind_front(Concerns, erasure));
+StoreWatcher::Rest Worker::Erase(const v1::NoteEvent& erasure) {
+  return [this, erasure, await_end = answers_.Cancel(erasure)] {
+    await_end();
+    engine_->Forget([&](const std::string& tenant, const std::string& user) {
+      return Concerns(erasure, tenant, user) || (tenant == erasure.tenant() && user.empty());
+    });
+  };
 }
 
-absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request,
+absl::StatusOr<std::shared_ptr<Answer>> Worker::Begin(ChatRequest request, Capacity::Seat seat,
                                                       const Interrupt& interrupt) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Capacity> seat, capacity_.Take());
   {
     const absl::MutexLock lock(&mutex_);
     if (draining_) return Unavailable("the worker is stopping");

@@ -23,8 +23,12 @@ class Worker {
   const ModelText& model() const { return model_; }
   const ChatAbilities& abilities() const { return abilities_; }
 
+  absl::StatusOr<Capacity::Seat> TakeSeat(const std::string& tenant) {
+    return capacity_.Take(tenant);
+  }
   // Returns once the prompt is prefilled. The answer counts as running until it is destroyed.
-  absl::StatusOr<std::shared_ptr<Answer>> Begin(ChatRequest request, const Interrupt& interrupt);
+  absl::StatusOr<std::shared_ptr<Answer>> Begin(ChatRequest request, Capacity::Seat seat,
+                                                const Interrupt& interrupt);
 
   absl::Status Readiness() const;
   void RefreshMetrics();
@@ -32,7 +36,7 @@ class Worker {
 
  private:
   void End(Answer* answer, std::shared_ptr<void> entry);
-  void Erase(const v1::NoteEvent& erasure);
+  StoreWatcher::Rest Erase(const v1::NoteEvent& erasure);
 
   const ModelText& model_;
   const std::unique_ptr<Engine> engine_;

@@ -41,6 +41,12 @@ TEST(RowAllocator, NeverHandsOutAHeldRowAndLosesNone) {
       rows = other.Share(first, random() % (other.size() - first + 1));
     }
     ASSERT_EQ(allocator.available(), 200 - held().size());
+    std::set<int32_t> busy;
+    for (size_t i = 0; i < lists.size(); ++i) {
+      lists[i].SetIdle(i % 2 == step % 2);
+      if (i % 2 != step % 2) busy.insert(lists[i].slots().begin(), lists[i].slots().end());
+    }
+    ASSERT_EQ(allocator.busy(), busy.size());
   }
 }
 
@@ -65,7 +71,7 @@ TEST(PrefixCache, AgreesWithAPlainMapOfPrefixes) {
     ASSERT_TRUE(std::ranges::equal(found.slots(), expected)) << step;
 
     const Rows rows = *allocator.Allocate(symbols.size());
-    std::vector<PrefixCache::Dependency> dependencies;
+    std::vector<Dependency> dependencies;
     for (int i = 0; i < symbols.size(); ++i) {
       plain.try_emplace(prefix(i + 1), rows.slots()[i]);
       if (symbols[i] == 0) dependencies.push_back({i, "zero"});
@@ -117,21 +123,95 @@ TEST(Rows, AnyEntriesCanBeGivenNewRowsWhileOthersHoldTheOld) {
   }
 }
 
-TEST(Admission, TakesRowsFromCachesThenWaitsAndRefusesTheImpossible) {
-  RowAllocator allocator(10);
-  PrefixCache cache(10);
-  Admission admission(allocator,
-                      {{[&] { return cache.rows(); }, [&] { return cache.EvictOne(); }}});
-  cache.Insert("t", Symbols{1, 2, 3, 4}, *allocator.Allocate(4));
-  Rows running = Must(admission.Admit(8, Uninterrupted));
-  EXPECT_EQ(cache.rows(), 0);
-  EXPECT_THAT(admission.Admit(11, Uninterrupted), FailsWith(ResourceExhausted, "--kv-pool"));
-  EXPECT_THAT(admission.Admit(3, [] { return Cancelled("gone"); }), FailsWith(Cancelled, "gone"));
+class AdmissionTest : public testing::Test {
+ protected:
+  AdmissionTest() { admission_.SetSessions(AsCache(sessions_)); }
+
+  static Admission::Cache AsCache(PrefixCache& cache) {
+    return {[&] { return cache.holdings(); },
+            [&](const std::string& tenant) { return cache.EvictOne(tenant); }};
+  }
+
+  // In entries of 10 rows.
+  void Fill(PrefixCache& cache, const std::string& tenant, int rows) {
+    for (int i = 0; i < rows / 10; ++i) {
+      cache.Insert(tenant, Symbols(10, ++symbol_),
+                   Must(admission_.Admit(tenant, 10, Uninterrupted)));
+    }
+  }
+
+  bool Waits(const std::string& tenant, int rows) {
+    return absl::IsCancelled(
+        admission_.Admit(tenant, rows, [] { return Cancelled("waits"); }).status());
+  }
+
+  RowAllocator allocator_{100};
+  PrefixCache cache_{100};
+  PrefixCache sessions_{100};
+  Admission admission_{allocator_, {AsCache(cache_)}};
+  PrefixCache::Symbol symbol_ = 0;
+};
+
+TEST_F(AdmissionTest, TakesRowsFromCachesThenWaitsAndRefusesTheImpossible) {
+  Fill(cache_, "t", 40);
+  Rows running = Must(admission_.Admit("t", 80, Uninterrupted));
+  EXPECT_EQ(cache_.rows(), 20);
+  EXPECT_THAT(admission_.Admit("t", 101, Uninterrupted), FailsWith(ResourceExhausted, "--kv-pool"));
+  EXPECT_TRUE(Waits("t", 30));
+  EXPECT_EQ(cache_.rows(), 20);  // Evicting them would not have been enough.
   const auto finish_running = [&] {
     running.Truncate(0);
     return absl::OkStatus();
   };
-  EXPECT_EQ(Must(admission.Admit(10, finish_running)).size(), 10);
+  EXPECT_EQ(Must(admission_.Admit("t", 100, finish_running)).size(), 100);
+}
+
+TEST_F(AdmissionTest, AFloodEvictsItsOwnAndLeavesAnotherTenantItsShare) {
+  Fill(cache_, "quiet", 20);
+  Fill(sessions_, "quiet", 20);
+  Fill(sessions_, "flood", 30);
+  Fill(cache_, "flood", 500);
+  const Rows first = Must(admission_.Admit("flood", 30, Uninterrupted));
+  const Rows second = Must(admission_.Admit("flood", 30, Uninterrupted));
+  EXPECT_TRUE(Waits("flood", 10));
+  EXPECT_EQ(cache_.holdings(), (Holdings{{"quiet", 20}}));
+  EXPECT_EQ(sessions_.holdings(), (Holdings{{"quiet", 20}}));
+}
+
+TEST_F(AdmissionTest, ATenantWithinItsShareWaitsForAFloodAndKeepsItsCache) {
+  Fill(cache_, "quiet", 20);
+  const Rows flood = Must(admission_.Admit("flood", 80, Uninterrupted));
+  EXPECT_TRUE(Waits("quiet", 10));
+  EXPECT_EQ(cache_.rows(), 20);
+}
+
+TEST_F(AdmissionTest, ANewcomerGetsItsShareFromWhoeverHasMore) {
+  Fill(sessions_, "first", 100);
+  Fill(cache_, "second", 200);
+  EXPECT_EQ(sessions_.rows(), 50);
+  EXPECT_EQ(cache_.rows(), 50);
+}
+
+TEST_F(AdmissionTest, ABurstTakesNoMoreThanHalfOfThePoolFromSessions) {
+  Fill(sessions_, "t", 100);
+  const Rows running = Must(admission_.Admit("t", 50, Uninterrupted));
+  EXPECT_TRUE(Waits("t", 10));
+  EXPECT_EQ(sessions_.rows(), 50);
+}
+
+TEST(FairLru, EvictsTheOldestOfTheTenantThatHoldsMost) {
+  FairLru<int> order;
+  order.Add("quiet", 0, 3);
+  const auto used = order.Add("flood", 1, 2);
+  order.Add("flood", 2, 2);
+  order.Touch(used);
+  for (const int expected : {2, 0, 1}) {
+    EXPECT_EQ(order.NextToGo()->value, expected);
+    order.Remove(order.NextToGo());
+  }
+  order.Add("large", 3, 9);
+  order.Add("gone", 4, 1)->used -= 2 * kShareLife;
+  EXPECT_EQ(order.NextToGo()->value, 4);
 }
 
 class ChunkCacheTest : public testing::Test {
@@ -145,7 +225,7 @@ class ChunkCacheTest : public testing::Test {
 TEST_F(ChunkCacheTest, FiftyNotesInRoomForSixtyAlwaysHitAndStayFlat) {
   LruCache<Chunk> cache(60 * size_);
   std::vector<std::string> keys;
-  for (int i = 0; i < 50; ++i) cache.Insert(keys.emplace_back(std::to_string(i)), Make(), "");
+  for (int i = 0; i < 50; ++i) cache.Insert("t", keys.emplace_back(std::to_string(i)), Make(), "");
   std::mt19937 random(3);
   for (int order = 0; order < 1000; ++order) {
     std::ranges::shuffle(keys, random);
@@ -156,10 +236,10 @@ TEST_F(ChunkCacheTest, FiftyNotesInRoomForSixtyAlwaysHitAndStayFlat) {
 
 TEST_F(ChunkCacheTest, EvictsTheLeastRecentlyUsedAndDropsByTag) {
   LruCache<Chunk> cache(2 * size_);
-  cache.Insert("a", Make(), "first");
-  cache.Insert("b", Make(), "");
+  cache.Insert("t", "a", Make(), "first");
+  cache.Insert("t", "b", Make(), "");
   const auto held = cache.Find("a", "second");
-  cache.Insert("c", Make(), "");
+  cache.Insert("t", "c", Make(), "");
   EXPECT_EQ(cache.Find("b", ""), nullptr);
   cache.Drop("second");
   EXPECT_EQ(cache.Find("a", ""), nullptr);

@@ -96,7 +96,7 @@ TEST_F(Prefixes, RepairedKvServesOnlyItsUserMethodAndRatio) {
         PrefillOptions{.method = Must(FindMethod("agentkvshift")), .user = "a"}}) {
     const PrefillReport report = reuser_.Run(prompt_, other).report;
     EXPECT_EQ(report.session_tokens, 0);
-    EXPECT_EQ(report.exact_tokens, 10);
+    EXPECT_EQ(report.exact_tokens, other.user == "a" ? 10 : 0);
   }
 }
 
@@ -112,15 +112,15 @@ TEST_F(Prefixes, TenantsShareNothing) {
 TEST_F(Prefixes, APrefixIsCutBackToTheStartOfAMemoryThatItEndsInside) {
   Reuser::Piece half{prompt_[2].tokens};
   half.tokens.resize(20);
-  reuser_.Run({system_, prompt_[1], half}, {.mode = Mode::kExact});
-  const PrefillReport report = reuser_.Run(prompt_).report;
+  reuser_.Run({system_, prompt_[1], half}, {.mode = Mode::kExact, .user = "a"});
+  const PrefillReport report = reuser_.Run(prompt_, {.user = "a"}).report;
   EXPECT_EQ(report.exact_tokens, 50);
   EXPECT_EQ(report.chunk_hits, 1);
 }
 
 TEST_F(Prefixes, WithdrawingANoteDropsAllThatAttendedToIt) {
   for (const Mode mode : {Mode::kRepair, Mode::kExact}) reuser_.Run(prompt_, {.mode = mode});
-  reuser_.memory->Withdraw("B");
+  reuser_.memory->Withdraw(std::bind_front(std::equal_to(), "B"));
   EXPECT_EQ(reuser_.memory->repaired().bytes(), 0);
   const auto report = reuser_.Run(prompt_, {.mode = Mode::kExact, .notes_read_at = 0}).report;
   EXPECT_EQ(report.exact_tokens, 50);

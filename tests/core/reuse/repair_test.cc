@@ -237,7 +237,7 @@ TEST_P(Repairs, ChunksComeBackWholeFromFragmentedHostMemory) {
   for (const char name : names) reuser.Note(name, 1 + random() % 200);
   for (int step = 0; step < 40; ++step) {
     const std::string key(1, names[random() % names.size()]);
-    host->Insert(key, *reuser.chunks[key], key);
+    host->Insert("", key, *reuser.chunks[key], key);
     EXPECT_TRUE(Must(Must(host->Load(key, ""))->ExportPart(0)) ==
                 Must(reuser.chunks[key]->ExportPart(0)));
     if (step % 3 != 0) continue;

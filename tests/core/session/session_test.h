@@ -96,6 +96,7 @@ class Agent {
                                  const Interrupt& interrupt = Uninterrupted) {
     const Transcript transcript = Render(chat);
     options.reuse.tenant = "tenant";
+    options.reuse.user = "ana";
     options.reuse.notes_read_at = memory->version();
     std::vector<std::shared_ptr<const Chunk>> chunks;
     for (const PromptMemory& note : transcript.prompt.memories) {

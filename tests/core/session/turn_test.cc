@@ -128,8 +128,7 @@ TEST_P(Turns, ParallelSessionsHoldOneSystemSpanAndTheirAllowances) {
     threads.emplace_back([&, i] { agent.Talk(3, Keeping(60), std::to_string(i / 2), i / 2); });
   }
   threads.clear();
-  while (agent.memory->exact().EvictOne()) {
-  }
+  agent.memory->exact().Clear();
   EXPECT_EQ(agent.UsedRows(), kSystemTokens + 4 * 40);
 }
 
@@ -194,13 +193,13 @@ TEST_P(Turns, AWithdrawnNoteEndsEverySessionThatAttendedToIt) {
   agent.Say(Conversation(2), {}, "other");
   chat[0].notes = "B";
   agent.Say(chat);
-  agent.memory->Withdraw("A");
-  agent.table.Withdraw("A");
+  agent.memory->Withdraw(std::bind_front(std::equal_to(), "A"));
+  agent.table.Withdraw(std::bind_front(std::equal_to(), "A"));
   EXPECT_FALSE(agent.table.Find({"tenant", "ana", "s"}));
   EXPECT_TRUE(agent.table.Find({"tenant", "ana", "other"}));
   const auto withdraw = [&] {
-    agent.memory->Withdraw("B");
-    agent.table.Withdraw("B");
+    agent.memory->Withdraw(std::bind_front(std::equal_to(), "B"));
+    agent.table.Withdraw(std::bind_front(std::equal_to(), "B"));
     return absl::OkStatus();
   };
   Must(agent.Try(chat, {}, "s", withdraw));

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "base/fair_lru.h"
+
+namespace memshift {
+
+inline constexpr int kDefaultShareAfter = 3;
+
+// Which whole messages at the start of a prompt are nobody's own. How fast a prompt is computed
+// tells its sender whether it was cached, so only these are cached across users. It keeps hashes,
+// and no text. Threads may share one.
+class SharedPrefixes {
+ public:
+  // A prefix is shared once so many users have sent it. With 0, only a declared one is.
+  explicit SharedPrefixes(int share_after) : share_after_(share_after) {}
+
+  // Counts this user as a sender of the prefix with this hash, and tells whether it is shared.
+  bool Send(const std::string& tenant, const std::string& prefix, uint64_t user, bool is_declared);
+
+ private:
+  struct Prefix {
+    std::string hash;
+    std::set<uint64_t> senders;  // until it is shared
+    bool is_shared = false;
+  };
+
+  const size_t share_after_;
+  std::mutex mutex_;  // Guards these two.
+  FairLru<Prefix> by_age_;
+  std::map<std::string, FairLru<Prefix>::Place> by_hash_;
+};
+
+}  // namespace memshift
