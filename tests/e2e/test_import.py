@@ -1,6 +1,7 @@
 """`memshift memory import` and `export`."""
 
 import json
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import memshift
@@ -112,7 +113,7 @@ def test_a_mem0_export_keeps_its_owners_times_and_fields(store):
         "2024-11-03T08:30:00.500Z",
     )
     exported = memory(store, "export", user="cy").stdout
-    assert json.loads(exported)["expire_time"] == "2999-01-01T00:00:00Z"
+    assert json.loads(exported)["expire_time"] == "2999-01-02T00:00:00Z"
     assert report(store, "import", "-", user="cy", stdin=exported)["unchanged"] == 1
     assert imported(store, {"record_count": 3, "records": rows})[0] == 0
     for partial in {"results": rows, "next": "page 2"}, {"record_count": 4, "records": rows}:
@@ -176,3 +177,22 @@ def test_a_dry_run_names_bad_rows_and_needs_no_store(store):
         store, [{"text": "a"}, {"text": ""}], "--user", "ana", "--dry-run"
     )
     assert (code, counts, "item 2: the text is empty" in message) == (1, "1 valid, 1 refused", True)
+
+
+def test_a_mem0_note_lasts_through_its_last_day_in_both_sdks(store):
+    today = datetime.now(timezone.utc).date()
+    rows = [{"id": "py", "memory": "a", "expiration_date": str(today)}]
+    rows += [{"id": "ts", "memory": "b", "metadata": {"expiration_date": str(today)}}]
+    rows += [
+        {"id": "old", "memory": "c", "metadata": {"expiration_date": str(today - timedelta(1))}}
+    ]
+    assert report(store, "import", "-", stdin=json.dumps({"results": rows}))["expired"] == 1
+    ends = [note["expire_time"] for note in report(store, "list")["memories"]]
+    assert ends == [f"{today + timedelta(1)}T00:00:00Z"] * 2
+
+
+@pytest.mark.parametrize("count", [19, 20, 21])
+def test_an_export_of_just_mem0s_default_page_is_pointed_out(store, count):
+    text = json.dumps({"results": [{"id": i, "memory": "a"} for i in range(count)]})
+    result = memory(store, "import", "-", stdin=text)
+    assert (result.returncode, "may be cut" in result.stderr) == (0, count == 20)

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::string_view kListNames[] = {"results", "records", "memories", "items", "notes"};
 
+constexpr int64_t kUsualMem0Page = 20;
+
 // Some JSON text that is being collected.
 struct OpenValue {
   // False for a byte within a string.
@@ -131,6 +133,11 @@ class JsonRecords final : public RecordParser {
 
   absl::Status CheckEnvelope(const absl::StatusOr<Fields>& fields) const {
     if (!fields.ok()) return InvalidArgument("the object around the list is cut off or broken");
+    if (items_ == kUsualMem0Page && fields->size() == 1 && fields->front().name == "results") {
+      sink_.on_remark(
+          "20 rows with no count are what mem0's get_all() gives by default, so the export may be "
+          "cut: give it a top_k");
+    }
     for (const auto& [name, value] : *fields) {
       int64_t count = 0;
       if (name == "next" && value != "null" && value != R"("")") {

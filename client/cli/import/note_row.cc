@@ -50,11 +50,11 @@ class RowReading {
         return InvalidArgument("the row has {} twice", Quoted(PlainName(field.name)));
       }
     }
+    RETURN_IF_ERROR(ReadTime(Take({"create_time", "created_at", "timestamp"}),
+                             &v1::Memory::mutable_create_time));
     RETURN_IF_ERROR(
-        ReadTime({"create_time", "created_at", "timestamp"}, &v1::Memory::mutable_create_time));
-    RETURN_IF_ERROR(ReadTime({"update_time", "updated_at"}, &v1::Memory::mutable_update_time));
-    RETURN_IF_ERROR(ReadTime({"expire_time", "expires_at", "expiration_date"},
-                             &v1::Memory::mutable_expire_time));
+        ReadTime(Take({"update_time", "updated_at"}), &v1::Memory::mutable_update_time));
+    RETURN_IF_ERROR(ReadExpiry());
     const bool is_item =
         unread_.contains("namespace") && unread_.contains("key") && unread_.contains("value");
     RETURN_IF_ERROR(is_item ? ReadLangGraphItem() : ReadNote());
@@ -70,12 +70,29 @@ class RowReading {
   }
   const Field* Take(Names names) { return Take(std::span(names.begin(), names.size())); }
 
-  absl::Status ReadTime(Names names, google::protobuf::Timestamp* (v1::Memory::*place)()) {
-    const Field* const field = Take(names);
+  // mem0's TypeScript SDK leaves the date among the metadata.
+  absl::Status ReadExpiry() {
+    const Field* field = Take({"expire_time", "expires_at", "expiration_date"});
+    Fields metadata;
+    if (field == nullptr && unread_.contains("memory") && unread_.contains("metadata")) {
+      metadata = SplitJsonObject(Unwrapped(*unread_["metadata"], '{')).value_or(Fields());
+    }
+    for (const Field& own : metadata) {
+      if (PlainName(own.name) == "expiration_date" && own.value != "null") field = &own;
+    }
+    return ReadTime(field, &v1::Memory::mutable_expire_time);
+  }
+
+  absl::Status ReadTime(const Field* field, google::protobuf::Timestamp* (v1::Memory::*place)()) {
     if (field == nullptr || field->value == R"("")") return absl::OkStatus();
     const auto read = ParseWrittenTime(StringOf(*field).value_or(field->value), conventions_.times);
     if (!read.ok()) return InvalidArgument("{} {}", Quoted(field->name), Message(read.status()));
-    const timespec parts = absl::ToTimespec(read->time);
+    absl::Time time = read->time;
+    if (read->is_whole_day && place == &v1::Memory::mutable_expire_time) {
+      const absl::TimeZone& zone = conventions_.times.zone;  // A note lasts through its last day.
+      time = absl::FromCivil(absl::ToCivilDay(time, zone) + 1, zone);
+    }
+    const timespec parts = absl::ToTimespec(time);
     (row_.note.*place)()->set_seconds(parts.tv_sec);
     (row_.note.*place)()->set_nanos(parts.tv_nsec);
     row_.lacks_zone |= !read->has_zone;

@@ -26,7 +26,7 @@ std::optional<WrittenTime> TryDates(const std::string& text, std::span<const cha
     return absl::ParseTime(format, text, zone, &time, nullptr);
   };
   for (const char* date : dates) {
-    if (fits(date)) return WrittenTime{time};
+    if (fits(date)) return WrittenTime{.time = time, .is_whole_day = true};
     for (const char* clock : kClocks) {
       for (const std::string& format :
            {fmt::format("{}%ET{}", date, clock), fmt::format("{} {}", date, clock),
@@ -53,7 +53,7 @@ std::optional<WrittenTime> TryDigits(std::string text, absl::TimeZone zone) {
   for (const auto& [at, mark] : {std::pair{12, ":"}, {10, ":"}, {8, " "}, {6, "-"}, {4, "-"}}) {
     text.insert(at, mark);
   }
-  return TryDates(text, std::span(kPlainDates).first(1), zone);
+  return TryDates(digits == 8 ? text.substr(0, 10) : text, std::span(kPlainDates).first(1), zone);
 }
 
 }  // namespace

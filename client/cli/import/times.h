@@ -15,6 +15,7 @@ struct TimeConventions {
 struct WrittenTime {
   absl::Time time;
   bool has_zone = false;
+  bool is_whole_day = false;  // It has no clock, and `time` is the day's start.
 };
 
 // A time as exports and people write it. The error goes on from the field's name.
