@@ -5,7 +5,7 @@ name: memshift
 
 x-cpu: &cpu
   image: memshift:0.1.0
-  build: {context: ., dockerfile: deploy/Dockerfile, target: cpu}
+  pull_policy: never # One service builds each image. Two that build one tag at once collide.
   restart: unless-stopped
   stop_grace_period: 30s
 
@@ -20,7 +20,6 @@ x-gpu: &gpu
   <<: *model
   profiles: [gpu]
   image: memshift:0.1.0-cuda
-  build: {context: ., dockerfile: deploy/Dockerfile, target: cuda}
   deploy:
     resources:
       reservations:
@@ -41,6 +40,7 @@ services:
 
   store:
     <<: *cpu
+    build: {context: ., dockerfile: deploy/Dockerfile, target: cpu}
     command: [store, --grpc=0.0.0.0:7470, --http=0.0.0.0:7481, --allow-no-keys]
     environment:
       MEMSHIFT_DATA: /data
@@ -68,6 +68,7 @@ services:
 
   corrector-gpu:
     <<: *gpu
+    build: {context: ., dockerfile: deploy/Dockerfile, target: cuda}
     command: [corrector, --device=cuda, --store=store:7470, --grpc=0.0.0.0:7471, --allow-no-keys]
     ipc: shareable
     shm_size: 1gb

@@ -36,6 +36,8 @@ RUN --mount=from=cuda-build,source=/src/build/dist,target=/dist \
       cuda-cudart-13-0 libcublas-13-0 /dist/memshift_*.deb /dist/memshift-cuda_*.deb \
     && rm -rf /var/lib/apt/lists/* && ldconfig
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 
 FROM $VLLM_IMAGE AS vllm

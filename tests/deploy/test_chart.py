@@ -1,7 +1,9 @@
 """The Helm chart, as far as it can be checked without a container engine."""
 
+import base64
 import itertools
 import json
+import os
 import re
 import ssl
 import subprocess
@@ -15,7 +17,7 @@ from servers.engines import model_folder
 from servers.process import free_port
 from support.chart import CHART, Cluster, of_kind, render
 from support.clients import chat_body, eventually, note
-from support.processes import MODEL
+from support.processes import MODEL, binary
 from support.programs import output, program
 
 SCALED = {"autoscaling": {"enabled": True}}
@@ -43,6 +45,7 @@ def kubectl(tmp_path_factory):
     api = [program("kube-apiserver"), f"--etcd-servers={client}", f"--cert-dir={folder}"]
     api += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"]
     api += [f"--secure-port={port.split(':')[-1]}", "--endpoint-reconciler-type=none"]
+    api += ["--authorization-mode=RBAC"]
     api += [f"--token-auth-file={folder}/tokens", "--service-account-issuer=test"]
     api += [f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"]
     command = [program("kubectl"), f"--server={port.replace('http', 'https')}", "--token=token"]
@@ -53,6 +56,7 @@ def kubectl(tmp_path_factory):
         text = yaml.safe_dump_all(objects)
         return subprocess.run([*command, *arguments], input=text, capture_output=True, text=True)
 
+    call.url, call.certificate = port.replace("http", "https"), folder / "apiserver.crt"
     try:
         label = "pod-security.kubernetes.io/warn=restricted"
         eventually(lambda: call("label", "namespace", "default", label).returncode == 0)
@@ -61,6 +65,46 @@ def kubectl(tmp_path_factory):
         for server in servers:
             server.kill()
             server.wait()
+
+
+def make_keys(kubectl, namespace, folder):
+    """Runs the chart's job under its own account, and gives the secret."""
+    objects = render({}, namespace)
+    kubectl("create", "namespace", namespace)
+    kubectl(
+        "-n",
+        namespace,
+        "apply",
+        "-f",
+        "-",
+        objects=of_kind(objects, "ServiceAccount", "Role", "RoleBinding"),
+    )
+    pod = of_kind(objects, "Job")[0]["spec"]["template"]["spec"]
+    (folder / "token").write_text(
+        kubectl("-n", namespace, "create", "token", pod["serviceAccountName"]).stdout
+    )
+    (folder / "namespace").write_text(namespace)
+    (folder / "ca.crt").write_text(kubectl.certificate.read_text())
+    (container,) = pod["containers"]
+    env = {variable["name"]: variable["value"] for variable in container["env"]}
+    env |= {
+        "API": kubectl.url,
+        "ACCOUNT": folder,
+        "TMPDIR": folder,
+        "PATH": f"{binary().parent}:{os.defpath}",
+    }
+    eventually(lambda: subprocess.run(container["command"], env=env).returncode == 0)
+    return json.loads(kubectl("-n", namespace, "get", "secret", env["SECRET"], "-o", "json").stdout)
+
+
+def test_every_render_is_the_same_and_the_job_keeps_the_keys_that_it_finds(kubectl, tmp_path):
+    assert render({}) == render({})
+    first = make_keys(kubectl, "stable", tmp_path)
+    kubectl("-n", "stable", "annotate", "secret", "--all", "helm.sh/resource-policy-")
+    second = make_keys(kubectl, "stable", tmp_path)
+    assert first["data"].keys() == {"keys.json", "service-key", "write-key"}
+    assert second["data"] == first["data"]
+    assert second["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING, VLLM], ids=["defaults", "everything", "vllm"])
@@ -100,7 +144,7 @@ def test_wrong_values_are_refused(values, message):
 
 
 def test_its_pods_answer_over_tls_and_export_all_that_the_dashboard_and_alerts_name(
-    tier, postgres, tmp_path, notes
+    tier, postgres, kubectl, tmp_path, notes
 ):
     two = {"replicas": 2, "gpus": 0}
     values = {"model": str(model_folder(MODEL)), "recordsSecret": "records", "tlsSecret": "tls"}
@@ -115,6 +159,8 @@ def test_its_pods_answer_over_tls_and_export_all_that_the_dashboard_and_alerts_n
         "tls.key": own.private_key_pem,
     }
     secrets = {"tls": {name: pem.bytes().decode() for name, pem in pems.items()}}
+    made = make_keys(kubectl, "pods", tmp_path)["data"]
+    secrets["tier-memshift-keys"] = {k: base64.b64decode(v).decode() for k, v in made.items()}
     cluster = Cluster(
         tier.stack, tmp_path, objects, secrets | {"records": {"url": postgres.new_database()}}
     )

@@ -32,6 +32,12 @@ def test_only_the_gpu_profile_asks_for_a_gpu_and_ports_stay_on_loopback():
     )
 
 
+def test_each_image_is_built_by_one_service_and_pulled_by_none():
+    own = [s for s in services("--profile", "gpu").values() if s["image"].startswith("memshift")]
+    assert sorted(s["image"] for s in own if "build" in s) == sorted({s["image"] for s in own})
+    assert {service["pull_policy"] for service in own} == {"never"}
+
+
 def test_its_commands_and_variables_run_the_tier(tier, postgres, tmp_path, notes):
     found, hosts, running = services(), Hosts(tmp_path), {}
     local = {"MEMSHIFT_DATA": str(tier.data), "MEMSHIFT_RECORDS": postgres.new_database()}

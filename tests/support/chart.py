@@ -1,6 +1,5 @@
 """Renders the Helm chart, and runs its pods as processes on loopback addresses."""
 
-import base64
 import json
 
 import yaml
@@ -11,8 +10,18 @@ from support.programs import ROOT, output
 CHART = ROOT / "deploy/helm/memshift"
 
 
-def render(values):
-    text = output("helm", "template", "tier", CHART, "--values", "-", input=json.dumps(values))
+def render(values, namespace="default"):
+    text = output(
+        "helm",
+        "template",
+        "tier",
+        CHART,
+        "-n",
+        namespace,
+        "--values",
+        "-",
+        input=json.dumps(values),
+    )
     return list(filter(None, yaml.safe_load_all(text)))
 
 
@@ -26,12 +35,7 @@ class Cluster:
     def __init__(self, stack, folder, objects, secrets):
         self.stack, self.folder, self.hosts, self.pods = stack, folder, Hosts(folder), {}
         self.services = of_kind(objects, "Service")
-        self.secrets = secrets | {
-            secret["metadata"]["name"]: {
-                k: base64.b64decode(v).decode() for k, v in secret["data"].items()
-            }
-            for secret in of_kind(objects, "Secret")
-        }
+        self.secrets = secrets
         pods = [
             workload["spec"]["template"]
             for workload in of_kind(objects, "StatefulSet") + of_kind(objects, "Deployment")

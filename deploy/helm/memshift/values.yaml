@@ -15,8 +15,8 @@ image:
 
 # A secret whose key "url" is a postgres:// URL. More than one store needs it.
 recordsSecret: ""
-# A secret with "keys.json", and "service-key" for a service's key in it. Without one the chart makes
-# it, with "write-key" for the tenant "default".
+# A secret with "keys.json", and "service-key" for a service's key in it. Without one a job makes it
+# once, with "write-key" for the tenant "default". It outlasts the release, as the notes' volume does.
 keysSecret: ""
 # A secret with tls.crt, tls.key and ca.crt. The certificate must name this chart's services.
 tlsSecret: ""
