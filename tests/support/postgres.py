@@ -54,6 +54,10 @@ class Postgres:
     def sql(self, statement, url=None):
         return self._run("psql", "-XAtc", statement, url or self.url()).strip()
 
+    def load(self, dump, url):
+        command = [PROGRAMS / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", url]
+        subprocess.run(command, input=dump, check=True, **OPTIONS)
+
     def holds(self, text, url):
         """Whether any table has the text, as it is or among bytes."""
         dump = self._run("pg_dump", url)

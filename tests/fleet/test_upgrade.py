@@ -1,0 +1,63 @@
+"""What the first release wrote opens whole: see tests/fixtures/release-1/README.md."""
+
+import json
+import shutil
+from pathlib import Path
+
+import memshift
+import pytest
+from support.chunks import PART, read_chunk
+from support.clients import Reflected, metric
+from support.processes import error_line, run
+
+RELEASE = Path(__file__).parents[1] / "fixtures/release-1"
+KEYS = json.loads((RELEASE / "test-keys.json").read_text())
+
+
+def check_whole(tier):
+    store = tier.start("store", "--keys", RELEASE / "keys.json")
+    flags = ["--server", store.grpc, "--api-key", KEYS["acme"]]
+    owners = ["--user", "ana"], ["--user", "zelda"], ["--space", "team"]
+    exported = "".join(run("memory", "export", *owner, *flags).stdout for owner in owners)
+    assert exported == (RELEASE / "export.jsonl").read_text()
+    with memshift.Client(store.grpc, api_key=KEYS["acme"]) as client:
+        assert [hit.memory.id for hit in client.search("moving", user="ana")] == ["home"]
+        assert client.usage().notes == exported.count("\n")
+        client.put("tea", user="ana")
+        with pytest.raises(memshift.MemshiftError, match="quota"):
+            client.put("a" * 5000, user="ana")
+    with memshift.Client(store.grpc, api_key=KEYS["reader"]) as client:
+        assert client.get("home", user="ana").text == "Another tenant's Ana."
+        with pytest.raises(memshift.MemshiftError, match="role write"):
+            client.delete("home", user="ana")
+    return store
+
+
+def test_a_folder_that_was_killed_opens_with_its_keys_and_its_linked_kv(tier):
+    shutil.copytree(RELEASE / "folder", tier.data)
+    store = check_whole(tier)
+    with memshift.Client(store.grpc, api_key=KEYS["reader"]) as client:
+        assert client.get("late", user="bo").text == "Written just before the kill."
+    api = Reflected(
+        store, ("authorization", f"Bearer {KEYS['service']}"), ("memshift-tenant-bin", b"acme")
+    )
+    assert next(read_chunk(api, "ana")).part.data == PART["data"]
+    assert metric(store, "store_chunks") == 1  # The other is of text that nothing could take back.
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_backup_restores_without_the_user_who_was_erased_since(tier, tmp_path, has_run):
+    shutil.copytree(RELEASE / "folder", tier.data)
+    command = ["restore", shutil.copytree(RELEASE / "backup", tmp_path / "backup"), "--data"]
+    assert "would come back" in error_line(run(*command, tmp_path / "new"))
+    if has_run:
+        tier.start("store").stop()
+    shutil.rmtree(tier.data / "notes")
+    assert run(*command, tier.data).returncode == 0
+    check_whole(tier)
+
+
+def test_a_postgresql_dump_opens(tier, postgres):
+    tier.records = postgres.new_database()
+    postgres.load((RELEASE / "postgres.sql").read_text(), tier.records)
+    check_whole(tier)
