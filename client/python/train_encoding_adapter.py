@@ -89,7 +89,7 @@ class Trainer:
         sees: Tensor | None = None,
         logits: int = 1,
     ) -> tuple[Kv, Tensor]:
-        """`sees` is [tokens, past and tokens]. Gives all KV, and the last rows' log-probabilities."""
+        """`sees` is [tokens, past and tokens]. Gives all KV, and the last rows' logprobs."""
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(past):
             cache.update(keys, values, layer)

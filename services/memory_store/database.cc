@@ -127,7 +127,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(std::string path, rocks
                                                          Opener opener) {
   std::unique_ptr<Database> database(
       new Database(std::move(path), std::move(options), std::move(opener)));
-  const absl::Status status = database->Reopen();
+  absl::Status status = database->Reopen();
   if (absl::IsDataLoss(status) || absl::IsFailedPrecondition(status)) return status;
   if (!status.ok()) spdlog::error("taking no writes for now: {}", Message(status));
   return database;

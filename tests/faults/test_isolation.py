@@ -127,7 +127,8 @@ TEXT = 'Zoë\'s "lucky" locker at the\nriverside gym has the number 4172.'
 @pytest.mark.parametrize("owner", [{"user": "ana"}, {"space": "team"}], ids=str)
 def test_deleting_a_note_takes_its_kv_however_its_text_arrived_and_no_other(tier, tiny, owner):
     (tiny / "chat_template.jinja").write_text(
-        "{% for m in messages %}<{{ m.role }}>{{ m.content | tojson if m.name else m.content }}{% endfor %}"
+        "{% for m in messages %}<{{ m.role }}>"
+        "{{ m.content | tojson if m.name else m.content }}{% endfor %}"
     )
     server = tier.start("serve", "--random-weights", model=tiny)
     client, api = memshift.Client(server.grpc), Reflected(server)

@@ -38,7 +38,7 @@ class ModelMismatchError(Exception):
 
 
 class _PromptCache(DynamicCache):  # type: ignore[misc]
-    """One prompt's KV. Only when a layer runs is it known on which device, and for how many beams."""
+    """One prompt's KV. Its device and the number of beams are known only when a layer runs."""
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, index: int, *args: Any, **kwargs: Any
@@ -141,7 +141,8 @@ def _check_model(client: Client, model: PreTrainedModel) -> bytes:
             kl = _kl(model, tokens[-1:], _read_cache(model, layers)[0], stream.logits)
         if not kl <= MOST_MODEL_KL:
             raise ModelMismatchError(
-                f"the corrector runs {stream.plan.model}, whose predictions differ by a KL of {kl:.3f}"
+                f"the corrector runs {stream.plan.model}, "
+                f"whose predictions differ by a KL of {kl:.3f}"
             )
     return stream.plan.model_fingerprint
 
