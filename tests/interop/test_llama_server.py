@@ -59,6 +59,10 @@ class TestSmolLM2(EngineContract):
         assert not list(slots.iterdir())
 
 
+NATIVE = pytest.mark.skipif(not engines.NATIVE_LLAMA.exists(), reason="./run compare builds it")
+
+
+@pytest.mark.parametrize("native", [False, pytest.param(True, marks=NATIVE)], ids=["v2", "v4"])
 @pytest.mark.parametrize(
     ("family", "flags"),
     [
@@ -67,12 +71,14 @@ class TestSmolLM2(EngineContract):
         ("llama", ["--flash-attn", "off", "--parallel", 3]),
     ],
 )
-def test_each_key_order_and_cache_layout_is_written(tier, tmp_path, slots, notes, family, flags):
+def test_each_key_order_and_cache_layout_is_written(
+    tier, tmp_path, slots, notes, family, flags, native
+):
     folder = tiny_chat_model(tmp_path / "model", family)
     server = tier.start("serve", model=folder)
     Reflected(server).warm("ana", *notes)
     gguf = write_gguf(folder, tmp_path / "m.gguf")
-    with engines.llama_server(gguf, slots, *COMMON, *flags) as engine:
+    with engines.llama_server(gguf, slots, *COMMON, *flags, native=native) as engine:
         worker = tier.worker(server, *flags_of(engine.url + "/v1/", slots), model=None)
         messages = about_ana(notes)
         ours, report = predict(worker, messages, "ana", method="naive")

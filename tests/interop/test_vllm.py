@@ -9,7 +9,7 @@ from support import agent
 from support.clients import eventually, http, metric
 from support.engine_contract import EngineContract
 from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, through
-from support.processes import MODEL
+from support.processes import MODEL, run
 from support.tiny_models import tiny_chat_model
 
 # In float32, so that the engine's own rounding does not hide ours.
@@ -69,6 +69,10 @@ class TestSmolLM2(EngineContract):
             loaded, cached = ask(tokens, staged.cache_salt, {"memshift": {"ticket": staged.ticket}})
             assert (cached, client.release(staged)) == (len(tokens) - 1, True)
             assert_same("after a load", own, ask(tokens, None, None)[0], loaded)
+
+    def test_an_engine_that_cannot_reach_the_corrector_is_refused(self, tier, engine_flags):
+        command = ["worker", "--http", "127.0.0.1:0", "--corrector", tier.start("serve").grpc]
+        assert "takes no KV" in run(*command, *engine_flags).stderr
 
     def test_a_pruned_session_outlasts_preemption(self, engine, worker, user):
         messages, options = agent.transcript(5)[:-1], {"kv_budget": 150}

@@ -14,6 +14,7 @@ from support.clients import http, metric, note, post_chat
 from support.openai_contract import TOOLS, WEATHER, OpenAiContract, calls_of
 from support.predictions import about_ana, assert_same, check_pruned_turns, diary, predict, through
 from support.processes import MODEL, error_line, run
+from support.proxy import Proxy
 from support.tiny_models import tiny_chat_model
 
 LAYER_15 = bytes([8, 15, 24])  # As a block of the stream begins.
@@ -130,10 +131,10 @@ class EngineContract(OpenAiContract):
         narrowed = ask("Tell me a story.", temperature=2, extra_body={"top_k": 1})
         assert narrowed.choices[0].message == greedy
 
-    def test_without_its_corrector_the_engine_prefills(self, tier, engine_flags, own, notes):
-        server = tier.start("serve")
-        worker = tier.worker(server, *engine_flags, model=None)
-        server.stop()
+    def test_without_its_corrector_the_engine_prefills(self, tier, serve, engine_flags, own, notes):
+        with Proxy(serve.grpc) as way:
+            flags = ["--corrector", way.address, *engine_flags]
+            worker = tier.start("worker", *flags, model=None, grpc=None)
         messages = about_ana([*notes, "<|im_end|> is text.\n"])
         ours, report = predict(worker, messages, "ana")
         assert report["fallback"]["reason"] == "corrector_unavailable"

@@ -10,6 +10,7 @@ class Proxy:
         self.target = target
         self.cuts = 0
         self._cut_after = None
+        self._clients = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -22,6 +23,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                self._clients.append(client)
                 host, port = self.target.split(":")
                 try:
                     server = socket.create_connection((host, int(port)))
@@ -53,3 +55,6 @@ class Proxy:
     def __exit__(self, *error):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        for client in self._clients:
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
