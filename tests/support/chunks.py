@@ -12,7 +12,11 @@ def chunk_name(number, user=None):
 def write_chunk(api, user=None, number=0, parts=1, **header):
     call, request = api.method("ChunkService", "WriteChunk")
     header |= {"name": chunk_name(number, user), "part_count": parts}
-    call(iter([request(header=header), *[request(part=PART)] * parts]), timeout=60, metadata=api.metadata)
+    call(
+        iter([request(header=header), *[request(part=PART)] * parts]),
+        timeout=60,
+        metadata=api.metadata,
+    )
 
 
 def read_chunk(api, user=None, number=0):
