@@ -17,6 +17,12 @@ def flags_of(url, slots):
     return ["--engine", "llama-server", "--engine-url", url, "--slot-save-path", slots]
 
 
+def refusal(server, flags, log_level="warn"):
+    """The one line with which a worker fails to start."""
+    command = ["worker", "--http", "127.0.0.1:0", "--corrector", server.grpc]
+    return error_line(run(*command, "--log-level", log_level, *flags))
+
+
 def complete(engine, tokens):
     """Reads any cache that the server has."""
     body = {"prompt": tokens, "n_predict": STEPS, "temperature": 0, "n_probs": 20}
@@ -96,18 +102,9 @@ def test_a_server_that_cannot_take_the_kv_is_refused(tier, tmp_path, slots):
     server = tier.start("serve", model=folder)
     gguf = write_gguf(folder, tmp_path / "m.gguf")
     with engines.llama_server(gguf, slots, *COMMON, "-ctk", "q8_0") as engine:
-        command = [
-            "worker",
-            "--http",
-            "127.0.0.1:0",
-            "--corrector",
-            server.grpc,
-            "--log-level",
-            "warn",
-        ]
-        assert "quantized" in error_line(run(*command, *flags_of(engine.url, slots)))
-        assert "same --slot-save-path" in error_line(run(*command, *flags_of(engine.url, tmp_path)))
-        assert "--slot-save-path" in error_line(run(*command, *flags_of(engine.url, slots)[:4]))
+        assert "quantized" in refusal(server, flags_of(engine.url, slots))
+        assert "same --slot-save-path" in refusal(server, flags_of(engine.url, tmp_path))
+        assert "--slot-save-path" in refusal(server, flags_of(engine.url, slots)[:4])
 
 
 def test_a_checkpoint_that_predicts_the_same_from_other_kv_is_refused(tier, tmp_path, slots):
@@ -115,16 +112,7 @@ def test_a_checkpoint_that_predicts_the_same_from_other_kv_is_refused(tier, tmp_
     server = tier.start("serve", model=folder)
     gguf = write_gguf(with_values_turned(folder, tmp_path / "turned"), tmp_path / "m.gguf")
     with engines.llama_server(gguf, slots, *COMMON) as engine:
-        command = [
-            "worker",
-            "--http",
-            "127.0.0.1:0",
-            "--corrector",
-            server.grpc,
-            "--log-level",
-            "error",
-        ]
-        assert "from the corrector's KV" in error_line(run(*command, *flags_of(engine.url, slots)))
+        assert "from the corrector's KV" in refusal(server, flags_of(engine.url, slots), "error")
 
 
 def test_an_engine_may_come_late_and_is_checked_again_when_it_changes(tier, tmp_path, slots):
