@@ -267,7 +267,9 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
 }
 
 void Corrector::RefreshMetrics() {
-  metrics_.SetGauges(*memory_, encode_queue_.size(), watcher_.HasLease(),
+  // The look for hot notes counts too, or a new corrector would seem done before it has begun.
+  const size_t unlisted = has_hot_notes_ ? 0 : 1;
+  metrics_.SetGauges(*memory_, unlisted + encode_queue_.size(), watcher_.HasLease(),
                      calls_.stores().CountUp());
   metrics_.SetSessionGauges(sessions_.table().usage(), sessions_.context().pages.bytes());
 }
@@ -339,7 +341,8 @@ StoreWatcher::Rest Corrector::Erase(const v1::NoteEvent& erasure) {
 
 void Corrector::OnCursor(const std::string& cursor) {
   calls_.set_cursor(cursor);
-  if (!std::exchange(asked_for_hot_notes_, true)) encode_queue_.AddHot(chunks_.HotNotes());
+  if (!has_hot_notes_) encode_queue_.AddHot(chunks_.HotNotes());
+  has_hot_notes_ = true;
 }
 
 // Any erasure may have been among the lost events.

@@ -93,7 +93,7 @@ class Corrector {
   NoteDetector detector_;
   RunningWork running_;
   OwnerSettings owners_;
-  bool asked_for_hot_notes_ = false;  // the watcher's
+  std::atomic<bool> has_hot_notes_ = false;
   // These run threads that use the members above.
   Staging staging_;
   Sessions sessions_;
