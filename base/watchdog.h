@@ -3,9 +3,9 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 
 #include "absl/time/clock.h"
+#include "base/mutex.h"
 #include "base/ticker.h"
 
 namespace memshift {
@@ -16,11 +16,11 @@ class Watchdog {
   // Calls `break_off`, which must not block, unless the result is gone within `patience`.
   [[nodiscard]] std::shared_ptr<void> Watch(absl::Duration patience,
                                             std::function<void()> break_off) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto watch =
         watches_.insert(watches_.end(), {absl::Now() + patience, std::move(break_off)});
     return {nullptr, [this, watch](void*) {
-              const std::lock_guard leaving(mutex_);
+              const MutexLock leaving(mutex_);
               watches_.erase(watch);
             }};
   }
@@ -33,7 +33,7 @@ class Watchdog {
 
   void Check() {
     const absl::Time now = absl::Now();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (Entry& watch : watches_) {
       if (watch.due > now) continue;
       watch.due = absl::InfiniteFuture();
@@ -41,8 +41,8 @@ class Watchdog {
     }
   }
 
-  std::mutex mutex_;  // Guards watches_.
-  std::list<Entry> watches_;
+  Mutex mutex_;
+  std::list<Entry> watches_ GUARDED_BY(mutex_);
   Ticker ticker_{absl::Milliseconds(250), [this] { Check(); }};
 };
 

@@ -1,6 +1,3 @@
-memshift_library(bench memshift_client memshift_node)
-add_subdirectory(quality)
-
 add_executable(device_bench device/main.cc)
 target_link_libraries(device_bench PRIVATE memshift_cli)
 

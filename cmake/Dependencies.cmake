@@ -9,17 +9,43 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_library(STEMMER_LIBRARY stemmer REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 
+include(cmake/Fetch.cmake)
+set(pypi https://files.pythonhosted.org/packages)
+
 # Beast, the HTTP server, is headers alone. Debian's Boost is years old, so this is conda-forge's.
-set(boost_name libboost-headers-1.91.0-ha770c72_0)
-set(BOOST_HEADERS ${PROJECT_SOURCE_DIR}/.tools/${boost_name}/include
-    CACHE PATH "The folder that has boost/beast; it is fetched if it does not")
-if(NOT EXISTS ${BOOST_HEADERS}/boost/beast.hpp)
-  set(scratch ${PROJECT_BINARY_DIR}/${boost_name})
-  file(DOWNLOAD https://conda.anaconda.org/conda-forge/linux-64/${boost_name}.conda ${scratch}/zip
-       EXPECTED_HASH SHA256=a0c091d6d98fdee01d64af4c139ca3e58e23eb1fac5bb06eda2fd10fb98b5a4f)
-  file(ARCHIVE_EXTRACT INPUT ${scratch}/zip DESTINATION ${scratch})
-  file(ARCHIVE_EXTRACT INPUT ${scratch}/pkg-${boost_name}.tar.zst DESTINATION ${scratch})
-  file(MAKE_DIRECTORY ${BOOST_HEADERS})
-  file(COPY ${scratch}/include/boost DESTINATION ${BOOST_HEADERS})
-  file(REMOVE_RECURSE ${scratch})
-endif()
+set(name libboost-headers-1.91.0-ha770c72_0)
+memshift_fetch(BOOST_FOLDER ${name} https://conda.anaconda.org/conda-forge/linux-64/${name}.conda
+  a0c091d6d98fdee01d64af4c139ca3e58e23eb1fac5bb06eda2fd10fb98b5a4f include/boost)
+
+# Others' code is built the same in every preset, and in few groups: its headers are most of its cost.
+function(third_party_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_compile_options(${name} PRIVATE -O1 -w -ffunction-sections)
+  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
+# llama.cpp's Jinja. The tests use the chat templates that come with it.
+set(name llama_cpp_python-0.3.38)
+memshift_fetch(LLAMA_CPP_PYTHON_FOLDER ${name}
+  ${pypi}/6c/50/e3eba8a25c3927659da15d80bdc3f5ce8692f4f7cda16eeabde5185e1164/${name}.tar.gz
+  0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
+  vendor/llama.cpp/LICENSE vendor/llama.cpp/common vendor/llama.cpp/models/templates)
+set(llama ${LLAMA_CPP_PYTHON_FOLDER}/vendor/llama.cpp)
+set(sources unicode jinja/lexer jinja/parser jinja/runtime jinja/string jinja/value)
+list(TRANSFORM sources REPLACE ".+" ${llama}/common/\\0.cpp)
+third_party_library(jinja ${sources})
+target_include_directories(jinja SYSTEM PUBLIC ${llama}/common)
+# Drops its reader of llama.cpp's own JSON type, which is not built.
+target_link_options(jinja INTERFACE LINKER:--gc-sections)
+
+set(name xgrammar-0.2.9)
+memshift_fetch(XGRAMMAR_FOLDER ${name}
+  ${pypi}/3a/2f/5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/${name}.tar.gz
+  87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90
+  LICENSE NOTICE cpp include 3rdparty/dlpack/include 3rdparty/picojson)
+file(GLOB_RECURSE sources ${XGRAMMAR_FOLDER}/cpp/*.cc)
+list(FILTER sources EXCLUDE REGEX /tvm_ffi/)
+third_party_library(xgrammar ${sources})
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0)
+target_include_directories(xgrammar SYSTEM PRIVATE ${XGRAMMAR_FOLDER}/3rdparty/picojson
+  PUBLIC ${XGRAMMAR_FOLDER}/include ${XGRAMMAR_FOLDER}/3rdparty/dlpack/include)

@@ -1,8 +1,17 @@
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-sign-compare>")
 
-# A static library of the .cc files in the current folder. The arguments are what it links.
+if(MEMSHIFT_SANITIZERS)
+  add_compile_options(-fsanitize=${MEMSHIFT_SANITIZERS} -fno-sanitize-recover=all -g1 -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MEMSHIFT_SANITIZERS})
+endif()
+
+# A static library of the .cc files in and below the current folder. The arguments are what it links.
 function(memshift_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/(main\\.cc|example/.*)$")
+  if(name STREQUAL kernels) # Each back end is a library of its own.
+    file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  endif()
   add_library(memshift_${name} STATIC ${sources})
   target_include_directories(memshift_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(memshift_${name} PUBLIC ${ARGN})

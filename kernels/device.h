@@ -22,6 +22,17 @@ T* As(const Buffer& buffer) {
   return reinterpret_cast<T*>(buffer.get());
 }
 
+// A buffer with its type and shape.
+template <typename T>
+struct Tensor {
+  T* data() const { return As<T>(buffer); }
+  MatrixView<const T> view() const { return {data(), rows, columns}; }
+
+  Buffer buffer;
+  int rows = 0;
+  int columns = 0;
+};
+
 // Device memory that another process on this host can open by its handle.
 struct SharedBuffer {
   Buffer buffer;
@@ -35,8 +46,6 @@ class Matrix {
   virtual size_t bytes() const = 0;
 };
 
-enum class DataType { kBf16, kFloat };
-
 // Host memory that a Matrix is made from.
 struct MatrixSource {
   const Bf16* weights;  // [outputs, inputs]
@@ -49,9 +58,8 @@ struct MatrixSource {
 // out = in * transpose(weights) + bias
 struct MatMulOp {
   const Matrix* matrix;
-  const Bf16* in;  // [rows, inputs]
-  void* out;       // [rows, outputs] of the matrix's output type
-  int rows;
+  MatrixView<const Bf16> in;  // [rows, inputs]
+  NumberView out;             // [rows, outputs] of the matrix's output type
 };
 
 // Scattered rows of device memory, and evenly spaced rows that mirror them.
@@ -159,7 +167,7 @@ class Backend {
   // Calls `queue`, which may only queue operations, sums and marks, and waits for all of them.
   virtual absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) = 0;
   // Leaves in every rank's array the sum over all ranks.
-  virtual void AllReduce(std::span<void* const> arrays, size_t count, DataType type) = 0;
+  virtual void AllReduce(std::span<const NumberView> arrays) = 0;
   virtual void Mark(int mark) = 0;
 };
 

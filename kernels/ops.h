@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/bf16.h"
+#include "kernels/views.h"
 
 namespace memshift {
 
@@ -41,21 +41,17 @@ struct KvLayer {
 
 // hidden[r] = table[tokens[r]]
 struct EmbedOp {
-  const Bf16* table;      // [vocabulary, width]
-  const int32_t* tokens;  // [rows]
-  float* hidden;          // [rows, width]
-  int rows;
-  int width;
+  MatrixView<const Bf16> table;  // [vocabulary, width]
+  const int32_t* tokens;         // [rows]
+  MatrixView<float> hidden;      // [rows, width]
 };
 
 // hidden += delta; out = RMSNorm(hidden) * weight. `out` may be `delta`.
 struct AddNormOp {
-  float* hidden;       // [rows, width]
-  const Bf16* delta;   // [rows, width], or null
-  const Bf16* weight;  // [width]
-  Bf16* out;           // [rows, width]
-  int rows;
-  int width;
+  MatrixView<float> hidden;      // [rows, width]
+  MatrixView<const Bf16> delta;  // the same, or empty
+  const Bf16* weight;            // [width]
+  MatrixView<Bf16> out;          // [rows, width]
   float epsilon;
 };
 
@@ -107,19 +103,15 @@ struct AttendOp {
 
 // out = silu(gate) * up
 struct SwiGluOp {
-  const Bf16* gate_up;  // [rows, 2 * width]
-  Bf16* out;            // [rows, width]
-  int rows;
-  int width;
+  MatrixView<const Bf16> gate_up;  // [rows, 2 * width]
+  MatrixView<Bf16> out;            // [rows, width]
 };
 
 // out[r] = in[indices[r]]. The two do not overlap.
 struct GatherOp {
-  const void* in;
+  MatrixView<const std::byte> in;
   const int32_t* indices;
-  void* out;
-  int rows;
-  int row_bytes;  // the width of a row of the model
+  MatrixView<std::byte> out;
 };
 
 // Adds to mass[entry] the softmax weights that all rows and heads give to that entry of `slots`.

@@ -8,10 +8,10 @@ foreach(proto ${protos})
             --cpp_out ${CMAKE_CURRENT_BINARY_DIR} --grpc_out ${CMAKE_CURRENT_BINARY_DIR}
             --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
     DEPENDS ${protos})
-  list(APPEND sources ${base}.pb.cc ${base}.grpc.pb.cc)
+  list(APPEND generated ${base}.pb.cc ${base}.grpc.pb.cc)
 endforeach()
 
-add_library(memshift_proto STATIC ${sources})
+add_library(memshift_proto STATIC ${generated})
 set_target_properties(memshift_proto PROPERTIES UNITY_BUILD OFF) # protoc repeats its static names.
 target_include_directories(memshift_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(memshift_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)

@@ -9,15 +9,15 @@ mkdir -p $out
 
 # Only the parsers are built again with coverage; the rest comes from the usual build.
 group() { printf '#include "%s"\n' "${@:2}" >"$out/$1.cc"; }
-group text core/text/{added_tokens,bpe,config,normalizer,ordered_json,pre_tokenizer,regex,spelling}.cc \
-  core/text/{tokenizer,tokenizer_loading,unicode,chat_template}.cc
-group stored core/model/safetensors.cc services/memory_store/{chunk_record,keys,note_format}.cc
-group import base/line_reader.cc client/cli/import/{*records,record,note_row,times}.cc
-group chat services/worker/{chat_request,*_fields}.cc tests/fuzz/{targets,libfuzzer/entry}.cc
+group text core/text/tokenizer/*.cc core/text/chat/ordered_json.cc core/text/template/chat_template.cc
+group stored core/model/safetensors.cc services/memory_store/chunks/chunk_record.cc \
+  services/memory_store/records/{keys,note_format}.cc
+group import base/line_reader.cc cli/import/{*records,record,note_row,times}.cc
+group chat services/worker/api/{chat_request,*_fields}.cc tests/fuzz/{targets,libfuzzer/entry}.cc
 printf '%s\n' $out/*.cc | xargs --max-procs "$(nproc)" -I{} clang++-22 "${flags[@]}" -c {} -o {}.o
-mapfile -t archives < <(find build -name 'libmemshift_*.a')
+mapfile -t archives < <(find build -name 'lib*.a')
 mapfile -t libraries < <(ldd build/bin/memshift | awk '$2 == "=>" && $1 !~ /^lib(c|m)\.so/ {print $3}')
-clang++-22 "${flags[@]}" -fuse-ld=mold -Wl,--allow-multiple-definition,--as-needed $out/*.o \
+clang++-22 "${flags[@]}" -fuse-ld=mold -Wl,--allow-multiple-definition,--as-needed,--gc-sections $out/*.o \
   "${archives[@]}" "${libraries[@]}" -o $out/fuzzer
 
 failed=0

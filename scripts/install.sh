@@ -25,7 +25,7 @@ install_packages() {
 
 install_uv() {
   [[ -x .tools/python/bin/pip ]] || python3 -m venv .tools/python
-  [[ -x .tools/python/bin/uv ]] || .tools/python/bin/pip install --quiet uv
+  [[ -x .tools/python/bin/uv ]] || .tools/python/bin/pip install --quiet uv==0.14.0
 }
 
 # install_python PURPOSE, from scripts/requirements-PURPOSE.txt
@@ -35,13 +35,13 @@ install_python() {
   ! cmp -s "$requirements" "$installed" || return 0
   echo "Installing the Python packages of $requirements" >&2
   install_uv
-  .tools/python/bin/uv pip install --quiet --native-tls --python .tools/python -r "$requirements"
+  .tools/python/bin/uv pip install --quiet --system-certs --python .tools/python -r "$requirements"
   cp "$requirements" "$installed"
 }
 
 # install_client FOLDER: the Python client, into that environment.
 install_client() {
-  uv pip install --quiet --native-tls --python "$1" --reinstall-package memshift -e client/python
+  uv pip install --quiet --system-certs --python "$1" --reinstall-package memshift -e client/python
 }
 
 install_test_tools() {
@@ -139,7 +139,7 @@ install_vllm() {
   echo "Installing vLLM, 6 GB" >&2
   install_packages vllm
   python3 -m venv --clear $folder
-  uv pip install --quiet --native-tls --python $folder -r "$requirements" \
+  uv pip install --quiet --system-certs --python $folder -r "$requirements" \
     --override <(grep '^torch' "$requirements")
   # It looks itself up under the name "vllm", and finds its platform in the version.
   local version packages=("$folder"/lib/python*/site-packages)

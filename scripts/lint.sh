@@ -47,10 +47,11 @@ check clang-format each '\.(h|cc|cuh|cu)$' clang-format-22 --dry-run --Werror
 check 'buf lint' buf lint proto
 check 'buf format' buf format --diff --exit-code proto
 check 'buf breaking' keeps_released_api
+check layers scripts/layers.sh
 check actionlint each '^\.github/workflows/' actionlint
 check ruff each '\.py$' ruff check --quiet
 check 'ruff format' each '\.py$' ruff format --quiet --diff
-check mypy each '^(bench|client|scripts)/.*\.py$' mypy --no-error-summary
+check mypy each '^(bench|client|eval|scripts)/.*\.py$' mypy --no-error-summary
 check shellcheck each '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
 # A build without nvcc has no flags for the CUDA back end.
 grep -qs '^MEMSHIFT_CUDA:BOOL=ON' build/CMakeCache.txt ||

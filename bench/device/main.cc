@@ -7,12 +7,12 @@
 #include <thread>
 
 #include "absl/time/clock.h"
-#include "client/cli/server_flags.h"
-#include "client/cli/terminal.h"
-#include "core/model/runtime.h"
+#include "cli/server_flags.h"
+#include "cli/terminal.h"
 #include "core/model/sampler.h"
 #include "core/reuse/encoder.h"
 #include "core/reuse/prefill.h"
+#include "core/schedule/runtime.h"
 
 namespace memshift {
 namespace {
@@ -55,7 +55,7 @@ absl::StatusOr<std::vector<float>> AllLogits(const Runtime& runtime,
   const Rows rows = *pool->rows().Allocate(tokens.size());
   Sequence sequence{.slots = rows.slots(), .logit_rows = rows.size()};
   sequence.Compute(0, tokens);
-  RETURN_IF_ERROR(runtime.batcher->Run({.pool = pool.get(), .sequences = {&sequence}}).status());
+  RETURN_IF_ERROR(runtime.scheduler->Run({.pool = pool.get(), .sequences = {&sequence}}).status());
   return std::move(sequence.logits);
 }
 
@@ -114,7 +114,7 @@ class DeviceBench {
 
   // Quantizing is the host's work, so several threads share it.
   absl::Status EncodeNotes(int count) {
-    const ChunkEncoder encoder(*runtime_.batcher, *memory_, RandomTokens(16), kDefaultCodec);
+    const ChunkEncoder encoder(*runtime_.scheduler, *memory_, RandomTokens(16), kDefaultCodec);
     while (notes_.size() < count) notes_.push_back(RandomTokens(kNoteTokens));
     chunks_.resize(count);
     const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, count);
@@ -160,7 +160,7 @@ class DeviceBench {
       if (options.WantsGuard()) {
         ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, prompts[i], Caution::kNormal));
       }
-      return Prefill(*runtime_.batcher, *memory_, prompts[i], options, {.fetch = fetch}).status();
+      return Prefill(*runtime_.scheduler, *memory_, prompts[i], options, {.fetch = fetch}).status();
     });
   }
 
@@ -178,7 +178,7 @@ class DeviceBench {
                       .decodes = true};
       request.sequences.push_back(&sequences[i]);
     }
-    const Work step = [&] { return runtime_.batcher->Run(request).status(); };
+    const Work step = [&] { return runtime_.scheduler->Run(request).status(); };
     ASSIGN_OR_RETURN(const auto times, TimeInTurns(4 * flags_.rounds, step, step));
     return Result{{"streams", streams},
                   {"tokens", usual},
@@ -210,15 +210,17 @@ class DeviceBench {
     Workspace work;
     RETURN_IF_ERROR(work.Prepare(*runtime_.model, 0, PassTables(batch, 1)));
     const auto queue_loads = [&] {
-      for (int& layer = work.reused.layer = 0; layer < config_.layers; ++layer) {
+      for (int& layer = work.reused.layer = 0; layer < config_.depth(); ++layer) {
         device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
-                                work.reused_slots, As<float>(runtime_.model->shard(0).rope),
+                                work.reused_slots, runtime_.model->shard(0).rope.data(),
                                 memory_->pool().Layer(0, layer), FitBatch{}});
       }
     };
     work.reused.layer = 0;
     RETURN_IF_ERROR(backend.Execute(
-        [&] { device.Run(MeanResidualsOp{work.reused, work.qkv, work.samples, work.offsets}); },
+        [&] {
+          device.Run(MeanResidualsOp{work.reused, work.qkv.data, work.samples, work.offsets});
+        },
         {}));
 
     // A copy of this many bytes reads and writes as much as the loads do.

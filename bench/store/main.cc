@@ -13,7 +13,7 @@
 #include "memshift/v1/memory.grpc.pb.h"
 #include "services/common/gate.h"
 #include "services/common/grpc_host.h"
-#include "services/memory_store/note_batch.h"
+#include "services/memory_store/records/embedded/row_batch.h"
 #include "services/memory_store/store_server.h"
 
 namespace memshift {
@@ -27,14 +27,6 @@ class EmptyService final : public v1::MemoryService::Service {
   grpc::Status GetUsage(grpc::ServerContext*, const v1::GetUsageRequest*,
                         v1::GetUsageResponse*) override {
     return grpc::Status::OK;
-  }
-};
-
-class Unwritten final : public RocksReader<Transaction> {
- public:
-  using RocksReader::RocksReader;
-  absl::Status Commit(rocksdb::WriteBatch&, std::vector<v1::NoteEvent>) override {
-    return absl::OkStatus();
   }
 };
 
@@ -72,11 +64,8 @@ absl::StatusOr<double> BareRate(const std::vector<v1::Memory>& notes) {
                    OpenDatabase(folder->path(), NoteDatabaseOptions(/*compress=*/true)));
   std::vector<rocksdb::WriteBatch> batches;
   for (const v1::Memory& note : notes) {
-    Unwritten transaction(db);
-    NoteBatch batch(transaction);
-    RETURN_IF_ERROR(batch.Replace("default", nullptr, &note));
-    RETURN_IF_ERROR(batch.Write());
-    batches.push_back(batch.rows());
+    ASSIGN_OR_RETURN(batches.emplace_back(),
+                     RowsOf({.notes = {{"default", std::nullopt, note}}}, RowReader(db)));
   }
   rocksdb::WriteOptions synced;
   synced.sync = true;

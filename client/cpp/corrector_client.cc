@@ -1,22 +1,15 @@
 #include "client/cpp/corrector_client.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-
 #include <atomic>
 #include <optional>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "client/cpp/channel.h"
 #include "client/cpp/ring_pool.h"
 #include "client/cpp/token_ranges.h"
-#include "memshift/v1/corrector.grpc.pb.h"
 
 namespace memshift {
 namespace {
-
-using CorrectorStub = v1::CorrectorService::Stub;
 
 constexpr int kDeviceRetrySeconds = 600;
 // The call does no work, and the KV expires without it.
@@ -99,84 +92,18 @@ class StreamChecker {
 
 }  // namespace
 
-// Asynchronous, because a blocking call could not ask an interrupt.
-class CorrectorClient::Call {
- public:
-  Call(absl::Duration timeout, const Interrupt& interrupt) : interrupt_(interrupt) {
-    context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-  }
-
-  // An error cancels the call, and becomes its result.
-  void Refuse(const absl::Status& status) {
-    if (!status.ok() && refusal.ok()) context.TryCancel();
-    refusal.Update(status);
-  }
-
-  // Waits for the operation that was last started.
-  bool Await() {
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
-           grpc::CompletionQueue::TIMEOUT) {
-      Refuse(interrupt_());
-    }
-    return ok;
-  }
-
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  absl::Status refusal;
-
- private:
-  const Interrupt& interrupt_;
-};
-
-struct CorrectorClient::Connection {
-  template <typename Response, typename Method, typename Request>
-  absl::StatusOr<Response> Unary(const std::string& tenant, Method method, const Request& request,
-                                 absl::Duration timeout,
-                                 const Interrupt& interrupt = Uninterrupted) const {
-    Call call(timeout, interrupt);
-    SignCall(call.context, server, tenant);
-    Response response;
-    grpc::Status status;
-    const auto reply = (stub.get()->*method)(&call.context, request, &call.queue);
-    reply->Finish(&response, &status, &call);
-    call.Await();
-    RETURN_IF_ERROR(call.refusal);
-    RETURN_IF_ERROR(CallStatus(status, server.address));
-    return response;
-  }
-
-  absl::Status ReadStream(const std::string& tenant, const v1::PrefillRequest& request,
-                          const Interrupt& interrupt, StreamChecker& checker) const {
-    Call call(options.timeout, interrupt);
-    SignCall(call.context, server, tenant);
-    const auto stream = stub->AsyncPrefill(&call.context, request, &call.queue, &call);
-    v1::PrefillResponse message;
-    for (bool open = call.Await(); open;) {
-      stream->Read(&message, &call);
-      open = call.Await();
-      if (open && call.refusal.ok()) call.Refuse(interrupt());
-      if (open && call.refusal.ok()) call.Refuse(checker.Take(message));
-    }
-    grpc::Status status;
-    stream->Finish(&status, &call);
-    call.Await();
-    return call.refusal.ok() ? CallStatus(status, server.address) : call.refusal;
-  }
-
-  const Endpoint server;
-  const CorrectorClientOptions options;
-  const std::shared_ptr<grpc::Channel> channel = MakeChannel(server);
-  const std::unique_ptr<CorrectorStub> stub = v1::CorrectorService::NewStub(channel);
+struct CorrectorClient::Transfers {
   RingPool rings;
   // After a failure the corrector likely has a GPU that this process cannot reach.
   std::atomic<int64_t> next_device_try = 0;  // in Unix seconds
 };
 
 CorrectorClient::CorrectorClient(const Endpoint& server, const CorrectorClientOptions& options)
-    : connection_(new Connection{server, options}) {}
+    : rpc_(server), options_(options), transfers_(std::make_shared<Transfers>()) {}
+
+RpcClient::Terms CorrectorClient::terms(const Interrupt& interrupt) const {
+  return {absl::Now() + options_.timeout, tenant_, interrupt};
+}
 
 CorrectorClient CorrectorClient::ForTenant(std::string tenant) const {
   CorrectorClient copy = *this;
@@ -189,58 +116,51 @@ absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt,
   v1::PlanRequest request;
   *request.mutable_prompt() = prompt;
   *request.mutable_session() = session;
-  return connection_->Unary<v1::PlanResponse>(tenant_, &CorrectorStub::AsyncPlan, request,
-                                              connection_->options.timeout);
+  return rpc_.Ask<v1::PlanResponse>(terms(), request);
 }
 
 absl::StatusOr<v1::WarmResponse> CorrectorClient::Warm(const v1::WarmRequest& request) const {
-  return connection_->Unary<v1::WarmResponse>(tenant_, &CorrectorStub::AsyncWarm, request,
-                                              connection_->options.timeout);
+  return rpc_.Ask<v1::WarmResponse>(terms(), request);
 }
 
 absl::StatusOr<v1::StageResponse> CorrectorClient::Stage(const v1::StageRequest& request,
                                                          const Interrupt& interrupt) const {
-  return connection_->Unary<v1::StageResponse>(tenant_, &CorrectorStub::AsyncStage, request,
-                                               connection_->options.timeout, interrupt);
+  return rpc_.Ask<v1::StageResponse>(terms(interrupt), request);
 }
 
 absl::StatusOr<bool> CorrectorClient::Release(const v1::StagedKv& kv) const {
   v1::ReleaseRequest request;
   *request.mutable_kv() = kv;
-  ASSIGN_OR_RETURN(const auto response,
-                   connection_->Unary<v1::ReleaseResponse>(tenant_, &CorrectorStub::AsyncRelease,
-                                                           request, kReleaseTimeout));
+  ASSIGN_OR_RETURN(const auto response, rpc_.Ask<v1::ReleaseResponse>(
+                                            {absl::Now() + kReleaseTimeout, tenant_}, request));
   return response.loaded();
 }
 
 absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest request,
                                                             const PrefillReader& reader) const {
-  std::unique_ptr<SharedRing> ring =
-      connection_->options.shared_memory ? connection_->rings.Take() : nullptr;
+  std::unique_ptr<SharedRing> ring = options_.shared_memory ? transfers_->rings.Take() : nullptr;
   if (ring != nullptr) {
     request.mutable_shared_ring()->set_name(ring->name());
     request.mutable_shared_ring()->set_nonce(ring->nonce());
   }
   const int64_t now = absl::ToUnixSeconds(absl::Now());
-  request.set_takes_cuda_ipc(reader.open_device_memory && now >= connection_->next_device_try);
+  request.set_takes_cuda_ipc(reader.open_device_memory && now >= transfers_->next_device_try);
   StreamChecker checker(reader, ring.get());
-  const absl::Status status = connection_->ReadStream(tenant_, request, reader.interrupt, checker);
+  v1::PrefillResponse message;
+  const absl::Status status = rpc_.Download(terms(reader.interrupt), request, message,
+                                            [&] { return checker.Take(message); });
   if (ring != nullptr) {
     using enum RingPool::Outcome;
-    connection_->rings.Give(std::move(ring), checker.ring_refused() ? kRefused
-                                             : status.ok()          ? kDrained
-                                                                    : kBroken);
+    transfers_->rings.Give(std::move(ring), checker.ring_refused() ? kRefused
+                                            : status.ok()          ? kDrained
+                                                                   : kBroken);
   }
   if (checker.device_refused()) {
-    connection_->next_device_try = now + kDeviceRetrySeconds;
+    transfers_->next_device_try = now + kDeviceRetrySeconds;
     return Prefill(std::move(request), {reader.on_header, reader.on_block, reader.interrupt});
   }
   RETURN_IF_ERROR(status);
   return checker.Finish();
-}
-
-bool CorrectorClient::Connected(absl::Duration patience) const {
-  return connection_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
 }
 
 }  // namespace memshift

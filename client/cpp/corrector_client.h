@@ -7,8 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "base/interrupt.h"
-#include "client/cpp/endpoint.h"
+#include "client/cpp/rpc.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {
@@ -50,13 +49,16 @@ class CorrectorClient {
                                              const PrefillReader& reader) const;
 
   // Whether the corrector can be reached. Waits up to `patience` for a connection.
-  bool Connected(absl::Duration patience) const;
+  bool Connected(absl::Duration patience) const { return rpc_.Connected(patience); }
 
  private:
-  class Call;
-  struct Connection;  // Keeps gRPC's headers out of the caller's build.
+  struct Transfers;
 
-  std::shared_ptr<Connection> connection_;
+  RpcClient::Terms terms(const Interrupt& interrupt = Uninterrupted) const;
+
+  RpcClient rpc_;
+  CorrectorClientOptions options_;
+  std::shared_ptr<Transfers> transfers_;
   std::string tenant_;
 };
 

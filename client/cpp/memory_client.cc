@@ -1,7 +1,5 @@
 #include "client/cpp/memory_client.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -9,14 +7,10 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "client/cpp/channel.h"
-#include "memshift/v1/memory.grpc.pb.h"
 #include "proto/limits.h"
 
 namespace memshift {
 namespace {
-
-using Stub = v1::MemoryService::Stub;
 
 // A server cannot parse a request with other bytes in a string, and so cannot say what is wrong.
 absl::Status CheckUtf8(const char* field, const std::string& text) {
@@ -51,38 +45,6 @@ v1::Owner SpaceOwner(const std::string& space) {
   return owner;
 }
 
-struct MemoryClient::Connection {
-  Endpoint server;
-  std::unique_ptr<Stub> stub;
-};
-
-MemoryClient::MemoryClient(const Endpoint& server, absl::Duration timeout)
-    : connection_(new Connection{server, v1::MemoryService::NewStub(MakeChannel(server))}),
-      timeout_(timeout) {}
-
-MemoryClient MemoryClient::WithDeadline(absl::Time deadline) const {
-  MemoryClient copy = *this;
-  copy.deadline_ = deadline;
-  return copy;
-}
-
-MemoryClient MemoryClient::ForTenant(std::string tenant) const {
-  MemoryClient copy = *this;
-  copy.tenant_ = std::move(tenant);
-  return copy;
-}
-
-template <typename Response, typename Method, typename Request>
-absl::StatusOr<Response> MemoryClient::Call(Method method, const Request& request) const {
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(std::min(deadline_, absl::Now() + timeout_)));
-  SignCall(context, connection_->server, tenant_);
-  Response response;
-  RETURN_IF_ERROR(CallStatus(std::invoke(method, *connection_->stub, &context, request, &response),
-                             connection_->server.address));
-  return response;
-}
-
 absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::Memory& memory,
                                                         bool skip_encoding) const {
   v1::PutMemoryRequest request;
@@ -95,13 +57,13 @@ absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::PutMemoryReque
   RETURN_IF_ERROR(CheckMemory(request.memory()));
   RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
   RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
-  return Call<v1::PutMemoryResponse>(&Stub::PutMemory, request);
+  return Call<v1::PutMemoryResponse>(request);
 }
 
 absl::StatusOr<v1::BatchPutMemoriesResponse> MemoryClient::BatchPut(
     const v1::BatchPutMemoriesRequest& request) const {
   for (const v1::Memory& memory : request.memories()) RETURN_IF_ERROR(CheckMemory(memory));
-  return Call<v1::BatchPutMemoriesResponse>(&Stub::BatchPutMemories, request);
+  return Call<v1::BatchPutMemoriesResponse>(request);
 }
 
 absl::StatusOr<v1::Memory> MemoryClient::Get(const v1::Owner& owner, const std::string& id) const {
@@ -109,7 +71,7 @@ absl::StatusOr<v1::Memory> MemoryClient::Get(const v1::Owner& owner, const std::
   v1::GetMemoryRequest request;
   *request.mutable_owner() = owner;
   request.set_id(id);
-  ASSIGN_OR_RETURN(auto response, Call<v1::GetMemoryResponse>(&Stub::GetMemory, request));
+  ASSIGN_OR_RETURN(auto response, Call<v1::GetMemoryResponse>(request));
   return std::move(*response.mutable_memory());
 }
 
@@ -120,8 +82,7 @@ absl::StatusOr<std::vector<v1::Memory>> MemoryClient::BatchGet(
     RETURN_IF_ERROR(CheckName(name.owner(), name.id()));
     *request.add_names() = name;
   }
-  ASSIGN_OR_RETURN(auto response,
-                   Call<v1::BatchGetMemoriesResponse>(&Stub::BatchGetMemories, request));
+  ASSIGN_OR_RETURN(auto response, Call<v1::BatchGetMemoriesResponse>(request));
   return std::vector<v1::Memory>(std::make_move_iterator(response.mutable_memories()->begin()),
                                  std::make_move_iterator(response.mutable_memories()->end()));
 }
@@ -136,7 +97,7 @@ absl::StatusOr<v1::ListMemoriesResponse> MemoryClient::List(
   request.set_page_size(page_size);
   request.set_page_token(page_token);
   request.set_metadata_filter(metadata_filter);
-  return Call<v1::ListMemoriesResponse>(&Stub::ListMemories, request);
+  return Call<v1::ListMemoriesResponse>(request);
 }
 
 absl::Status MemoryClient::ForEach(const v1::Owner& owner,
@@ -162,7 +123,7 @@ absl::Status MemoryClient::Delete(const v1::DeleteMemoryRequest& request) const 
   RETURN_IF_ERROR(CheckName(request.owner(), request.id()));
   RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
   RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
-  return Call<v1::DeleteMemoryResponse>(&Stub::DeleteMemory, request).status();
+  return Call<v1::DeleteMemoryResponse>(request).status();
 }
 
 absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(
@@ -176,34 +137,33 @@ absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(
   request.set_query(query);
   request.set_limit(limit);
   request.set_metadata_filter(metadata_filter);
-  return Call<v1::SearchMemoriesResponse>(&Stub::SearchMemories, request);
+  return Call<v1::SearchMemoriesResponse>(request);
 }
 
 absl::StatusOr<v1::GetUsageResponse> MemoryClient::Usage(const v1::Owner& owner) const {
   RETURN_IF_ERROR(CheckName(owner));
   v1::GetUsageRequest request;
   *request.mutable_owner() = owner;
-  return Call<v1::GetUsageResponse>(&Stub::GetUsage, request);
+  return Call<v1::GetUsageResponse>(request);
 }
 
 absl::StatusOr<v1::EraseOwnerResponse> MemoryClient::Erase(const v1::Owner& owner) const {
   RETURN_IF_ERROR(CheckName(owner));
   v1::EraseOwnerRequest request;
   *request.mutable_owner() = owner;
-  return Call<v1::EraseOwnerResponse>(&Stub::EraseOwner, request);
+  return Call<v1::EraseOwnerResponse>(request);
 }
 
 absl::Status MemoryClient::SetEncodingContext(const std::string& text) const {
   RETURN_IF_ERROR(CheckUtf8("context", text));
   v1::SetEncodingContextRequest request;
   request.set_text(text);
-  return Call<v1::SetEncodingContextResponse>(&Stub::SetEncodingContext, request).status();
+  return Call<v1::SetEncodingContextResponse>(request).status();
 }
 
 absl::StatusOr<std::string> MemoryClient::EncodingContext() const {
   ASSIGN_OR_RETURN(const auto response,
-                   Call<v1::GetEncodingContextResponse>(&Stub::GetEncodingContext,
-                                                        v1::GetEncodingContextRequest()));
+                   Call<v1::GetEncodingContextResponse>(v1::GetEncodingContextRequest()));
   return response.text();
 }
 

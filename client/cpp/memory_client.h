@@ -1,13 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "client/cpp/endpoint.h"
+#include "absl/time/clock.h"
+#include "client/cpp/rpc.h"
 #include "memshift/v1/memory.pb.h"
 
 namespace memshift {
@@ -22,12 +21,8 @@ class MemoryClient {
   static constexpr absl::Duration kDefaultTimeout = absl::Seconds(30);
 
   // Each call ends within `timeout`.
-  explicit MemoryClient(const Endpoint& server, absl::Duration timeout = kDefaultTimeout);
-
-  // A copy whose calls also end by `deadline`, for passing on a caller's own.
-  MemoryClient WithDeadline(absl::Time deadline) const;
-  // A copy that acts for a tenant, which takes a service's key.
-  MemoryClient ForTenant(std::string tenant) const;
+  explicit MemoryClient(const Endpoint& server, absl::Duration timeout = kDefaultTimeout)
+      : rpc_(server), timeout_(timeout) {}
 
   absl::StatusOr<v1::PutMemoryResponse> Put(const v1::Memory& memory,
                                             bool skip_encoding = false) const;
@@ -56,15 +51,13 @@ class MemoryClient {
   absl::StatusOr<v1::GetUsageResponse> Usage(const v1::Owner& owner) const;
 
  private:
-  struct Connection;  // Keeps gRPC's headers out of the caller's build.
+  template <typename Response>
+  absl::StatusOr<Response> Call(const RpcClient::Message& request) const {
+    return rpc_.Ask<Response>({absl::Now() + timeout_}, request);
+  }
 
-  template <typename Response, typename Method, typename Request>
-  absl::StatusOr<Response> Call(Method method, const Request& request) const;
-
-  std::shared_ptr<const Connection> connection_;
+  RpcClient rpc_;
   absl::Duration timeout_;
-  absl::Time deadline_ = absl::InfiniteFuture();
-  std::string tenant_;
 };
 
 }  // namespace memshift

@@ -13,7 +13,7 @@ constexpr absl::Duration kRetryPeriod = absl::Minutes(1);
 }  // namespace
 
 std::unique_ptr<SharedRing> RingPool::Take() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (idle_.empty()) {
     if (lent_ == kMostRings || absl::Now() < next_try_) return nullptr;
     auto ring = SharedRing::Create();
@@ -31,7 +31,7 @@ std::unique_ptr<SharedRing> RingPool::Take() {
 }
 
 void RingPool::Give(std::unique_ptr<SharedRing> ring, Outcome outcome) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   --lent_;
   if (outcome == Outcome::kDrained) {
     idle_.push_back(std::move(ring));

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/mutex.h"
 #include "client/cpp/shared_ring.h"
 
 namespace memshift {
@@ -23,10 +23,10 @@ class RingPool {
   void Give(std::unique_ptr<SharedRing> ring, Outcome outcome);
 
  private:
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<SharedRing>> idle_;
-  int lent_ = 0;
-  absl::Time next_try_ = absl::InfinitePast();
+  Mutex mutex_;
+  std::vector<std::unique_ptr<SharedRing>> idle_ GUARDED_BY(mutex_);
+  int lent_ GUARDED_BY(mutex_) = 0;
+  absl::Time next_try_ GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 
 }  // namespace memshift

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "client/cpp/endpoint.h"
+#include "absl/time/clock.h"
+#include "client/cpp/rpc.h"
 #include "memshift/v1/session.pb.h"
 
 namespace memshift {
@@ -15,17 +14,18 @@ namespace memshift {
 class SessionClient {
  public:
   // `server` is a corrector. `timeout` is of each call.
-  explicit SessionClient(const Endpoint& server, absl::Duration timeout = absl::Minutes(1));
-  ~SessionClient();
+  explicit SessionClient(const Endpoint& server, absl::Duration timeout = absl::Minutes(1))
+      : rpc_(server), timeout_(timeout) {}
 
   absl::StatusOr<std::vector<v1::Session>> List(const std::string& user) const;  // every page
   absl::StatusOr<v1::Session> Get(const std::string& user, const std::string& id) const;
   absl::Status Delete(const std::string& user, const std::string& id) const;
 
  private:
-  struct Connection;
+  RpcClient::Terms terms() const { return {absl::Now() + timeout_}; }
 
-  std::unique_ptr<Connection> connection_;
+  RpcClient rpc_;
+  absl::Duration timeout_;
 };
 
 }  // namespace memshift

@@ -26,7 +26,7 @@ void HostChunks::Insert(const std::string& tenant, const std::string& key, const
   index_.Insert(
       tenant, key,
       std::make_shared<HostChunk>(HostChunk{chunk.tokens(), chunk.codec(), *std::move(pages)}),
-      tag);
+      count * kPage, tag);
 }
 
 absl::StatusOr<std::shared_ptr<const Chunk>> HostChunks::Load(const std::string& key,

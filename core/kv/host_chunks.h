@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "base/cache.h"
 #include "core/kv/chunk.h"
-#include "core/kv/lru_cache.h"
 #include "core/kv/row_allocator.h"
 
 namespace memshift {
@@ -12,8 +12,6 @@ namespace memshift {
 // A chunk's bytes in pages of host memory.
 struct HostChunk {
   static constexpr size_t kPageBytes = 64 << 10;
-
-  size_t bytes() const { return pages.size() * kPageBytes; }
 
   int tokens;
   Codec codec;
@@ -35,7 +33,7 @@ class HostChunks {
   // A new chunk on the device, or null on a miss.
   absl::StatusOr<std::shared_ptr<const Chunk>> Load(const std::string& key, const std::string& tag);
 
-  LruCache<HostChunk>& index() { return index_; }
+  Cache<const HostChunk>& index() { return index_; }
 
  private:
   HostChunks(Backend& backend, KvShape shape, size_t budget_bytes)
@@ -50,7 +48,7 @@ class HostChunks {
   const KvShape shape_;
   Buffer memory_;
   RowAllocator pages_;
-  LruCache<HostChunk> index_;
+  Cache<const HostChunk> index_;
 };
 
 }  // namespace memshift

@@ -34,7 +34,7 @@ PrefixCache::PrefixCache(int budget_rows) : budget_rows_(budget_rows) {}
 PrefixCache::~PrefixCache() { Clear(); }
 
 Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbols) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   Rows rows;
   const auto root = roots_.find(scope);
   if (root == roots_.end()) return rows;
@@ -59,7 +59,7 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
                          const Rows& rows, std::span<const Dependency> dependencies) {
   const int size = std::min<int>(symbols.size(), budget_rows_);
   if (size == 0) return;
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   auto& root = roots_[scope];
   if (root == nullptr) root.reset(new Node{.scope = scope});
   Node* node = root.get();
@@ -80,7 +80,7 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
     }
     for (; dependency != next; ++dependency) {
       node->tags.insert(dependency->tag);
-      tagged_[dependency->tag].insert(node);
+      tags_.Add(dependency->tag, node);
     }
     if (crowded == nullptr && node->tags.size() > kMostTags + dependencies.size()) crowded = node;
   }
@@ -90,7 +90,7 @@ void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbo
 }
 
 void PrefixCache::Trim(const std::string& scope, std::span<const Symbol> symbols, int keep) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   const auto root = roots_.find(scope);
   if (root == roots_.end()) return;
   Node* node = root->second.get();
@@ -112,38 +112,36 @@ void PrefixCache::Trim(const std::string& scope, std::span<const Symbol> symbols
 }
 
 void PrefixCache::Drop(const std::string& tag) {
-  const absl::MutexLock lock(&mutex_);
-  for (auto found = tagged_.find(tag); found != tagged_.end(); found = tagged_.find(tag)) {
-    Remove(*found->second.begin());
-  }
+  const MutexLock lock(mutex_);
+  while (Node* const* node = tags_.Find(tag)) Remove(*node);
 }
 
 void PrefixCache::DropWhere(const TagTest& test) {
-  mutex_.Lock();
-  const std::vector<std::string> tags = TagsWhere(tagged_, test);
-  mutex_.Unlock();
-  for (const std::string& tag : tags) Drop(tag);
+  const MutexLock lock(mutex_);
+  for (const std::string& tag : tags_.Where(test)) {
+    while (Node* const* node = tags_.Find(tag)) Remove(*node);
+  }
 }
 
 bool PrefixCache::EvictOne(const std::string& scope) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   if (!by_age_.has(scope)) return false;
   Remove(by_age_.OldestOf(scope)->value);
   return true;
 }
 
 void PrefixCache::Clear() {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   while (!by_age_.empty()) Remove(by_age_.NextToGo()->value);
 }
 
 int PrefixCache::rows() const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   return by_age_.size();
 }
 
 Holdings PrefixCache::holdings() const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   return by_age_.holdings();
 }
 
@@ -185,11 +183,7 @@ void PrefixCache::Remove(Node* node) {
       node = node->children.begin()->second.get();
       continue;
     }
-    for (const std::string& tag : node->tags) {
-      const auto found = tagged_.find(tag);
-      found->second.erase(node);
-      if (found->second.empty()) tagged_.erase(found);
-    }
+    for (const std::string& tag : node->tags) tags_.Remove(tag, node);
     by_age_.Remove(node->age);
     const Symbol first = node->symbols.front();
     node = node->parent;

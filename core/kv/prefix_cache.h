@@ -7,10 +7,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/synchronization/mutex.h"
 #include "base/fair_lru.h"
+#include "base/mutex.h"
+#include "base/tags.h"
 #include "core/kv/row_allocator.h"
-#include "core/kv/tags.h"
 
 namespace memshift {
 
@@ -49,17 +49,17 @@ class PrefixCache {
  private:
   struct Node;
 
-  Node* AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows);
-  void Split(Node& node, int length);
-  void Touch(Node* node);
-  void Remove(Node* node);
+  Node* AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows) REQUIRES(mutex_);
+  void Split(Node& node, int length) REQUIRES(mutex_);
+  void Touch(Node* node) REQUIRES(mutex_);
+  void Remove(Node* node) REQUIRES(mutex_);
 
   const int budget_rows_;
-  mutable absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, std::unique_ptr<Node>> roots_ ABSL_GUARDED_BY(mutex_);
+  mutable Mutex mutex_;
+  absl::flat_hash_map<std::string, std::unique_ptr<Node>> roots_ GUARDED_BY(mutex_);
   // Every node but the roots. A node is never older than its children.
-  FairLru<Node*> by_age_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<std::string, absl::flat_hash_set<Node*>> tagged_ ABSL_GUARDED_BY(mutex_);
+  FairLru<Node*> by_age_ GUARDED_BY(mutex_);
+  TagIndex<Node*> tags_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

@@ -74,30 +74,37 @@ void Rows::SetIdle(bool idle) {
 }
 
 int RowAllocator::busy() const {
-  const absl::MutexLock lock(&mutex_);
+  int rows = 0;
+  for (const auto& [tenant, own] : busy_by_tenant()) rows += own;
+  return rows;
+}
+
+Holdings RowAllocator::busy_by_tenant() const {
+  const MutexLock lock(mutex_);
   return busy_;
 }
 
 int RowAllocator::available() const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   return AvailableLocked();
 }
 
-std::optional<Rows> RowAllocator::Allocate(int count, absl::Duration patience) {
+std::optional<Rows> RowAllocator::Allocate(int count, const std::string& tenant,
+                                           absl::Duration patience) {
   Rows rows;
   rows.allocator_ = this;
   {
     const auto enough = [&] { return AvailableLocked() >= count; };
-    const absl::MutexLock lock(&mutex_);
-    if (!mutex_.AwaitWithTimeout(absl::Condition(&enough), patience)) return std::nullopt;
+    const MutexLock lock(mutex_);
+    if (!mutex_.Await(enough, patience)) return std::nullopt;
     const size_t reused = std::min<size_t>(count, freed_.size());
     rows.slots_.assign(freed_.end() - reused, freed_.end());
     freed_.resize(freed_.size() - reused);
-    for (const int32_t slot : rows.slots_) holders_[slot] = {1, 1};
-    busy_ += count;
+    const Holders one{1, 1, &(busy_[tenant] += count)};
+    for (const int32_t slot : rows.slots_) holders_[slot] = one;
     while (rows.size() < count) {
       rows.slots_.push_back(holders_.size());
-      holders_.push_back({1, 1});
+      holders_.push_back(one);
     }
   }
   // Attention and copies then walk memory forwards.
@@ -106,11 +113,12 @@ std::optional<Rows> RowAllocator::Allocate(int count, absl::Duration patience) {
 }
 
 void RowAllocator::Change(std::span<const int32_t> slots, Holders change) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   for (const int32_t slot : slots) {
     Holders& holders = holders_[slot];
-    busy_ += (holders.busy + change.busy > 0 ? 1 : 0) - (holders.busy > 0 ? 1 : 0);
-    holders = {holders.all + change.all, holders.busy + change.busy};
+    *holders.tenants_busy += (holders.busy + change.busy > 0 ? 1 : 0) - (holders.busy > 0 ? 1 : 0);
+    holders.all += change.all;
+    holders.busy += change.busy;
     if (holders.all == 0) freed_.push_back(slot);
   }
 }

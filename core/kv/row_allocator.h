@@ -6,8 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "base/fair_lru.h"
+#include "base/mutex.h"
 
 namespace memshift {
 
@@ -52,10 +53,13 @@ class RowAllocator {
 
   int capacity() const { return capacity_; }
   int available() const;
-  int busy() const;  // The rows that some list holds which is not idle.
+  // The rows that some list holds which is not idle.
+  int busy() const;
+  Holdings busy_by_tenant() const;
 
   // All the rows or none. Waits up to `patience` for others to free enough.
-  std::optional<Rows> Allocate(int count, absl::Duration patience = absl::ZeroDuration());
+  std::optional<Rows> Allocate(int count, const std::string& tenant = "",
+                               absl::Duration patience = absl::ZeroDuration());
 
  private:
   friend class Rows;
@@ -63,17 +67,20 @@ class RowAllocator {
   struct Holders {
     int32_t all = 0;
     int32_t busy = 0;
+    int64_t* tenants_busy = nullptr;  // in busy_, of whoever it was allocated for
   };
 
   void Change(std::span<const int32_t> slots, Holders change);
-  int AvailableLocked() const { return capacity_ - holders_.size() + freed_.size(); }
+  int AvailableLocked() const REQUIRES(mutex_) {
+    return capacity_ - holders_.size() + freed_.size();
+  }
 
   const int capacity_;
-  mutable absl::Mutex mutex_;
+  mutable Mutex mutex_;
   // Freed rows go out again before new ones, so that only the peak is ever resident.
-  std::vector<int32_t> freed_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Holders> holders_ ABSL_GUARDED_BY(mutex_);  // of each row that was ever used
-  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<int32_t> freed_ GUARDED_BY(mutex_);
+  std::vector<Holders> holders_ GUARDED_BY(mutex_);  // of each row that was ever used
+  Holdings busy_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

@@ -46,19 +46,41 @@ absl::Status CheckSupported(const Json& json, const std::string& family) {
   return absl::OkStatus();
 }
 
-// The attention window of the layers that have one.
-std::optional<int> SlidingWindow(const Json& json, const std::string& family, int layers) {
+int WindowOf(const Json& json, const std::string& family, int layer) {
   constexpr int kDefaultWindow = 4096;
-  if (family == "llama" || (json.contains("sliding_window") && !Has(json, "sliding_window"))) {
-    return std::nullopt;
+  if (family == "llama" || (json.contains("sliding_window") && !Has(json, "sliding_window")))
+    return 0;
+  const bool slides =
+      family == "mistral" ||
+      (Get(json, "use_sliding_window", false) &&
+       (Has(json, "layer_types") ? json["layer_types"].at(layer) == "sliding_attention"
+                                 : layer >= Get(json, "max_window_layers", 28)));
+  return slides ? Get(json, "sliding_window", kDefaultWindow) : 0;
+}
+
+absl::Status ParseLayers(const Json& json, ModelConfig& config) {
+  constexpr int kMostLayers = 4096;
+  const std::string& family = config.family;
+  ASSIGN_OR_RETURN(const int depth, Size(json, "num_hidden_layers"));
+  if (depth > kMostLayers) return InvalidArgument("num_hidden_layers is over {}", kMostLayers);
+  ASSIGN_OR_RETURN(const int inner, Size(json, "intermediate_size"));
+  const bool biased =
+      (family == "llama" || family == "qwen3") && Get(json, "attention_bias", false);
+  for (int layer = 0; layer < depth; ++layer) {
+    const int window = WindowOf(json, family, layer);
+    if (window > 0 && window < config.context) {
+      return Unimplemented(
+          "a sliding window is not supported: pass --max-context {} to stay inside it", window);
+    }
+    config.layers.push_back(
+        {.attention = {.window = window,
+                       .qkv_bias = biased || family == "qwen2",
+                       .output_bias = biased,
+                       .head_norm = family == "qwen3"},
+         .feed_forward = {.width = inner,
+                          .bias = family == "llama" && Get(json, "mlp_bias", false)}});
   }
-  if (family != "mistral") {
-    const bool slides = Has(json, "layer_types")
-                            ? std::ranges::count(json["layer_types"], Json("sliding_attention")) > 0
-                            : Get(json, "max_window_layers", 28) < layers;
-    if (!slides || !Get(json, "use_sliding_window", false)) return std::nullopt;
-  }
-  return Get(json, "sliding_window", kDefaultWindow);
+  return absl::OkStatus();
 }
 
 // transformers 4 writes rope_theta and rope_scaling; version 5 puts both in rope_parameters.
@@ -128,9 +150,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
 
   ModelConfig config{.family = family};
   HeadShape& heads = config.heads;
-  ASSIGN_OR_RETURN(config.layers, Size(json, "num_hidden_layers"));
   ASSIGN_OR_RETURN(config.width, Size(json, "hidden_size"));
-  ASSIGN_OR_RETURN(config.feed_forward_width, Size(json, "intermediate_size"));
   ASSIGN_OR_RETURN(config.vocabulary, Size(json, "vocab_size"));
   ASSIGN_OR_RETURN(config.context, Size(json, "max_position_embeddings"));
   ASSIGN_OR_RETURN(heads.query_heads, Size(json, "num_attention_heads"));
@@ -147,21 +167,12 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_co
     return Unimplemented("head_dim {} is not supported: use a multiple of 8", heads.head_dim);
   }
   config.norm_epsilon = Get(json, "rms_norm_eps", 1e-6F);
-  config.output_bias =
-      (family == "llama" || family == "qwen3") && Get(json, "attention_bias", false);
-  config.qkv_bias = config.output_bias || family == "qwen2";
-  config.feed_forward_bias = family == "llama" && Get(json, "mlp_bias", false);
-  config.head_norm = family == "qwen3";
   config.tied_embeddings = Get(json, "tie_word_embeddings", false);
   AddStopTokens(json, config.stop_tokens);
   RETURN_IF_ERROR(ParseRope(json, config));
 
   if (max_context > 0) config.context = std::min(config.context, max_context);
-  if (const auto window = SlidingWindow(json, family, config.layers);
-      window && *window < config.context) {
-    return Unimplemented(
-        "a sliding window is not supported: pass --max-context {} to stay inside it", *window);
-  }
+  RETURN_IF_ERROR(ParseLayers(json, config));
   return config;
 } catch (const Json::exception& error) {
   return InvalidArgument("malformed: {}", error.what());

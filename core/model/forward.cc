@@ -47,12 +47,11 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
                              PassKind kind) {
   if (layer == 0) {
     OnEachRank([&](const Rank& rank) {
-      rank.device.Run(EmbedOp{As<Bf16>(rank.shard.embeddings), rank.work.tokens, rank.work.hidden,
-                              rank.work.queries.rows, config_.width});
+      rank.device.Run(EmbedOp{rank.shard.embeddings.view(), rank.work.tokens, rank.work.hidden});
     });
   }
   const bool scouting = kind == PassKind::kScout;
-  const bool last = layer + 1 == config_.layers;
+  const bool last = layer + 1 == config_.depth();
   FitRegressions(layer);
   OnEachRank([&](const Rank& rank) {
     ProjectKv(rank, layer, pool.Layer(rank.index, layer), kind);
@@ -88,20 +87,18 @@ void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind ki
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
   const int rows = work.queries.rows;
-  device.Run(AddNormOp{work.hidden, layer == 0 ? nullptr : work.normed,
-                       As<Bf16>(weights.attention_norm), work.normed, rows, config_.width,
-                       config_.norm_epsilon});
+  device.Run(AddNormOp{work.hidden, layer == 0 ? MatrixView<Bf16>{} : work.normed,
+                       weights.attention_norm.data(), work.normed, config_.norm_epsilon});
   const bool adapted = kind == PassKind::kEncoding && weights.adapted_qkv != nullptr;
-  device.Run(
-      MatMulOp{(adapted ? weights.adapted_qkv : weights.qkv).get(), work.normed, work.qkv, rows});
-  if (config_.head_norm) {
-    device.Run(NormalizeHeadsOp{work.qkv, As<Bf16>(weights.query_norm), As<Bf16>(weights.key_norm),
+  device.Run(MatMulOp{(adapted ? weights.adapted_qkv : weights.qkv).get(), work.normed, work.qkv});
+  if (config_.layers[layer].attention.head_norm) {
+    device.Run(NormalizeHeadsOp{work.qkv.data, weights.query_norm.data(), weights.key_norm.data(),
                                 rows, shard.heads, config_.norm_epsilon});
   }
-  device.Run(RotateAndStoreOp{work.qkv, work.positions, work.row_slots, As<float>(shard.rope), kv,
+  device.Run(RotateAndStoreOp{work.qkv.data, work.positions, work.row_slots, shard.rope.data(), kv,
                               rows, shard.heads});
   work.captured.layer = layer;
-  if (work.captured.chunk_count > 0) device.Run(EncodeChunksOp{work.captured, work.qkv});
+  if (work.captured.chunk_count > 0) device.Run(EncodeChunksOp{work.captured, work.qkv.data});
 }
 
 void ForwardPass::FitRegressions(int layer) {
@@ -118,7 +115,7 @@ void ForwardPass::FitRegressions(int layer) {
     const Workspace& work = rank.work;
     rank.device.Run(SimilarityOp{work.reused, work.fit, work.features, work.spreads, work.dots});
   });
-  SumOverRanks(&Workspace::dots, static_cast<size_t>(any.reused.tokens) * kDotColumns);
+  SumOverRanks(&Workspace::dots, any.reused.tokens * kDotColumns);
   OnEachRank([&](const Rank& rank) {
     const Workspace& work = rank.work;
     rank.device.Run(
@@ -128,7 +125,7 @@ void ForwardPass::FitRegressions(int layer) {
 
 void ForwardPass::MeasureAttention(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AttentionMassOp{work.qkv, work.queries.visible, work.first_slots, work.slots,
+  device.Run(AttentionMassOp{work.qkv.data, work.queries.visible, work.first_slots, work.slots,
                              kv.sides[kKey], work.mass, work.mass_scratch, work.queries.rows,
                              work.entries, shard.heads, layer == 0});
 }
@@ -137,76 +134,76 @@ void ForwardPass::LoadChunks(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   if (work.reused.chunk_count == 0) return;
   work.reused.layer = layer;
-  device.Run(MeanResidualsOp{work.reused, work.qkv, work.samples, work.offsets});
+  device.Run(MeanResidualsOp{work.reused, work.qkv.data, work.samples, work.offsets});
   const FitBatch fit = layer < kFirstDriftingLayer ? FitBatch{} : work.fit;
-  if (fit.group_count > 0) device.Run(SampleResidualsOp{work.reused, fit, work.qkv});
+  if (fit.group_count > 0) device.Run(SampleResidualsOp{work.reused, fit, work.qkv.data});
   device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
-                          work.reused_slots, As<float>(shard.rope), kv, fit});
+                          work.reused_slots, shard.rope.data(), kv, fit});
 }
 
 void ForwardPass::KeepLogitRows(const Rank& rank) const {
   const auto& [device, shard, work, index] = rank;
-  const int rows = work.logit_queries.rows;
-  device.Run(GatherOp{work.hidden, work.logit_rows, work.logit_hidden, rows,
-                      config_.width * int{sizeof(float)}});
-  device.Run(GatherOp{work.qkv, work.logit_rows, work.logit_qkv, rows,
-                      shard.heads.qkv_width() * int{sizeof(Bf16)}});
+  device.Run(
+      GatherOp{BytesOf<const float>(work.hidden), work.logit_rows, BytesOf(work.logit_hidden)});
+  device.Run(GatherOp{BytesOf<const Bf16>(work.qkv), work.logit_rows, BytesOf(work.logit_qkv)});
   work.hidden = work.logit_hidden;
   work.qkv = work.logit_qkv;
+  work.normed.rows = work.attended.rows = work.hidden.rows;
   work.queries = work.logit_queries;
 }
 
 void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AttendOp{work.qkv, work.queries.visible, work.slots, work.queries.tiles, kv,
-                      work.attended, work.queries.rows, work.queries.tile_count, shard.heads,
+  device.Run(AttendOp{work.qkv.data, work.queries.visible, work.slots, work.queries.tiles, kv,
+                      work.attended.data, work.queries.rows, work.queries.tile_count, shard.heads,
                       work.decodes});
-  device.Run(
-      MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed, work.queries.rows});
+  device.Run(MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed});
 }
 
 void ForwardPass::FeedForward(const Rank& rank, int layer) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
-  device.Run(AddNormOp{work.hidden, work.normed, As<Bf16>(weights.feed_forward_norm), work.normed,
-                       work.queries.rows, config_.width, config_.norm_epsilon});
-  const int slice = backend_.traits().feed_forward_rows;
-  for (int first = 0; first < work.queries.rows; first += slice) {
-    const int rows = std::min(slice, work.queries.rows - first);
-    Bf16* normed = work.normed + int64_t{first} * config_.width;
-    device.Run(MatMulOp{weights.gate_up.get(), normed, work.gate_up, rows});
-    device.Run(SwiGluOp{work.gate_up, work.activated, rows, shard.feed_forward_width});
-    device.Run(MatMulOp{weights.down.get(), work.activated, normed, rows});
+  device.Run(AddNormOp{work.hidden, work.normed, weights.feed_forward_norm.data(), work.normed,
+                       config_.norm_epsilon});
+  for (int first = 0; first < work.normed.rows; first += work.gate_up.rows) {
+    const int rows = std::min(work.gate_up.rows, work.normed.rows - first);
+    const MatrixView<Bf16> normed = work.normed.Rows(first, rows);
+    const MatrixView<Bf16> gate_up{work.gate_up.data, rows, 2 * weights.feed_forward_width};
+    const MatrixView<Bf16> activated{work.activated.data, rows, weights.feed_forward_width};
+    device.Run(MatMulOp{weights.gate_up.get(), normed, gate_up});
+    device.Run(SwiGluOp{gate_up, activated});
+    device.Run(MatMulOp{weights.down.get(), activated, normed});
   }
 }
 
 void ForwardPass::ProjectLogits(const Rank& rank) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AddNormOp{work.hidden, work.normed, As<Bf16>(shard.final_norm), work.normed,
-                       work.queries.rows, config_.width, config_.norm_epsilon});
-  device.Run(MatMulOp{shard.head.get(), work.normed, work.logits, work.queries.rows});
+  device.Run(AddNormOp{work.hidden, work.normed, shard.final_norm.data(), work.normed,
+                       config_.norm_epsilon});
+  device.Run(MatMulOp{shard.head.get(), work.normed, work.logits});
 }
 
 void ForwardPass::SumOutputs() {
   if (backend_.ranks() == 1) return;
-  std::vector<void*> outputs;
-  OnEachRank([&](const Rank& rank) { outputs.push_back(rank.work.normed); });
-  backend_.AllReduce(outputs, static_cast<size_t>(workspaces_[0].queries.rows) * config_.width,
-                     DataType::kBf16);
+  std::vector<NumberView> outputs;
+  OnEachRank([&](const Rank& rank) { outputs.emplace_back(rank.work.normed); });
+  backend_.AllReduce(outputs);
 }
 
-void ForwardPass::SumOverRanks(float* Workspace::* array, size_t count) {
+void ForwardPass::SumOverRanks(float* Workspace::* array, int count) {
   if (backend_.ranks() == 1) return;
-  std::vector<void*> arrays;
-  OnEachRank([&](const Rank& rank) { arrays.push_back(rank.work.*array); });
-  backend_.AllReduce(arrays, count, DataType::kFloat);
+  std::vector<NumberView> arrays;
+  OnEachRank([&](const Rank& rank) {
+    arrays.emplace_back(MatrixView<float>{rank.work.*array, 1, count});
+  });
+  backend_.AllReduce(arrays);
 }
 
 // One rank ranks the sum over all heads, so that every rank gets the same probes.
 void ForwardPass::MeasureDivergence(int layer) {
   OnEachRank([&](const Rank& rank) {
     rank.work.reused.layer = layer;
-    rank.device.Run(DivergenceOp{rank.work.reused, rank.work.qkv, rank.work.squares});
+    rank.device.Run(DivergenceOp{rank.work.reused, rank.work.qkv.data, rank.work.squares});
   });
   const Workspace& work = workspaces_[0];
   SumOverRanks(&Workspace::squares, kSides * work.reused.tokens);
@@ -223,7 +220,7 @@ absl::Status ForwardPass::ReadLogits(std::span<Sequence* const> batch) {
     for (int rank = 0; rank < backend_.ranks() && !rows.empty(); ++rank) {
       const Shard& shard = model_.shard(rank);
       RETURN_IF_ERROR(backend_.device(rank).ReadRows(
-          {.scattered = reinterpret_cast<std::byte*>(workspaces_[rank].logits),
+          {.scattered = reinterpret_cast<std::byte*>(workspaces_[rank].logits.data),
            .scattered_stride = shard.logits * sizeof(float),
            .slots = rows,
            .packed = reinterpret_cast<std::byte*>(sequence->logits.data() + shard.first_logit),

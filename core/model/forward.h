@@ -52,7 +52,7 @@ class ForwardPass {
   void ProjectLogits(const Rank& rank) const;
   void MeasureDivergence(int layer);
   void SumOutputs();
-  void SumOverRanks(float* Workspace::* array, size_t count);
+  void SumOverRanks(float* Workspace::* array, int count);
 
   absl::Status ReadLogits(std::span<Sequence* const> batch);
   absl::Status ReadAttention(std::span<Sequence* const> batch);

@@ -53,7 +53,7 @@ class Model::Loader {
                     rope.theta, rope.factor, rope.original_context, rope.slow_turns,
                     rope.fast_turns, rope.whole_dimensions, rope.amplitude));
     RETURN_IF_ERROR(LoadEnds());
-    for (int layer = 0; layer < config_.layers; ++layer) RETURN_IF_ERROR(LoadLayer(layer));
+    for (int layer = 0; layer < config_.depth(); ++layer) RETURN_IF_ERROR(LoadLayer(layer));
     model_.fingerprint_ = hasher_.Finish();
     if (adapter_ == nullptr) return absl::OkStatus();
     model_.adapter_digest_ = adapter_->digest();
@@ -63,22 +63,22 @@ class Model::Loader {
  private:
   absl::Status PlanShards() {
     const HeadShape& heads = config_.heads;
-    RETURN_IF_ERROR(
-        model_.backend_.traits().Check(heads, {config_.width, config_.feed_forward_width}));
+    int narrowest = config_.vocabulary;
+    for (const auto& [attention, feed_forward] : config_.layers) {
+      RETURN_IF_ERROR(model_.backend_.traits().Check(heads, {config_.width, feed_forward.width}));
+      narrowest = std::min(narrowest, feed_forward.width);
+    }
     RETURN_IF_ERROR(config_.kv().CheckSplit(ranks_));
-    if (heads.query_heads % ranks_ != 0 ||
-        std::min(config_.feed_forward_width, config_.vocabulary) < 8 * ranks_) {
+    if (heads.query_heads % ranks_ != 0 || narrowest < 8 * ranks_) {
       return InvalidArgument("a model with {} query heads cannot be split evenly over {} ranks",
                              heads.query_heads, ranks_);
     }
     for (int rank = 0; rank < ranks_; ++rank) {
       const Range logits = EvenShare(config_.vocabulary, rank, ranks_);
-      model_.shards_.push_back(
-          {.heads = {heads.query_heads / ranks_, config_.kv().HeadsOf(rank, ranks_).count,
-                     heads.head_dim},
-           .feed_forward_width = EvenShare(config_.feed_forward_width, rank, ranks_).count,
-           .first_logit = logits.first,
-           .logits = logits.count});
+      model_.shards_.push_back({.heads = {heads.query_heads / ranks_,
+                                          config_.kv().HeadsOf(rank, ranks_).count, heads.head_dim},
+                                .first_logit = logits.first,
+                                .logits = logits.count});
     }
     return absl::OkStatus();
   }
@@ -95,9 +95,9 @@ class Model::Loader {
     const auto rope = RopeTable(config_.rope, config_.heads.head_dim, config_.context);
     for (int rank = 0; rank < ranks_; ++rank) {
       Shard& shard = model_.shards_[rank];
-      ASSIGN_OR_RETURN(shard.embeddings, Upload(rank, table));
-      ASSIGN_OR_RETURN(shard.final_norm, Upload(rank, norm));
-      ASSIGN_OR_RETURN(shard.rope, Upload(rank, rope));
+      ASSIGN_OR_RETURN(shard.embeddings, Upload(rank, table, config_.width));
+      ASSIGN_OR_RETURN(shard.final_norm, Upload(rank, norm, config_.width));
+      ASSIGN_OR_RETURN(shard.rope, Upload(rank, rope, config_.heads.head_dim));
     }
     bool has_own_head = !config_.tied_embeddings;
     if (!has_own_head && checkpoint_.Has(kHead)) {
@@ -119,9 +119,13 @@ class Model::Loader {
 
   absl::Status LoadLayer(int layer) {
     prefix_ = fmt::format("model.layers.{}.", layer);
-    for (Shard& shard : model_.shards_) shard.layers.emplace_back();
+    const AttentionSpec& attention = config_.layers[layer].attention;
+    const FeedForwardSpec& feed_forward = config_.layers[layer].feed_forward;
+    const int inner = feed_forward.width;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      model_.shards_[rank].layers.push_back({EvenShare(inner, rank, ranks_).count});
+    }
     const HeadShape& heads = config_.heads;
-    const int inner = config_.feed_forward_width;
     const Share queries = [&](int rank) {
       return Range{rank * heads.query_width() / ranks_, heads.query_width() / ranks_};
     };
@@ -134,30 +138,30 @@ class Model::Loader {
     RETURN_IF_ERROR(LoadNorm(&LayerWeights::attention_norm, "input_layernorm", config_.width));
     RETURN_IF_ERROR(
         LoadNorm(&LayerWeights::feed_forward_norm, "post_attention_layernorm", config_.width));
-    if (config_.head_norm) {
+    if (attention.head_norm) {
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::query_norm, "self_attn.q_norm", heads.head_dim));
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::key_norm, "self_attn.k_norm", heads.head_dim));
     }
     const std::vector<Projection> qkv{{"self_attn.q_proj", heads.query_width(), queries},
                                       {"self_attn.k_proj", heads.kv_width(), keys},
                                       {"self_attn.v_proj", heads.kv_width(), keys}};
-    RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::qkv, config_.qkv_bias, qkv));
+    RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::qkv, attention.qkv_bias, qkv));
     if (adapter_ != nullptr) {
-      RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::adapted_qkv, config_.qkv_bias, qkv));
+      RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::adapted_qkv, attention.qkv_bias, qkv));
     }
-    RETURN_IF_ERROR(LoadSplitByInputs(&LayerWeights::output, config_.output_bias,
+    RETURN_IF_ERROR(LoadSplitByInputs(&LayerWeights::output, attention.output_bias,
                                       "self_attn.o_proj", heads.query_width(), queries));
     RETURN_IF_ERROR(
-        LoadSplitByOutputs(&LayerWeights::gate_up, config_.feed_forward_bias,
+        LoadSplitByOutputs(&LayerWeights::gate_up, feed_forward.bias,
                            {{"mlp.gate_proj", inner, columns}, {"mlp.up_proj", inner, columns}}));
-    return LoadSplitByInputs(&LayerWeights::down, config_.feed_forward_bias, "mlp.down_proj", inner,
+    return LoadSplitByInputs(&LayerWeights::down, feed_forward.bias, "mlp.down_proj", inner,
                              columns);
   }
 
-  absl::Status LoadNorm(Buffer LayerWeights::* field, const std::string& name, int width) {
+  absl::Status LoadNorm(Tensor<Bf16> LayerWeights::* field, const std::string& name, int width) {
     ASSIGN_OR_RETURN(const auto values, Read(prefix_ + name + ".weight", {width}));
     for (int rank = 0; rank < ranks_; ++rank) {
-      ASSIGN_OR_RETURN(Layer(rank).*field, Upload(rank, values));
+      ASSIGN_OR_RETURN(Layer(rank).*field, Upload(rank, values, width));
     }
     return absl::OkStatus();
   }
@@ -223,13 +227,13 @@ class Model::Loader {
   }
 
   template <typename T>
-  absl::StatusOr<Buffer> Upload(int rank, const std::vector<T>& values) {
+  absl::StatusOr<Tensor<T>> Upload(int rank, const std::vector<T>& values, int columns) {
     Device& device = model_.backend_.device(rank);
     const size_t bytes = values.size() * sizeof(T);
     ASSIGN_OR_RETURN(Buffer buffer, device.Allocate(bytes));
     RETURN_IF_ERROR(device.Copy(buffer.get(), values.data(), bytes));
     model_.weight_bytes_ += bytes;
-    return buffer;
+    return Tensor<T>{std::move(buffer), static_cast<int>(values.size() / columns), columns};
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> Pack(int rank, const MatrixSource& source) {

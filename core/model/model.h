@@ -15,13 +15,14 @@ class EncodingAdapter;
 
 // Shapes are [outputs, inputs], with the heads and feed-forward columns of one rank.
 struct LayerWeights {
-  Buffer attention_norm;                // [width]
+  int feed_forward_width = 0;
+  Tensor<Bf16> attention_norm;          // [width]
   std::unique_ptr<Matrix> qkv;          // [qkv width, width]
   std::unique_ptr<Matrix> adapted_qkv;  // the same with an EncodingAdapter, or null
-  Buffer query_norm;                    // [head_dim], or null
-  Buffer key_norm;                      // [head_dim], or null
+  Tensor<Bf16> query_norm;              // [head_dim], or null
+  Tensor<Bf16> key_norm;                // [head_dim], or null
   std::unique_ptr<Matrix> output;       // [width, query width]
-  Buffer feed_forward_norm;             // [width]
+  Tensor<Bf16> feed_forward_norm;       // [width]
   std::unique_ptr<Matrix> gate_up;      // [2 * feed-forward width, width]
   std::unique_ptr<Matrix> down;         // [width, feed-forward width]
 };
@@ -29,13 +30,12 @@ struct LayerWeights {
 // What one rank holds of a model.
 struct Shard {
   HeadShape heads;
-  int feed_forward_width = 0;
   int first_logit = 0;
   int logits = 0;
-  Buffer embeddings;  // [vocabulary, width]
-  Buffer rope;        // [context, head_dim] of float
+  Tensor<Bf16> embeddings;  // [vocabulary, width]
+  Tensor<float> rope;       // [context, head_dim]
   std::vector<LayerWeights> layers;
-  Buffer final_norm;             // [width]
+  Tensor<Bf16> final_norm;       // [width]
   std::unique_ptr<Matrix> head;  // [logits, width], giving float
 };
 

@@ -6,8 +6,8 @@
 
 #include "core/model/config.h"
 #include "core/model/runtime_options.h"
-#include "core/text/chat_template.h"
-#include "core/text/tokenizer.h"
+#include "core/text/template/chat_template.h"
+#include "core/text/tokenizer/tokenizer.h"
 
 namespace memshift {
 

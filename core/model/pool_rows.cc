@@ -33,7 +33,7 @@ class LayerProgram {
   absl::Status Run() {
     RETURN_IF_ERROR(status_);
     const auto queue = [this] {
-      for (int layer = 0; layer < model_.config().layers; ++layer) {
+      for (int layer = 0; layer < model_.config().depth(); ++layer) {
         for (const auto& step : steps_) step(layer);
       }
     };
@@ -71,7 +71,7 @@ absl::StatusOr<std::shared_ptr<const Chunk>> SaveRows(const Model& model, const 
     program.Add([&, rank, slots = program.Upload(rank, rows.slots),
                  positions = program.Upload(rank, rows.positions)](int layer) {
       const Shard& shard = model.shard(rank);
-      return SaveRowsOp{pool.Layer(rank, layer), slots,           positions, As<float>(shard.rope),
+      return SaveRowsOp{pool.Layer(rank, layer), slots,           positions, shard.rope.data(),
                         chunk->data(rank),       chunk->tokens(), layer,     shard.heads};
     });
   }
@@ -100,7 +100,7 @@ absl::Status LoadRows(const Model& model, KvPool& pool, const Chunk& chunk,
         .weights = program.Upload(rank, std::vector<float>(kSides * tokens)),
         .positions = program.Upload(rank, rows.positions),
         .slots = program.Upload(rank, rows.slots),
-        .rope = As<float>(shard.rope)};
+        .rope = shard.rope.data()};
     program.Add([&pool, rank, op](int layer) {
       LoadChunksOp step = op;
       step.batch.layer = layer;
@@ -114,7 +114,7 @@ absl::Status LoadRows(const Model& model, KvPool& pool, const Chunk& chunk,
 absl::StatusOr<std::vector<float>> AttentionTo(const Model& model, const KvPool& pool,
                                                std::span<const int32_t> slots,
                                                std::span<const float> queries) {
-  const size_t layers = model.config().layers;
+  const size_t layers = model.config().depth();
   const int entries = slots.size();
   LayerProgram program(model);
   std::vector<float*> masses;

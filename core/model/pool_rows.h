@@ -1,4 +1,4 @@
-// Device work on pool rows outside a forward pass. Call these from a batcher's task.
+// Device work on pool rows outside a forward pass. Call these from a scheduler's task.
 #pragma once
 
 #include <memory>

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "core/text/token.h"
+#include "core/text/tokenizer/token.h"
 
 namespace memshift {
 
@@ -57,6 +57,15 @@ struct Logprob {
 double LogNormalizer(std::span<const float> logits);
 // The likeliest first.
 std::vector<Logprob> TopLogprobs(std::span<const float> logits, int count);
+
+struct TokenLogprobs {
+  Logprob drawn;
+  std::vector<Logprob> top;
+};
+
+inline TokenLogprobs LogprobsOf(TokenId token, std::span<const float> logits, int top) {
+  return {{token, logits[token] - LogNormalizer(logits)}, TopLogprobs(logits, top)};
+}
 
 // KL(p || q) in nats, between the softmaxes of two rows of logits.
 double KlDivergence(std::span<const float> p, std::span<const float> q);

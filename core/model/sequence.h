@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/kv/chunk.h"
-#include "core/text/token.h"
+#include "core/text/tokenizer/token.h"
 
 namespace memshift {
 

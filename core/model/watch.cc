@@ -11,9 +11,9 @@ void QueueWatch(const Model& model, int rank, const Workspace& work,
   bool restart = layer == 0;
   for (size_t i = 0; i < watched.size(); ++i) {
     const auto& [sequence, first_row, rows, first_slot] = watched[i];
-    const Bf16* qkv = work.qkv + int64_t{first_row} * heads.qkv_width();
+    const Bf16* qkv = work.qkv.Row(first_row);
     if (sequence->watch.kind == Watch::Kind::kMeanQuery) {
-      float* mean = work.mean_queries + (i * model.config().layers + layer) * heads.query_width();
+      float* mean = work.mean_queries + (i * model.config().depth() + layer) * heads.query_width();
       device.Run(MeanQueriesOp{qkv, mean, rows, heads});
     } else {
       device.Run(AttentionMassOp{qkv, work.queries.visible + first_row,
@@ -26,7 +26,7 @@ void QueueWatch(const Model& model, int rank, const Workspace& work,
 
 absl::Status ReadWatch(const Model& model, int rank, const Workspace& work,
                        std::span<const WatchedRows> watched) {
-  const size_t layers = model.config().layers;
+  const size_t layers = model.config().depth();
   const size_t width = model.shard(rank).heads.query_width();
   const size_t whole_width = model.config().heads.query_width();
   for (size_t i = 0; i < watched.size(); ++i) {

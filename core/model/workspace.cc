@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <ranges>
+
 namespace memshift {
 namespace {
 
@@ -29,16 +31,18 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   const size_t rows = tables.tokens.size();
   const size_t slice = std::min<size_t>(rows, model.backend().traits().feed_forward_rows);
   const size_t last_rows = tables.logit_rows.size();
+  const int inner =
+      std::ranges::max(shard.layers | std::views::transform(&LayerWeights::feed_forward_width));
   used_ = 0;
-  Reserve(hidden, rows * width);
-  Reserve(normed, rows * width);
-  Reserve(qkv, rows * shard.heads.qkv_width());
-  Reserve(attended, rows * shard.heads.query_width());
-  Reserve(gate_up, slice * 2 * shard.feed_forward_width);
-  Reserve(activated, slice * shard.feed_forward_width);
-  Reserve(logit_hidden, last_rows * width);
-  Reserve(logit_qkv, last_rows * shard.heads.qkv_width());
-  Reserve(logits, last_rows * shard.logits);
+  Reserve(hidden, rows, width);
+  Reserve(normed, rows, width);
+  Reserve(qkv, rows, shard.heads.qkv_width());
+  Reserve(attended, rows, shard.heads.query_width());
+  Reserve(gate_up, slice, 2 * inner);
+  Reserve(activated, slice, inner);
+  Reserve(logit_hidden, last_rows, width);
+  Reserve(logit_qkv, last_rows, shard.heads.qkv_width());
+  Reserve(logits, last_rows, shard.logits);
   Reserve(offsets, tables.reused.uses.size() * kSides * shard.heads.kv_width());
   Reserve(squares, kSides * tables.reused.rows.size());
   Reserve(ranks, kSides * tables.reused.rows.size());
@@ -47,7 +51,7 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   const bool measures = !tables.reused.uses.empty() || !tables.watched.empty();
   Reserve(mass, measures ? tables.slots.size() : 0);
   Reserve(mass_scratch, measures ? rows * shard.heads.query_heads * 2 : 0);
-  Reserve(mean_queries, tables.watched.size() * model.config().layers * shard.heads.query_width());
+  Reserve(mean_queries, tables.watched.size() * model.config().depth() * shard.heads.query_width());
 
   tables_start_ = used_;
   staged_.clear();
@@ -96,6 +100,12 @@ template <typename T>
 void Workspace::Reserve(T*& field, size_t count) {
   field = used_ < capacity_ ? reinterpret_cast<T*>(block_.get() + used_) : nullptr;
   used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+template <typename T>
+void Workspace::Reserve(MatrixView<T>& field, int rows, int columns) {
+  field = {nullptr, rows, columns};
+  Reserve(field.data, static_cast<size_t>(rows) * columns);
 }
 
 template <typename T>

@@ -41,18 +41,18 @@ class Workspace {
   int entries;  // of `slots`
   bool decodes;
 
-  float* hidden;        // [rows, width]
-  Bf16* normed;         // [rows, width]: a block's input, and then its output
-  Bf16* qkv;            // [rows, qkv width]
-  Bf16* attended;       // [rows, query width]
-  Bf16* gate_up;        // [feed-forward rows, 2 * feed-forward width]
-  Bf16* activated;      // [feed-forward rows, feed-forward width]
-  float* logit_hidden;  // [logit rows, width]
-  Bf16* logit_qkv;      // [logit rows, qkv width]
-  float* logits;        // [logit rows, the rank's logits]
-  float* offsets;       // [reused chunks, 2, kv width]
-  float* squares;       // [2, reused tokens]
-  int32_t* ranks;       // [2, reused tokens]
+  MatrixView<float> hidden;        // [rows, width]
+  MatrixView<Bf16> normed;         // [rows, width]: a block's input, and then its output
+  MatrixView<Bf16> qkv;            // [rows, qkv width]
+  MatrixView<Bf16> attended;       // [rows, query width]
+  MatrixView<Bf16> gate_up;        // [feed-forward rows, twice the widest layer's width]
+  MatrixView<Bf16> activated;      // [feed-forward rows, the widest layer's width]
+  MatrixView<float> logit_hidden;  // [logit rows, width]
+  MatrixView<Bf16> logit_qkv;      // [logit rows, qkv width]
+  MatrixView<float> logits;        // [logit rows, the rank's logits]
+  float* offsets;                  // [reused chunks, 2, kv width]
+  float* squares;                  // [2, reused tokens]
+  int32_t* ranks;                  // [2, reused tokens]
   // As in the operations that take them.
   float* features;
   float* spreads;
@@ -67,6 +67,8 @@ class Workspace {
   void Lay(const Model& model, int rank, const PassTables& tables);
   template <typename T>
   void Reserve(T*& field, size_t count);
+  template <typename T>
+  void Reserve(MatrixView<T>& field, int rows, int columns);
   template <typename T>
   void Stage(const T*& field, const std::vector<T>& values);
   void Stage(Queries& field, const QueryTable& table);

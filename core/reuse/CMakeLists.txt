@@ -1,1 +1,1 @@
-memshift_library(reuse memshift_model)
+memshift_library(reuse memshift_schedule)

@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "core/reuse/question.h"
-#include "core/text/stems.h"
+#include "core/text/words/stems.h"
 
 namespace memshift {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "core/model/runtime.h"
 #include "core/reuse/prompt.h"
+#include "core/schedule/runtime.h"
 
 namespace memshift {
 

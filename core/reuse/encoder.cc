@@ -12,9 +12,9 @@ constexpr char kContextScope[] = "";
 
 }  // namespace
 
-ChunkEncoder::ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<TokenId> context,
+ChunkEncoder::ChunkEncoder(Scheduler& scheduler, KvMemory& memory, std::vector<TokenId> context,
                            Codec codec)
-    : batcher_(batcher),
+    : scheduler_(scheduler),
       memory_(memory),
       context_(std::move(context)),
       context_digest_(FieldHasher().AddArray(std::span(context_)).Finish()),
@@ -22,7 +22,7 @@ ChunkEncoder::ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<Token
 
 std::string ChunkEncoder::Digest(std::span<const TokenId> note) const {
   return FieldHasher()
-      .Add(batcher_.model().fingerprint() + batcher_.model().adapter_digest())
+      .Add(scheduler_.model().fingerprint() + scheduler_.model().adapter_digest())
       .Add(context_digest_)
       .Add(CodecName(codec_))
       .AddArray(note)
@@ -30,13 +30,13 @@ std::string ChunkEncoder::Digest(std::span<const TokenId> note) const {
 }
 
 int ChunkEncoder::capacity() const {
-  return std::min(batcher_.model().config().context, memory_.pool().rows().capacity()) -
+  return std::min(scheduler_.model().config().context, memory_.pool().rows().capacity()) -
          static_cast<int>(context_.size());
 }
 
 absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
     const std::vector<std::span<const TokenId>>& notes, const Interrupt& interrupt) const {
-  const Model& model = batcher_.model();
+  const Model& model = scheduler_.model();
   const int start = context_.size();
   int total = 0;
   for (const auto& note : notes) total += note.size();
@@ -45,13 +45,13 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
   }
   const std::vector<PrefixCache::Symbol> symbols(context_.begin(), context_.end());
   int cached = 0;
-  ASSIGN_OR_RETURN(const Rows rows,
-                   memory_.admission().Admit(kContextScope, start + total, interrupt, [&] {
-                     Rows prefix = memory_.exact().Match(kContextScope, symbols);
-                     cached = prefix.size();
-                     return prefix;
-                   }));
-
+  const auto claim = [&] {
+    Rows prefix = memory_.exact().Match(kContextScope, symbols);
+    cached = prefix.size();
+    return Scheduler::Claim{std::move(prefix), start + total};
+  };
+  ASSIGN_OR_RETURN(const Rows rows, scheduler_.Admit(memory_.evictor(), kContextScope,
+                                                     start + total, interrupt, claim));
   // The context has a pass of its own, in which no adapter acts.
   Sequence context{.slots = rows.slots().first(start), .logit_rows = 0};
   context.Compute(cached, std::span(context_).subspan(cached));
@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
                       .sequences = {&context},
                       .priority = Priority::kBackground,
                       .interrupt = interrupt};
-  if (cached < start) RETURN_IF_ERROR(batcher_.Run(request).status());
+  if (cached < start) RETURN_IF_ERROR(scheduler_.Run(request).status());
   request.sequences.clear();
   request.kind = PassKind::kEncoding;
 
@@ -77,7 +77,7 @@ absl::StatusOr<std::vector<std::shared_ptr<const Chunk>>> ChunkEncoder::Encode(
     request.sequences.push_back(&sequences[i]);
     chunks.push_back(std::move(chunk));
   }
-  RETURN_IF_ERROR(batcher_.Run(request).status());
+  RETURN_IF_ERROR(scheduler_.Run(request).status());
   memory_.exact().Insert(kContextScope, symbols, rows);
   if (codec_ == Codec::kBf16) return chunks;
   for (auto& chunk : chunks) {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/model/batcher.h"
 #include "core/reuse/kv_memory.h"
+#include "core/schedule/scheduler.h"
 
 namespace memshift {
 
@@ -15,7 +15,7 @@ namespace memshift {
 class ChunkEncoder {
  public:
   // Notes are encoded behind `context`, whose KV is then left out.
-  ChunkEncoder(Batcher& batcher, KvMemory& memory, std::vector<TokenId> context,
+  ChunkEncoder(Scheduler& scheduler, KvMemory& memory, std::vector<TokenId> context,
                Codec codec = Codec::kBf16);
 
   // SHA-256 of all that a note's chunk depends on: model, context, codec and tokens.
@@ -31,7 +31,7 @@ class ChunkEncoder {
       const std::vector<std::span<const TokenId>>& notes, const Interrupt& interrupt) const;
 
  private:
-  Batcher& batcher_;
+  Scheduler& scheduler_;
   KvMemory& memory_;
   const std::vector<TokenId> context_;
   const std::string context_digest_;

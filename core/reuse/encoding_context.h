@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/model/runtime.h"
+#include "core/schedule/runtime.h"
 
 namespace memshift {
 

@@ -15,9 +15,9 @@ bool AnyStale(const std::vector<bool>& stale, int first, int end) {
 
 class Filler {
  public:
-  Filler(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
+  Filler(Scheduler& scheduler, KvPool& pool, const PrefillOptions& options, Fill& fill,
          PrefillReport& report)
-      : batcher_(batcher), pool_(pool), options_(options), fill_(fill), report_(report) {
+      : scheduler_(scheduler), pool_(pool), options_(options), fill_(fill), report_(report) {
     for (const ReusedChunk& reuse : sequence_.reused) reused_ += reuse.chunk->tokens();
   }
 
@@ -109,38 +109,41 @@ class Filler {
   absl::Status RunPass(PassRequest request) {
     request.pool = &pool_;
     request.priority = options_.priority;
+    request.tenant = options_.tenant;
     request.interrupt = fill_.interrupt;
-    ASSIGN_OR_RETURN(const absl::Duration waited, batcher_.Run(request));
+    ASSIGN_OR_RETURN(const absl::Duration waited, scheduler_.Run(request));
     report_.queue_time += waited;
     return absl::OkStatus();
   }
 
-  Batcher& batcher_;
+  Scheduler& scheduler_;
   KvPool& pool_;
   const PrefillOptions& options_;
   Fill& fill_;
   PrefillReport& report_;
   Sequence& sequence_ = fill_.sequence;
   const int size_ = fill_.tokens.size();
-  const int layers_ = batcher_.model().config().layers;
+  const int layers_ = scheduler_.model().config().depth();
   int reused_ = 0;  // tokens of the chunks
 };
 
 }  // namespace
 
-std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
-                                       const std::vector<int>& wanted,
-                                       const PrefillOptions& options, const PrefillHooks& hooks,
-                                       PrefillReport& report) {
-  std::vector<ReusedChunk> reused;
-  if (wanted.empty() || options.mode != Mode::kRepair) return reused;
+std::vector<int> WantedMemories(const Model& model, const Prompt& prompt,
+                                const PrefillOptions& options, PrefillReport& report,
+                                const std::function<bool(const PromptMemory&)>& is_new) {
+  std::vector<int> wanted;
   int reusable = 0;
-  for (const int index : wanted) reusable += prompt.memories[index].tokens;
-  report.below_break_even = !options.WorthRepairing(model, reusable);
-  if (report.below_break_even) return reused;
+  for (int i = 0; i < prompt.memories.size() && options.mode == Mode::kRepair; ++i) {
+    if (is_new(prompt.memories[i])) reusable += prompt.memories[wanted.emplace_back(i)].tokens;
+  }
+  report.below_break_even = !wanted.empty() && !options.WorthRepairing(model, reusable);
+  return report.below_break_even ? std::vector<int>() : wanted;
+}
 
-  const absl::Time start = absl::Now();
-  const auto chunks = hooks.fetch(wanted);
+std::vector<ReusedChunk> PlaceChunks(const Prompt& prompt, const std::vector<int>& wanted,
+                                     const Chunks& chunks, PrefillReport& report) {
+  std::vector<ReusedChunk> reused;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const PromptMemory& note = prompt.memories[wanted[i]];
     if (chunks[i] == nullptr) {
@@ -152,7 +155,6 @@ std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
   }
   report.chunk_hits += reused.size();
   report.chunk_misses += wanted.size() - reused.size();
-  report.fetch_time += absl::Now() - start;
   return reused;
 }
 
@@ -186,9 +188,9 @@ std::vector<TokenSpan> StalePassages(const PrefillOptions& options,
   return spans;
 }
 
-absl::Status FillRows(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
+absl::Status FillRows(Scheduler& scheduler, KvPool& pool, const PrefillOptions& options, Fill& fill,
                       PrefillReport& report) {
-  return Filler(batcher, pool, options, fill, report).Run();
+  return Filler(scheduler, pool, options, fill, report).Run();
 }
 
 }  // namespace memshift

@@ -9,12 +9,14 @@
 
 namespace memshift {
 
-// The chunks of the `wanted` memories, each at its place in the prompt. It leaves out those that
-// are missing, and all of them if they would be quicker to compute.
-std::vector<ReusedChunk> FetchMemories(const Model& model, const Prompt& prompt,
-                                       const std::vector<int>& wanted,
-                                       const PrefillOptions& options, const PrefillHooks& hooks,
-                                       PrefillReport& report);
+// The memories that `is_new`, by index, unless they would be quicker to compute.
+std::vector<int> WantedMemories(const Model& model, const Prompt& prompt,
+                                const PrefillOptions& options, PrefillReport& report,
+                                const std::function<bool(const PromptMemory&)>& is_new);
+
+// Each of their chunks that is not missing, at its place in the prompt.
+std::vector<ReusedChunk> PlaceChunks(const Prompt& prompt, const std::vector<int>& wanted,
+                                     const Chunks& chunks, PrefillReport& report);
 
 // These three are empty, or all false, for a request with no choice. `stale` says of the prompt's
 // first tokens whether each has a stored row.
@@ -35,7 +37,7 @@ struct Fill {
 };
 
 // Repairs the chunks' entries and computes the others that are not held. Adds to the report.
-absl::Status FillRows(Batcher& batcher, KvPool& pool, const PrefillOptions& options, Fill& fill,
+absl::Status FillRows(Scheduler& scheduler, KvPool& pool, const PrefillOptions& options, Fill& fill,
                       PrefillReport& report);
 
 }  // namespace memshift

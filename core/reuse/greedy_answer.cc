@@ -10,46 +10,17 @@ namespace memshift {
 
 absl::StatusOr<GreedyAnswer> AnswerGreedily(const Runtime& runtime, KvMemory& memory,
                                             const Prompt& prompt, PrefillResult prefill,
-                                            const GreedyOptions& options) {
-  const int size = prompt.tokens.size();
-  const int total = size + options.most_tokens;
-  AnswerGuard guard(*runtime.tokenizer, prompt.tokens, std::move(prefill.stale),
-                    prefill.report.exact_tokens);
-  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(options.tenant, total, options.interrupt,
-                                                       [&] { return std::move(prefill.rows); }));
-  GreedyAnswer answer{.first_sent = absl::InfiniteFuture()};
-  std::vector<TokenId>& tokens = answer.tokens;
-  for (std::vector<float> logits = std::move(prefill.logits);;) {
-    tokens.push_back(Likeliest(logits));
-    const bool ended = tokens.size() == options.most_tokens ||
-                       std::ranges::count(runtime.config.stop_tokens, tokens.back()) > 0;
-    const AnswerGuard::Verdict verdict = guard.Check(tokens, ended);
-    if (verdict.safe > 0) answer.first_sent = std::min(answer.first_sent, absl::Now());
-    if (ended && verdict.mend.empty()) break;
-
-    Sequence sequence{.decodes = verdict.mend.empty()};
-    if (sequence.decodes) {
-      sequence.Compute(size + tokens.size() - 1, std::span(tokens).last(1));
-    } else {
-      tokens.resize(verdict.safe);
-      ASSIGN_OR_RETURN(rows,
-                       memory.admission().Admit(options.tenant, total, options.interrupt, [&] {
-                         return std::exchange(rows, {}).Without(verdict.mend);
-                       }));
-      rows.Spread(verdict.mend);
-      for (const int32_t entry : verdict.mend) sequence.Compute(entry, {&prompt.tokens[entry], 1});
-      sequence.Compute(size, tokens);
-    }
-    sequence.slots = rows.slots().first(size + tokens.size());
-    RETURN_IF_ERROR(runtime.batcher
-                        ->Run({.pool = &memory.pool(),
-                               .sequences = {&sequence},
-                               .priority = options.priority,
-                               .interrupt = options.interrupt})
-                        .status());
-    logits = std::move(sequence.logits);
+                                            const GenerationOptions& options) {
+  Generation generation(runtime, memory.evictor(), PromptKv::Of(prompt.tokens, std::move(prefill)),
+                        options);
+  GreedyAnswer answer;
+  for (bool ended = false; !ended;) {
+    ASSIGN_OR_RETURN(const Generation::Token token, generation.Next());
+    if (answer.tokens.empty()) answer.first_sent = absl::Now();
+    answer.tokens.push_back(token.id);
+    ended = !token.finish_reason.empty();
   }
-  answer.steps = guard.steps();
+  answer.steps = generation.steps();
   return answer;
 }
 

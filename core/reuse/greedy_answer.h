@@ -3,9 +3,7 @@
 
 #include <vector>
 
-#include "absl/time/time.h"
-#include "core/reuse/answer_guard.h"
-#include "core/reuse/prefill.h"
+#include "core/reuse/generation.h"
 
 namespace memshift {
 
@@ -15,17 +13,10 @@ struct GreedyAnswer {
   std::vector<GuardStep> steps;
 };
 
-struct GreedyOptions {
-  int most_tokens = 0;  // They must fit the model's context.
-  Priority priority = Priority::kRequest;
-  Interrupt interrupt = Uninterrupted;
-  std::string tenant;
-};
-
-// `prefill` is of `prompt`, in `memory`'s pool. What the guard computes goes to new rows.
+// `prefill` is of `prompt`, in `memory`'s pool.
 absl::StatusOr<GreedyAnswer> AnswerGreedily(const Runtime& runtime, KvMemory& memory,
                                             const Prompt& prompt, PrefillResult prefill,
-                                            const GreedyOptions& options);
+                                            const GenerationOptions& options);
 
 // Whether `answer` gives a name or number in place of one that `exact` gives, or none where that
 // gives some. Those that the prompt has outside its memories do not count.

@@ -25,22 +25,18 @@ KvMemory::KvMemory(std::unique_ptr<KvPool> pool, std::unique_ptr<HostChunks> hos
     : pool_(std::move(pool)),
       shared_(budgets.share_after),
       exact_(budgets.exact_rows),
-      repaired_(budgets.repaired_rows * pool_->shape().token_bytes()),
-      admission_(pool_->rows(),
-                 {{[this] { return exact_.holdings(); },
-                   [this](const std::string& tenant) { return exact_.EvictOne(tenant); }},
-                  {[this] {
-                     Holdings rows = repaired_.holdings();
-                     for (auto& [tenant, size] : rows) size /= pool_->shape().token_bytes();
-                     return rows;
-                   },
-                   [this](const std::string& tenant) { return repaired_.EvictOne(tenant); }}}),
+      repaired_(budgets.repaired_rows),
+      evictor_(*pool_,
+               {{[this] { return exact_.holdings(); },
+                 [this](const std::string& tenant) { return exact_.EvictOne(tenant); }},
+                {[this] { return repaired_.holdings(); },
+                 [this](const std::string& tenant) { return repaired_.EvictOne(tenant); }}}),
       chunks_(budgets.chunk_bytes),
       host_chunks_(std::move(host_chunks)) {}
 
 void KvMemory::Withdraw(const TagTest& test) {
   {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     ++version_;
     latest_withdrawals_.push_back(test);
     if (latest_withdrawals_.size() > kRememberedWithdrawals) latest_withdrawals_.pop_front();
@@ -53,7 +49,7 @@ void KvMemory::Withdraw(const TagTest& test) {
 
 void KvMemory::WithdrawAll() {
   {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     ++version_;
     latest_withdrawals_.clear();
   }
@@ -64,13 +60,13 @@ void KvMemory::WithdrawAll() {
 }
 
 KvMemory::Version KvMemory::version() const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   return version_;
 }
 
 bool KvMemory::WasWithdrawn(const std::string& tag, Version since) const {
   if (tag.empty()) return false;
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   const auto end = latest_withdrawals_.end();
   const size_t missed = version_ - since;
   return missed > latest_withdrawals_.size() ||

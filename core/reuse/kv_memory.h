@@ -4,13 +4,14 @@
 #include <memory>
 #include <string>
 
-#include "core/kv/admission.h"
+#include "base/mutex.h"
 #include "core/kv/host_chunks.h"
 #include "core/kv/pool.h"
 #include "core/kv/prefix_cache.h"
 #include "core/model/model.h"
 #include "core/reuse/shared_prefixes.h"
-#include "core/text/token.h"
+#include "core/schedule/eviction.h"
+#include "core/text/tokenizer/token.h"
 
 namespace memshift {
 
@@ -26,11 +27,8 @@ struct KvBudgets {
 
 // A prompt's KV, computed on top of stored KV.
 struct RepairedPrompt {
-  size_t bytes() const { return own_bytes; }
-
   std::vector<TokenId> tokens;
   Rows rows;
-  size_t own_bytes = 0;     // of the rows that it does not share with an earlier turn
   int exact_tokens = 0;     // how many of the first rows equal a full prefill's
   std::vector<bool> stale;  // whether each row is a stored one, corrected
 };
@@ -48,10 +46,10 @@ class KvMemory {
                                                           const KvBudgets& budgets);
 
   KvPool& pool() { return *pool_; }
-  Admission& admission() { return admission_; }
-  PrefixCache& exact() { return exact_; }  // KV that equals a full prefill's
-  LruCache<RepairedPrompt>& repaired() { return repaired_; }
-  LruCache<Chunk>& chunks() { return chunks_; }
+  Evictor& evictor() { return evictor_; }
+  PrefixCache& exact() { return exact_; }                        // KV that equals a full prefill's
+  Cache<const RepairedPrompt>& repaired() { return repaired_; }  // counted in rows
+  Cache<const Chunk>& chunks() { return chunks_; }
   HostChunks& host_chunks() { return *host_chunks_; }
   SharedPrefixes& shared() { return shared_; }
 
@@ -75,14 +73,14 @@ class KvMemory {
   std::unique_ptr<KvPool> pool_;
   SharedPrefixes shared_;
   PrefixCache exact_;
-  LruCache<RepairedPrompt> repaired_;
-  Admission admission_;
-  LruCache<Chunk> chunks_;
+  Cache<const RepairedPrompt> repaired_;
+  Evictor evictor_;
+  Cache<const Chunk> chunks_;
   std::unique_ptr<HostChunks> host_chunks_;
 
-  mutable absl::Mutex mutex_;
-  Version version_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::deque<TagTest> latest_withdrawals_ ABSL_GUARDED_BY(mutex_);
+  mutable Mutex mutex_;
+  Version version_ GUARDED_BY(mutex_) = 0;
+  std::deque<TagTest> latest_withdrawals_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

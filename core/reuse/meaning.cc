@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<float>> ReadDirections(const Model& model,
   const size_t row_bytes = width * sizeof(Bf16);
   std::vector<Bf16> stored(tokens.size() * width);
   RETURN_IF_ERROR(model.backend().device(0).ReadRows(
-      {model.shard(0).embeddings.get(), row_bytes, tokens,
+      {model.shard(0).embeddings.buffer.get(), row_bytes, tokens,
        reinterpret_cast<std::byte*>(stored.data()), row_bytes, row_bytes}));
   std::vector<float> rows(stored.size());
   std::ranges::transform(stored, rows.begin(), [](Bf16 value) { return ToFloat(value); });

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/model/model.h"
-#include "core/text/token.h"
+#include "core/text/tokenizer/token.h"
 
 namespace memshift {
 

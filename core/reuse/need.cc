@@ -1,5 +1,5 @@
 // The guess stands in for the question's attention, which would cost a pass to measure. It is
-// log-linear in a few cues, with weights fitted to that attention on the development conversations.
+// log-linear in a few cues, with weights fitted to that attention.
 #include "core/reuse/need.h"
 
 #include <algorithm>
@@ -13,19 +13,8 @@
 namespace memshift {
 namespace {
 
-// Where a token stands.
-constexpr double kReach = 20;  // in tokens: nearer than this, distances count much the same
-constexpr double kNearQuestion = 0.57;
-constexpr double kNearFirstNote = 0.76;
-constexpr double kOpensNote = 0.71;
-constexpr double kClosesNotes = 1;
-
-// What it and its note have in common with the question.
-constexpr double kIsAsked = 0.35;
-constexpr double kFollowsAsked = 1.25;  // A model copies what follows the words it was given.
-constexpr double kTrailsAsked = 0.73;
+constexpr double kNear = 20;         // in tokens: nearer than this, distances count much the same
 constexpr double kTrailFades = 0.9;  // with each token
-constexpr double kNoteIsAsked = 0.54;
 
 // This much of the need goes by nearness to the question alone, for when the cues mislead.
 constexpr double kPlainShare = 0.4;
@@ -70,22 +59,11 @@ Overlap OverlapWithQuestion(const Repair& repair) {
   return overlap;
 }
 
-double PlaceCues(const Repair& repair, const ReusedChunk& reuse, int at) {
-  const double to_end = repair.prompt.size() - at;
-  const double from_first_note = at - repair.chunks.front().first_position;
-  const double to_last_token = EndOf(repair.chunks.back()) - 1 - at;
-  return -kNearQuestion * std::log(kReach + to_end) -
-         kNearFirstNote * std::log(kReach + from_first_note) +
-         kOpensNote * std::exp((reuse.first_position - at) / kReach) +
-         kClosesNotes * std::exp(-2 * to_last_token / kReach);
-}
-
 }  // namespace
 
-std::vector<double> EstimateNeed(const Repair& repair) {
+std::vector<NeedCues> FindNeedCues(const Repair& repair) {
   const Overlap overlap = OverlapWithQuestion(repair);
-  std::vector<double> cued;
-  std::vector<double> plain;
+  std::vector<NeedCues> cues;
   for (size_t note = 0; note < repair.chunks.size(); ++note) {
     const ReusedChunk& reuse = repair.chunks[note];
     double previous = 0;
@@ -93,13 +71,25 @@ std::vector<double> EstimateNeed(const Repair& repair) {
     for (int at = reuse.first_position; at < EndOf(reuse); ++at) {
       const auto found = overlap.rarities.find(repair.prompt[at]);
       const bool is_asked = found != overlap.rarities.end();
-      cued.push_back(std::exp(PlaceCues(repair, reuse, at) + (is_asked ? kIsAsked : 0) +
-                              kFollowsAsked * previous + kTrailsAsked * std::log1p(trail) +
-                              kNoteIsAsked * overlap.relevance[note]));
-      plain.push_back(1 / (kReach + (repair.prompt.size() - at)));
+      cues.push_back({std::log(kNear + (repair.prompt.size() - at)),
+                      std::log(kNear + (at - repair.chunks.front().first_position)),
+                      std::exp((reuse.first_position - at) / kNear),
+                      std::exp(-2 * (EndOf(repair.chunks.back()) - 1 - at) / kNear),
+                      is_asked ? 1.0 : 0.0, previous, std::log1p(trail), overlap.relevance[note]});
       previous = is_asked ? found->second : 0;
       trail = (trail + previous) * kTrailFades;
     }
+  }
+  return cues;
+}
+
+std::vector<double> EstimateNeed(const Repair& repair) {
+  std::vector<double> cued;
+  std::vector<double> plain;
+  for (const NeedCues& cues : FindNeedCues(repair)) {
+    cued.push_back(
+        std::exp(std::inner_product(cues.begin(), cues.end(), kNeedWeights.begin(), 0.0)));
+    plain.push_back(std::exp(-cues[0]));
   }
   const double cued_share = (1 - kPlainShare) / std::accumulate(cued.begin(), cued.end(), 0.0);
   const double plain_share = kPlainShare / std::accumulate(plain.begin(), plain.end(), 0.0);

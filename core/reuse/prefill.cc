@@ -8,6 +8,88 @@
 #include "fmt/format.h"
 
 namespace memshift {
+namespace {
+
+class PlainPrompt final : public AdmittedPrompt {
+ public:
+  PlainPrompt(Scheduler& scheduler, KvMemory& memory, const Prompt& prompt,
+              const PrefillOptions& options, const Interrupt& interrupt)
+      : scheduler_(scheduler),
+        memory_(memory),
+        prompt_(prompt),
+        options_(options),
+        interrupt_(interrupt) {}
+
+  absl::Status Admit() {
+    const absl::Time start = absl::Now();
+    const int count =
+        std::max(size_, std::min(size_ + options_.spare_rows, memory_.pool().rows().capacity()));
+    const auto claim = [&] {
+      cached_ = prefixes_.Find();
+      renewed_ = NewlyNeeded(options_, cached_.stale);
+      return Scheduler::Claim{std::exchange(cached_.rows, {}).Without(renewed_), count};
+    };
+    ASSIGN_OR_RETURN(result_.rows, scheduler_.Admit(memory_.evictor(), options_.tenant, count,
+                                                    interrupt_, claim));
+    result_.spare = result_.rows.Share(size_, count - size_);
+    result_.rows.Truncate(size_);
+    result_.rows.Spread(renewed_);
+    const int cached = cached_.stale.size();
+    result_.report = {
+        .exact_tokens = cached_.exact_tokens,
+        .session_tokens = cached - cached_.exact_tokens - static_cast<int>(renewed_.size()),
+        .queue_time = absl::Now() - start};
+    wanted_ = WantedMemories(scheduler_.model(), prompt_, options_, result_.report,
+                             [&](const PromptMemory& note) { return note.first >= cached; });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<PrefillResult> Compute(const Chunks& chunks, const OnLayer& on_layer) override {
+    const Rows& rows = result_.rows;
+    const int cached = cached_.stale.size();
+    Fill fill{.tokens = prompt_.tokens,
+              .held = std::vector<bool>(size_),
+              .needed = NeededTokens(options_, size_),
+              .stale = std::move(cached_.stale),
+              .sequence = {.slots = rows.slots(),
+                           .reused = PlaceChunks(prompt_, wanted_, chunks, result_.report)},
+              .interrupt = interrupt_};
+    fill.stale.resize(size_);
+    std::fill_n(fill.held.begin(), cached, true);
+    for (const int32_t token : renewed_) fill.held[token] = false;
+    if (on_layer) fill.on_layer = [&](int layer) { return on_layer(layer, rows); };
+    RETURN_IF_ERROR(FillRows(scheduler_, memory_.pool(), options_, fill, result_.report));
+
+    const auto& reused = fill.sequence.reused;
+    const bool inherits = cached > cached_.exact_tokens;
+    const int exact = inherits         ? cached_.exact_tokens
+                      : reused.empty() ? size_
+                                       : reused.front().first_entry;
+    prefixes_.KeepExact(rows, exact);
+    if (exact < size_) {
+      prefixes_.KeepRepaired({rows.Share(0, size_), exact, fill.stale},
+                             inherits ? cached - renewed_.size() : 0);
+    }
+    result_.logits = std::move(fill.sequence.logits);
+    result_.stale = StalePassages(options_, fill.stale);
+    return std::move(result_);
+  }
+
+ private:
+  Scheduler& scheduler_;
+  KvMemory& memory_;
+  const Prompt& prompt_;
+  const PrefillOptions& options_;
+  const Interrupt& interrupt_;
+  const int size_ = prompt_.tokens.size();
+  const PromptPrefixes prefixes_{memory_, prompt_, options_};
+
+  PromptPrefixes::Match cached_;
+  std::vector<int32_t> renewed_;  // An earlier turn's rows are shared, so these get new ones.
+  PrefillResult result_;
+};
+
+}  // namespace
 
 std::string PrefillOptions::Repairer() const {
   if (mode != Mode::kRepair) return "";
@@ -15,55 +97,24 @@ std::string PrefillOptions::Repairer() const {
                      choice ? static_cast<int>(choice->caution) : -1);
 }
 
-absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const Prompt& prompt,
+absl::StatusOr<std::unique_ptr<AdmittedPrompt>> AdmitPrompt(Scheduler& scheduler, KvMemory& memory,
+                                                            const Prompt& prompt,
+                                                            const PrefillOptions& options,
+                                                            const Interrupt& interrupt) {
+  auto admitted = std::make_unique<PlainPrompt>(scheduler, memory, prompt, options, interrupt);
+  RETURN_IF_ERROR(admitted->Admit());
+  return admitted;
+}
+
+absl::StatusOr<PrefillResult> PrefillHooks::FetchAndCompute(AdmittedPrompt& admitted) const {
+  return admitted.Compute(admitted.wanted().empty() ? Chunks() : fetch(admitted.wanted()));
+}
+
+absl::StatusOr<PrefillResult> Prefill(Scheduler& scheduler, KvMemory& memory, const Prompt& prompt,
                                       const PrefillOptions& options, const PrefillHooks& hooks) {
-  const int size = prompt.tokens.size();
-  const PromptPrefixes prefixes(memory, prompt, options);
-  PromptPrefixes::Match match;
-  std::vector<int32_t> renewed;  // An earlier turn's rows are shared, so these get new ones.
-  const absl::Time start = absl::Now();
-  ASSIGN_OR_RETURN(Rows rows, memory.admission().Admit(options.tenant, size, hooks.interrupt, [&] {
-    match = prefixes.Find();
-    renewed = NewlyNeeded(options, match.stale);
-    return std::exchange(match.rows, {}).Without(renewed);
-  }));
-  const int cached = match.stale.size();
-  rows.Spread(renewed);
-  PrefillReport report{
-      .exact_tokens = match.exact_tokens,
-      .session_tokens = cached - match.exact_tokens - static_cast<int>(renewed.size()),
-      .queue_time = absl::Now() - start};
-  RETURN_IF_ERROR(hooks.on_admitted());
-
-  std::vector<int> wanted;
-  for (size_t i = 0; i < prompt.memories.size(); ++i) {
-    if (prompt.memories[i].first >= cached) wanted.push_back(i);
-  }
-  Fill fill{.tokens = prompt.tokens,
-            .held = std::vector<bool>(size),
-            .needed = NeededTokens(options, size),
-            .stale = std::move(match.stale),
-            .sequence = {.slots = rows.slots(),
-                         .reused = FetchMemories(batcher.model(), prompt, wanted, options, hooks,
-                                                 report)},
-            .interrupt = hooks.interrupt};
-  fill.stale.resize(size);
-  std::fill_n(fill.held.begin(), cached, true);
-  for (const int32_t token : renewed) fill.held[token] = false;
-  if (hooks.on_layer) fill.on_layer = [&](int layer) { return hooks.on_layer(layer, rows); };
-  RETURN_IF_ERROR(FillRows(batcher, memory.pool(), options, fill, report));
-
-  const auto& reused = fill.sequence.reused;
-  const int exact = cached > match.exact_tokens ? match.exact_tokens
-                    : reused.empty()            ? size
-                                                : reused.front().first_entry;
-  prefixes.KeepExact(rows, exact);
-  if (exact < size) {
-    const int inherited = cached > match.exact_tokens ? cached - renewed.size() : 0;
-    prefixes.KeepRepaired({rows.Share(0, size), exact, fill.stale}, inherited);
-  }
-  return PrefillResult{std::move(rows), std::move(fill.sequence.logits), report,
-                       StalePassages(options, fill.stale)};
+  ASSIGN_OR_RETURN(const auto admitted,
+                   AdmitPrompt(scheduler, memory, prompt, options, hooks.interrupt));
+  return hooks.FetchAndCompute(*admitted);
 }
 
 }  // namespace memshift

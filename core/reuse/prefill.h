@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/model/batcher.h"
 #include "core/reuse/choice.h"
 #include "core/reuse/kv_memory.h"
 #include "core/reuse/method.h"
+#include "core/schedule/scheduler.h"
 
 namespace memshift {
 
@@ -29,6 +29,7 @@ struct PrefillOptions {
   KvMemory::Version notes_read_at = 0;
   std::optional<double> default_ratio;  // an operator's, in place of the method's own
   Priority priority = Priority::kRequest;
+  int spare_rows = 0;            // to admit for the answer, as far as the pool has them
   std::optional<Choice> choice;  // of the prompt, if the request is guarded
 
   bool WantsGuard() const { return mode == Mode::kRepair && method == nullptr && !ratio; }
@@ -41,16 +42,6 @@ struct PrefillOptions {
   bool WorthRepairing(const Model& model, int tokens) const {
     return method != nullptr || ratio || tokens >= model.backend().traits().break_even_tokens;
   }
-};
-
-// All run on the caller's thread, in this order.
-struct PrefillHooks {
-  Interrupt interrupt = Uninterrupted;
-  // The request has its rows, and will be computed.
-  std::function<absl::Status()> on_admitted = [] { return absl::OkStatus(); };
-  // The chunks of these memories, by index. A null one is computed in place.
-  std::function<std::vector<std::shared_ptr<const Chunk>>(const std::vector<int>& memories)> fetch;
-  std::function<absl::Status(int layer, const Rows& rows)> on_layer;
 };
 
 struct PrefillReport {
@@ -69,7 +60,6 @@ struct PrefillReport {
   double cost = 0;
 
   absl::Duration queue_time;
-  absl::Duration fetch_time;
   absl::Duration compute_time;
 };
 
@@ -78,10 +68,51 @@ struct PrefillResult {
   std::vector<float> logits;  // of the next token
   PrefillReport report;
   std::vector<TokenSpan> stale;  // the choice's passages that still rest on stored KV
+  Rows spare;
 };
 
-// Computes a prompt's KV into the pool, reusing what its mode allows, and caches the result.
-absl::StatusOr<PrefillResult> Prefill(Batcher& batcher, KvMemory& memory, const Prompt& prompt,
+using Chunks = std::vector<std::shared_ptr<const Chunk>>;
+using OnLayer = std::function<absl::Status(int layer, const Rows& rows)>;
+
+// A prompt or a session's turn that has its rows, and knows what the caches hold of it.
+class AdmittedPrompt {
+ public:
+  virtual ~AdmittedPrompt() = default;
+
+  // The memories whose chunks it can use, by index.
+  const std::vector<int>& wanted() const { return wanted_; }
+
+  // Computes the rest, and caches the result. Call once. There is a chunk for each wanted memory,
+  // and a null one is computed in place. A turn does not call `on_layer`.
+  virtual absl::StatusOr<PrefillResult> Compute(const Chunks& chunks,
+                                                const OnLayer& on_layer = {}) = 0;
+
+ protected:
+  std::vector<int> wanted_;
+};
+
+// The arguments must outlive the result.
+absl::StatusOr<std::unique_ptr<AdmittedPrompt>> AdmitPrompt(Scheduler& scheduler, KvMemory& memory,
+                                                            const Prompt& prompt,
+                                                            const PrefillOptions& options,
+                                                            const Interrupt& interrupt);
+
+// For those who take all stages in one call.
+struct PrefillHooks {
+  absl::StatusOr<PrefillResult> FetchAndCompute(AdmittedPrompt& admitted) const;
+
+  Interrupt interrupt = Uninterrupted;
+  std::function<Chunks(const std::vector<int>& memories)> fetch;
+};
+absl::StatusOr<PrefillResult> Prefill(Scheduler& scheduler, KvMemory& memory, const Prompt& prompt,
                                       const PrefillOptions& options, const PrefillHooks& hooks);
+
+// The KV that decoding an answer has left, which the next turn can start from.
+struct AnswerKv {
+  std::vector<TokenId> tokens;  // without a stop token
+  Rows rows;                    // of the first ones
+  bool is_exact = false;        // All of the prompt's rows were.
+  std::string tag;              // under which its text is withdrawn
+};
 
 }  // namespace memshift

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/kv/tags.h"
-#include "core/text/chat_template.h"
+#include "base/tags.h"
+#include "core/text/template/chat_template.h"
 
 namespace memshift {
 

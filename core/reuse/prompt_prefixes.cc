@@ -28,34 +28,42 @@ PromptPrefixes::PromptPrefixes(KvMemory& memory, const Prompt& prompt,
   if (options.mode == Mode::kRepair && !prompt.memories.empty()) MakeRepairKeys();
 }
 
-// A symbol is its token under a salt: the user's, or that of the prompt up to its message's end.
+// A symbol is its token under a salt: the user's, or that of the prompt up to its stretch's end.
+// A stretch is a message's text, or all that stands between two of those.
 void PromptPrefixes::MakeSymbols() {
   static const std::string kSecret = NewSecret();  // so that nobody can search for a collision
-  std::string prefix = FieldHasher().Add(kSecret).Add(options_.tenant).Finish();
-  const uint64_t user = SaltOf(FieldHasher().Add(prefix).Add(options_.user).Finish());
-  std::vector<int> ends;
-  for (const TokenSpan& text : prompt_.texts) {
-    if (text.first > 0) ends.push_back(text.first);
-  }
-  ends.push_back(symbols_.size());
-
-  std::vector<uint64_t> salts;
-  for (size_t i = 0, first = 0; i < ends.size(); first = ends[i++]) {
-    prefix = FieldHasher()
-                 .Add(prefix)
-                 .AddArray(std::span(prompt_.tokens).subspan(first, ends[i] - first))
-                 .Finish();
-    salts.push_back(SaltOf(prefix));
-    const bool is_declared = ends[i] <= prompt_.shared_tokens;
+  digest_ = FieldHasher().Add(kSecret).Add(options_.tenant).Finish();
+  user_salt_ = SaltOf(FieldHasher().Add(digest_).Add(options_.user).Finish());
+  std::vector<std::pair<int, std::string>> stretches;  // their ends and digests
+  const auto end_stretch = [&](int end) {
+    const int first = stretches.empty() ? 0 : stretches.back().first;
+    if (end == first) return;
+    digest_ = FieldHasher()
+                  .Add(digest_)
+                  .AddArray(std::span(prompt_.tokens).subspan(first, end - first))
+                  .Finish();
+    stretches.emplace_back(end, digest_);
+  };
+  for (size_t i = 0; i <= prompt_.texts.size(); ++i) {
     // The last message is the question. Sharing it would tell a user what others have asked.
-    const bool may_be_shared = is_declared || (i < kMostSharedMessages && i + 1 < ends.size());
-    if (may_be_shared && memory_.shared().Send(options_.tenant, prefix, user, is_declared))
-      shared_tokens_ = ends[i];
+    const bool is_last = i == prompt_.texts.size();
+    const int end = is_last ? symbols_.size() : prompt_.texts[i].first;
+    end_stretch(end);
+    const bool is_declared = end <= prompt_.shared_tokens;
+    if (end > 0 && (is_declared || (i < kMostSharedMessages && !is_last)) &&
+        memory_.shared().Send(options_.tenant, digest_, user_salt_, is_declared))
+      shared_tokens_ = end;
+    if (!is_last) end_stretch(prompt_.texts[i].end());
   }
-  for (size_t i = 0, token = 0; i < ends.size(); ++i) {
-    const uint64_t own = options_.user.empty() ? salts[i] ^ user : user;
-    for (; token < ends[i]; ++token) symbols_[token] ^= token < shared_tokens_ ? salts[i] : own;
+  int token = 0;
+  for (const auto& [end, digest] : stretches) {
+    const uint64_t salt = end <= shared_tokens_ ? SaltOf(digest) : OwnSalt(digest);
+    for (; token < end; ++token) symbols_[token] ^= salt;
   }
+}
+
+uint64_t PromptPrefixes::OwnSalt(const std::string& digest) const {
+  return options_.user.empty() ? SaltOf(digest) ^ user_salt_ : user_salt_;
 }
 
 PromptPrefixes::Match PromptPrefixes::FindExact() const {
@@ -71,7 +79,7 @@ PromptPrefixes::Match PromptPrefixes::Find() const {
   Match exact = FindExact();
   if (options_.mode != Mode::kRepair) return exact;
   for (const std::string& key : std::views::reverse(repair_keys_)) {
-    const auto earlier = memory_.repaired().Find(key, "");
+    const auto earlier = memory_.repaired().Find(key);
     if (earlier == nullptr) continue;
     const int common =
         std::ranges::mismatch(earlier->tokens, prompt_.tokens).in1 - earlier->tokens.begin();
@@ -93,7 +101,13 @@ void PromptPrefixes::MakeRepairKeys() {
       FieldHasher().Add(options_.tenant).Add(options_.user).Add(options_.Repairer()).Finish();
   auto note = prompt_.memories.begin();
   int first = 0;
-  for (const int end : ends) {
+  for (size_t i = 0; i < ends.size(); ++i) {
+    const int end = ends[i];
+    if (!repair_keys_.empty()) {
+      const TokenSpan& text = prompt_.texts[i];
+      repair_keys_.push_back(
+          AnswerKey(key, std::span(prompt_.tokens).subspan(text.first, text.tokens)));
+    }
     FieldHasher hasher;
     hasher.Add(key).AddArray(std::span(prompt_.tokens).subspan(first, end - first));
     for (; note != prompt_.memories.end() && note->first < end; ++note) {
@@ -103,6 +117,16 @@ void PromptPrefixes::MakeRepairKeys() {
     first = end;
     if (note != prompt_.memories.begin()) repair_keys_.push_back(key);
   }
+}
+
+// A user's answer serves as far as their next prompt repeats it, and anybody else's only whole.
+std::string PromptPrefixes::AnswerKey(const std::string& key,
+                                      std::span<const TokenId> answer) const {
+  return FieldHasher()
+      .Add("answer")
+      .Add(key)
+      .AddArray(answer.first(options_.user.empty() ? answer.size() : 0))
+      .Finish();
 }
 
 int PromptPrefixes::BeforeCutMemory(int tokens) const {
@@ -127,16 +151,46 @@ void PromptPrefixes::KeepExact(const Rows& rows, int tokens) const {
 
 void PromptPrefixes::KeepRepaired(Match whole, int inherited) const {
   if (repair_keys_.empty()) return;
+  InsertRepaired(
+      {prompt_.tokens, std::move(whole.rows), whole.exact_tokens, std::move(whole.stale)},
+      symbols_.size() - inherited);
+}
+
+void PromptPrefixes::KeepAnswer(AnswerKv answer) {
+  if (options_.mode == Mode::kFull) return;
+  const int size = symbols_.size();
+  const auto kept = std::span(answer.tokens).first(answer.rows.size());
+  dependencies_.push_back({size, answer.tag});
+  if (answer.is_exact) {
+    Rows rows = memory_.exact().Match(options_.tenant, symbols_);
+    if (rows.size() < size) return;
+    const uint64_t salt =
+        OwnSalt(FieldHasher().Add(digest_).AddArray<TokenId>(answer.tokens).Finish());
+    for (const TokenId token : kept) symbols_.push_back(token ^ salt);
+    rows.Append(std::move(answer.rows));
+    return KeepExact(rows, rows.size());
+  }
+  const auto base = repair_keys_.empty() ? nullptr : memory_.repaired().Find(repair_keys_.back());
+  if (base == nullptr || base->tokens != prompt_.tokens) return;
+  RepairedPrompt whole{base->tokens, base->rows.Share(0, size), base->exact_tokens, base->stale};
+  whole.tokens.insert(whole.tokens.end(), kept.begin(), kept.end());
+  whole.rows.Append(std::move(answer.rows));
+  whole.stale.resize(whole.tokens.size());
+  repair_keys_.push_back(AnswerKey(repair_keys_.back(), answer.tokens));
+  memory_.repaired().Erase(repair_keys_.back());  // The latest answer is the one that goes on.
+  InsertRepaired(std::move(whole), kept.size());
+}
+
+// Under the last key.
+void PromptPrefixes::InsertRepaired(RepairedPrompt whole, int own_rows) const {
   whole.rows.SetIdle(true);
-  LruCache<RepairedPrompt>& cache = memory_.repaired();
-  const size_t bytes = (symbols_.size() - inherited) * memory_.pool().shape().token_bytes();
-  const auto kept = std::make_shared<const RepairedPrompt>(RepairedPrompt{
-      prompt_.tokens, std::move(whole.rows), bytes, whole.exact_tokens, std::move(whole.stale)});
-  cache.Insert(options_.tenant, repair_keys_.back(), kept, "");
+  Cache<const RepairedPrompt>& cache = memory_.repaired();
+  cache.Insert(options_.tenant, repair_keys_.back(),
+               std::make_shared<RepairedPrompt>(std::move(whole)), own_rows);
   for (const Dependency& dependency : dependencies_)
     cache.Find(repair_keys_.back(), dependency.tag);
   // Earlier turns are charged for the rows that later ones share, so they must be the last to go.
-  for (const std::string& key : std::views::reverse(repair_keys_)) cache.Find(key, "");
+  for (const std::string& key : std::views::reverse(repair_keys_)) cache.Find(key);
   DropWithdrawn();
 }
 

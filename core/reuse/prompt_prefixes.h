@@ -36,20 +36,28 @@ class PromptPrefixes {
   void KeepExact(const Rows& rows, int tokens) const;
   // `whole` has the rows of all of the prompt, `inherited` of them from a repaired one.
   void KeepRepaired(Match whole, int inherited) const;
+  // Call last. It keeps nothing unless a cache still has the whole prompt.
+  void KeepAnswer(AnswerKv answer);
 
  private:
   void MakeSymbols();
+  uint64_t OwnSalt(const std::string& digest) const;
   void MakeRepairKeys();
+  std::string AnswerKey(const std::string& key, std::span<const TokenId> answer) const;
+  void InsertRepaired(RepairedPrompt whole, int own_rows) const;
   int BeforeCutMemory(int tokens) const;
   void DropWithdrawn() const;
 
   KvMemory& memory_;
   const Prompt& prompt_;
   const PrefillOptions& options_;
-  const std::vector<Dependency> dependencies_ = prompt_.Dependencies();
+  std::vector<Dependency> dependencies_ = prompt_.Dependencies();
   std::vector<PrefixCache::Symbol> symbols_{prompt_.tokens.begin(), prompt_.tokens.end()};
   int shared_tokens_ = 0;
-  // For each message from the first memory's on: the key of the prompt that ends with it.
+  std::string digest_;  // of the whole prompt
+  uint64_t user_salt_ = 0;
+  // For each message from the first memory's on: the key of the prompt that ends with it, and
+  // that of the prompt with its answer.
   std::vector<std::string> repair_keys_;
 };
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <map>
-#include <mutex>
 #include <set>
 #include <string>
 
-#include "base/fair_lru.h"
+#include "base/cache.h"
+#include "base/mutex.h"
 
 namespace memshift {
 
@@ -23,16 +22,17 @@ class SharedPrefixes {
   bool Send(const std::string& tenant, const std::string& prefix, uint64_t user, bool is_declared);
 
  private:
+  static constexpr int kMostPrefixes = 1 << 16;
+
   struct Prefix {
-    std::string hash;
     std::set<uint64_t> senders;  // until it is shared
     bool is_shared = false;
   };
 
   const size_t share_after_;
-  std::mutex mutex_;  // Guards these two.
-  FairLru<Prefix> by_age_;
-  std::map<std::string, FairLru<Prefix>::Place> by_hash_;
+
+  Mutex mutex_;  // Guards each Prefix.
+  Cache<Prefix> by_hash_{kMostPrefixes};
 };
 
 }  // namespace memshift

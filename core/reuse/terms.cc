@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
-#include "core/text/stems.h"
+#include "core/text/words/stems.h"
 
 namespace memshift {
 namespace {

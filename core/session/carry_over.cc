@@ -47,4 +47,15 @@ std::vector<StaleToken> CarryOver(const Transcript& next, const CarryRules& rule
   return stale;
 }
 
+void AppendAnswer(Session& session) {
+  AnswerKv answer = std::exchange(session.answer, {});
+  std::vector<TokenPlace>& places = session.places;
+  if (session.exact_tokens == places.size()) session.exact_tokens += answer.rows.size();
+  for (int i = 0; i < answer.rows.size(); ++i) {
+    session.transcript.prompt.tokens.push_back(answer.tokens[i]);
+    places.push_back({answer.rows.slots()[i], places.back().position + 1});
+  }
+  session.rows.Append(std::move(answer.rows));
+}
+
 }  // namespace memshift

@@ -25,4 +25,8 @@ struct StaleToken {
 std::vector<StaleToken> CarryOver(const Transcript& next, const CarryRules& rules,
                                   Session& session);
 
+// Makes the last answer's rows the end of the session's transcript, to be carried over like the
+// rest.
+void AppendAnswer(Session& session);
+
 }  // namespace memshift

@@ -3,8 +3,8 @@
 #include <functional>
 #include <string_view>
 
-#include "core/model/batcher.h"
 #include "core/reuse/kv_memory.h"
+#include "core/schedule/scheduler.h"
 #include "core/session/head.h"
 #include "core/session/pages.h"
 
@@ -14,15 +14,15 @@ using Spelling = std::function<std::string_view(TokenId)>;  // as Tokenizer::Tok
 
 // What the turns of all sessions work with.
 struct SessionContext {
-  const Model& model() const { return batcher.model(); }
+  const Model& model() const { return scheduler.model(); }
   // Runs work of core/model/pool_rows.h.
-  absl::Status OnDevice(std::function<absl::Status()> task) const {
-    return batcher.Run({.task = std::move(task)}).status();
+  absl::Status OnDevice(const std::string& tenant, std::function<absl::Status()> task) const {
+    return scheduler.Run({.tenant = tenant, .task = std::move(task)}).status();
   }
 
-  Batcher& batcher;
+  Scheduler& scheduler;
   KvMemory& memory;
-  PageShelf& pages;
+  PageCache& pages;
   Spelling spell;
   const RetentionHead* head = nullptr;
 };

@@ -27,7 +27,7 @@ class RetentionHead {
   static absl::StatusOr<std::unique_ptr<RetentionHead>> Load(const std::filesystem::path& path,
                                                              const Model& model);
 
-  // On the host. Call it from a batcher's task: a second team of threads would slow the first.
+  // On the host. Call it from a scheduler's task: a second team of threads would slow the first.
   std::vector<float> Score(const HeadInputs& inputs) const;
 
  private:

@@ -27,7 +27,7 @@ absl::StatusOr<std::vector<float>> RuleScores(const Pruning& pruning) {
   const SessionContext& context = pruning.context;
   const std::vector<float>& queries = pruning.session.intents.back().rows;
   std::vector<float> scores;
-  RETURN_IF_ERROR(context.OnDevice([&] {
+  RETURN_IF_ERROR(context.OnDevice(pruning.tenant, [&] {
     ASSIGN_OR_RETURN(scores, AttentionTo(context.model(), context.memory.pool(),
                                          SlotsOf(pruning.session, pruning.candidates), queries));
     return absl::OkStatus();
@@ -64,7 +64,7 @@ absl::StatusOr<HeadInputs> GatherHeadInputs(const Pruning& pruning) {
     inputs.intent[i % dim] += intent[i] * dim / intent.size();
   const std::span latest(std::ranges::lower_bound(pruning.seen.live, pruning.latest),
                          pruning.seen.live.end());
-  RETURN_IF_ERROR(context.OnDevice([&] {
+  RETURN_IF_ERROR(context.OnDevice(pruning.tenant, [&] {
     const KvPool& pool = context.memory.pool();
     ASSIGN_OR_RETURN(inputs.keys,
                      MeanKeys(context.model(), pool, SlotsOf(pruning.session, pruning.candidates)));
@@ -78,7 +78,7 @@ absl::StatusOr<HeadInputs> GatherHeadInputs(const Pruning& pruning) {
 absl::StatusOr<Ranking> RankByHead(const Pruning& pruning) {
   ASSIGN_OR_RETURN(const HeadInputs inputs, GatherHeadInputs(pruning));
   std::vector<float> scores;
-  RETURN_IF_ERROR(pruning.context.OnDevice([&] {
+  RETURN_IF_ERROR(pruning.context.OnDevice(pruning.tenant, [&] {
     scores = pruning.context.head->Score(inputs);
     return absl::OkStatus();
   }));

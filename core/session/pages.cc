@@ -4,7 +4,7 @@
 
 namespace memshift {
 
-absl::StatusOr<std::shared_ptr<const Page>> PageShelf::Put(const SessionName& session,
+absl::StatusOr<std::shared_ptr<const Page>> PageCache::Put(const SessionName& session,
                                                            const Chunk& rows) {
   std::shared_ptr<Chunk> quantized;
   if (codec_ != Codec::kBf16) {
@@ -16,7 +16,7 @@ absl::StatusOr<std::shared_ptr<const Page>> PageShelf::Put(const SessionName& se
     ASSIGN_OR_RETURN((*parts)[i], chunk.ExportPart(i));
   }
 
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   const std::string digest = FieldHasher().Add(fmt::format("{} {}", random_(), random_())).Finish();
   auto* page = new Page{{session, digest}, chunk.tokens(), chunk.bytes(), std::move(parts)};
   page->age = by_age_.Add(session.tenant, page, page->bytes);
@@ -26,12 +26,12 @@ absl::StatusOr<std::shared_ptr<const Page>> PageShelf::Put(const SessionName& se
     if (store_ != nullptr) store_->Write(oldest.name, oldest.parts);
     oldest.parts = nullptr;
   }
-  return std::shared_ptr<Page>(page, std::bind_front(&PageShelf::Release, this));
+  return std::shared_ptr<Page>(page, std::bind_front(&PageCache::Release, this));
 }
 
-void PageShelf::Release(Page* page) {
+void PageCache::Release(Page* page) {
   const std::unique_ptr<Page> owned(page);
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   if (page->parts != nullptr) {
     by_age_.Remove(page->age);
   } else if (store_ != nullptr) {
@@ -39,11 +39,11 @@ void PageShelf::Release(Page* page) {
   }
 }
 
-std::vector<PageParts> PageShelf::Fetch(std::span<const Page* const> pages) {
+std::vector<PageParts> PageCache::Fetch(std::span<const Page* const> pages) {
   std::vector<PageParts> parts;
   std::vector<PageName> stored;
   {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     for (const Page* page : pages) {
       if (parts.emplace_back(page->parts) == nullptr) {
         stored.push_back(page->name);
@@ -61,7 +61,7 @@ std::vector<PageParts> PageShelf::Fetch(std::span<const Page* const> pages) {
   return parts;
 }
 
-absl::StatusOr<std::shared_ptr<const Chunk>> PageShelf::ToDevice(const Page& page,
+absl::StatusOr<std::shared_ptr<const Chunk>> PageCache::ToDevice(const Page& page,
                                                                  const PageParts& parts) const {
   if (parts == nullptr) return NotFound("the page is lost");
   ASSIGN_OR_RETURN(auto chunk,
@@ -71,8 +71,8 @@ absl::StatusOr<std::shared_ptr<const Chunk>> PageShelf::ToDevice(const Page& pag
   return chunk;
 }
 
-size_t PageShelf::bytes() const {
-  const absl::MutexLock lock(&mutex_);
+size_t PageCache::bytes() const {
+  const MutexLock lock(mutex_);
   return by_age_.size();
 }
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/random/random.h"
-#include "absl/synchronization/mutex.h"
 #include "base/fair_lru.h"
+#include "base/mutex.h"
 #include "core/kv/chunk.h"
 #include "core/session/session.h"
 
@@ -40,16 +40,16 @@ struct Page {
   PageName name;
   int tokens;
   size_t bytes;
-  // These two are guarded by the shelf's mutex.
+  // These two are guarded by the cache's mutex.
   PageParts parts;  // null once it has left host memory
   FairLru<Page*>::Place age;
 };
 
-// Threads may share a shelf. It must outlive its pages.
-class PageShelf {
+// Threads may share one. It must outlive its pages.
+class PageCache {
  public:
   // Pages past `host_bytes` go to `store` in FairLru's order, or are lost if that is null.
-  PageShelf(const Model& model, Codec codec, size_t host_bytes, PageStore* store)
+  PageCache(const Model& model, Codec codec, size_t host_bytes, PageStore* store)
       : model_(model), codec_(codec), host_bytes_(host_bytes), store_(store) {}
 
   // `rows` is bf16. The page goes from every tier with its last handle.
@@ -70,9 +70,9 @@ class PageShelf {
   const size_t host_bytes_;
   PageStore* const store_;
 
-  mutable absl::Mutex mutex_;
-  absl::BitGen random_ ABSL_GUARDED_BY(mutex_);
-  FairLru<Page*> by_age_ ABSL_GUARDED_BY(mutex_);  // those in host memory
+  mutable Mutex mutex_;
+  absl::BitGen random_ GUARDED_BY(mutex_);
+  FairLru<Page*> by_age_ GUARDED_BY(mutex_);  // those in host memory
 };
 
 }  // namespace memshift

@@ -9,20 +9,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/session/cues.h"
-
 namespace memshift {
-namespace {
 
-struct CueWeights {
-  Cue cue;
-  float word;
-  float pair;
-  float value;
-};
-
-// docs/sessions.md says what these were fitted on.
-constexpr CueWeights kCueWeights[kCueCount] = {
+// eval/training/fit_cues.py fits these.
+const std::array<CueWeights, kCueCount> kCueWeights{{
     {kAlways, -3, -4, -7.7},
     {kFromUser, 0.2, 0.2, 0.4},
     {kFromAssistant, 0.4, 0.6, 0.1},
@@ -42,7 +32,9 @@ constexpr CueWeights kCueWeights[kCueCount] = {
     {kAfterAsked, 0.1, 0.5, -0.5},
     {kBeforeAsked, -0.1, -0.1, -1.3},
     {kDigitAfterTool, 0.2, 0.2, -1},
-};
+}};
+
+namespace {
 
 // More worth on values recalls more of them, and costs KL.
 constexpr float kValueWorth = 4;

@@ -34,6 +34,7 @@ struct Pruning {
   std::span<const int32_t> candidates;  // the live tokens that are not fixed; at least one
   int room;                             // how many of those can stay
   int latest;                           // where the pass's latest message starts
+  std::string tenant;
 };
 
 struct Retention {

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "core/kv/prefix_cache.h"
+#include "core/reuse/prefill.h"
 #include "core/session/transcript.h"
 
 namespace memshift {
@@ -74,6 +75,7 @@ struct Session {
   int budget = 0;
   std::string_view retention;
   std::vector<float> logits;
+  AnswerKv answer;  // to it, if a worker has left one
 };
 
 }  // namespace memshift

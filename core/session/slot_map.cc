@@ -84,7 +84,7 @@ absl::StatusOr<std::shared_ptr<const Chunk>> SlotMap::Save(std::span<const Token
   for (const TokenPlace& place : places) rows.Add(place.slot, place.position);
   report_.kv_reads += places.size();
   std::shared_ptr<const Chunk> chunk;
-  RETURN_IF_ERROR(context_.OnDevice([&] {
+  RETURN_IF_ERROR(context_.OnDevice(name_.tenant, [&] {
     ASSIGN_OR_RETURN(chunk, SaveRows(context_.model(), context_.memory.pool(), rows));
     return absl::OkStatus();
   }));
@@ -116,8 +116,9 @@ absl::StatusOr<std::vector<int32_t>> SlotMap::Restore(std::span<const int32_t> t
       rows.slots[place.page_offset] = place.slot;
       rows.positions[place.page_offset] = place.position;
     }
-    RETURN_IF_ERROR(context_.OnDevice(
-        [&] { return LoadRows(context_.model(), context_.memory.pool(), **chunk, rows); }));
+    RETURN_IF_ERROR(context_.OnDevice(name_.tenant, [&] {
+      return LoadRows(context_.model(), context_.memory.pool(), **chunk, rows);
+    }));
     report_.kv_reads += count;
   }
   report_.recalled_tokens += tokens.size();
@@ -136,8 +137,9 @@ absl::Status SlotMap::Move(std::span<const int32_t> tokens, std::span<const int3
   }
   report_.moved_tokens += tokens.size();
   report_.kv_reads += tokens.size();
-  absl::Status status = context_.OnDevice(
-      [&] { return LoadRows(context_.model(), context_.memory.pool(), *chunk, rows); });
+  absl::Status status = context_.OnDevice(name_.tenant, [&] {
+    return LoadRows(context_.model(), context_.memory.pool(), *chunk, rows);
+  });
   if (!status.ok()) Unassign(tokens);
   return status;
 }

@@ -139,7 +139,7 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
   std::vector<TokenId> tokens;
   std::vector<int32_t> slots;
   std::vector<int32_t> positions;
-  Fill fill{.interrupt = hooks.interrupt};
+  Fill fill{.interrupt = interrupt};
   for (const int32_t token : live_) {
     tokens.push_back(transcript_.prompt.tokens[token]);
     slots.push_back(places_[token].slot);
@@ -156,7 +156,7 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
   if (sequence.watch.rows == Retention::kLatestMessage)
     sequence.watch.rows = places_.size() - latest_;
   ASSIGN_OR_RETURN(sequence.reused, FindChunks(first));
-  RETURN_IF_ERROR(FillRows(context.batcher, context.memory.pool(), options.reuse, fill,
+  RETURN_IF_ERROR(FillRows(context.scheduler, context.memory.pool(), options.reuse, fill,
                            result_.prefill.report));
 
   for (size_t entry = 0; entry < live_.size(); ++entry) {
@@ -185,17 +185,15 @@ absl::StatusOr<std::vector<ReusedChunk>> Steps::FindChunks(int first) {
     return std::ranges::lower_bound(live_, token) - live_.begin();
   };
   std::vector<int> wanted;
-  const Prompt& prompt = transcript_.prompt;
-  for (size_t i = 0; i < prompt.memories.size(); ++i) {
-    const PromptMemory& note = prompt.memories[i];
-    if (note.first >= first && note.end() <= places_.size() &&
-        std::all_of(&stale_of_[note.first], &stale_of_[note.first] + note.tokens,
-                    std::logical_not())) {
-      wanted.push_back(i);
-    }
+  Chunks found;
+  for (size_t i = 0; i < memories.size(); ++i) {
+    const PromptMemory& note = transcript_.prompt.memories[memories[i]];
+    if (note.first < first || note.end() > places_.size()) continue;
+    wanted.push_back(memories[i]);
+    found.push_back(stored[i]);
   }
   std::vector<ReusedChunk> chunks =
-      FetchMemories(context.model(), prompt, wanted, options.reuse, hooks, result_.prefill.report);
+      PlaceChunks(transcript_.prompt, wanted, found, result_.prefill.report);
   for (ReusedChunk& reuse : chunks)
     reuse.first_entry = reuse.first_position = entry_of(reuse.first_entry);
 
@@ -228,8 +226,8 @@ absl::Status Steps::Prune(std::vector<bool> kept) {
                          [&](int32_t token) { return !kept[token]; });
     const int room = budget - (live_.size() - candidates.size());
     if (rule_.rank && room > 0) {
-      ASSIGN_OR_RETURN(Ranking ranking,
-                       rule_.rank({context, session, seen, candidates, room, latest_}));
+      ASSIGN_OR_RETURN(Ranking ranking, rule_.rank({context, session, seen, candidates, room,
+                                                    latest_, options.reuse.tenant}));
       if (rule_.watch.kind == Watch::Kind::kMeanQuery) result_.report.kv_reads += candidates.size();
       KeepBest(std::move(ranking), [](int) { return true; }, budget, kept);
     }

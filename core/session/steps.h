@@ -19,7 +19,9 @@ int RowsToFinish(const Session& session, std::span<const StaleToken> stale, int 
 struct StepInputs {
   const SessionContext& context;
   const TurnOptions& options;
-  const PrefillHooks& hooks;
+  const Interrupt& interrupt;
+  const std::vector<int>& memories;  // that the turn wants, by index
+  const Chunks& stored;              // of those
   Session& session;
   SlotMap& map;
   std::span<const StaleToken> stale;

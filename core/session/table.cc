@@ -8,26 +8,26 @@ namespace memshift {
 
 SessionTable::SessionTable(KvMemory& memory, const SessionLimits& limits)
     : memory_(memory), limits_(limits) {
-  memory_.admission().SetSessions({[this] {
-                                     const absl::MutexLock lock(&mutex_);
-                                     return CountIdle(/*in_rows=*/true);
-                                   },
-                                   [this](const std::string& tenant) {
-                                     const absl::MutexLock lock(&mutex_);
-                                     return EvictOldest(tenant);
-                                   }});
+  memory_.evictor().SetSessions({[this] {
+                                   const MutexLock lock(mutex_);
+                                   return CountIdle(/*in_rows=*/true);
+                                 },
+                                 [this](const std::string& tenant) {
+                                   const MutexLock lock(mutex_);
+                                   return EvictOldest(tenant);
+                                 }});
 }
 
-SessionTable::~SessionTable() { memory_.admission().SetSessions({}); }
+SessionTable::~SessionTable() { memory_.evictor().SetSessions({}); }
 
 absl::StatusOr<std::unique_ptr<SessionTable::Hold>> SessionTable::Open(const SessionName& name,
                                                                        KvMemory::Version read_at,
                                                                        const Interrupt& interrupt) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   Entry& entry = entries_[name];
   ++entry.users;
   const auto vacant = [&] { return !entry.held; };
-  while (!mutex_.AwaitWithTimeout(absl::Condition(&vacant), kInterruptPeriod)) {
+  while (!mutex_.Await(vacant, kInterruptPeriod)) {
     if (absl::Status status = interrupt(); !status.ok()) {
       Leave(name);
       return status;
@@ -40,10 +40,18 @@ absl::StatusOr<std::unique_ptr<SessionTable::Hold>> SessionTable::Open(const Ses
 }
 
 Session& SessionTable::Hold::Claim() {
-  const absl::MutexLock lock(&table_.mutex_);
+  const MutexLock lock(table_.mutex_);
   entry_->claimed = true;
   entry_->session.rows.SetIdle(false);
   return entry_->session;
+}
+
+void SessionTable::Hold::KeepAnswer(const std::string& version, AnswerKv answer) {
+  Session& session = Claim();
+  if (session.logits.empty() || session.version != version) return;
+  session.tags.insert(answer.tag);
+  session.answer = std::move(answer);
+  session.answer.rows.SetIdle(true);
 }
 
 void SessionTable::Hold::End() {
@@ -53,7 +61,7 @@ void SessionTable::Hold::End() {
 }
 
 SessionTable::Hold::~Hold() {
-  const absl::MutexLock lock(&table_.mutex_);
+  const MutexLock lock(table_.mutex_);
   Session& session = entry_->session;
   const auto withdrawn = [this](const std::string& tag) {
     return table_.memory_.WasWithdrawn(tag, read_at_);
@@ -102,7 +110,9 @@ void SessionTable::DropWhere(const Test& test) {
 Holdings SessionTable::CountIdle(bool in_rows) const {
   Holdings counts;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.claimed && entry.view) counts[name.tenant] += in_rows ? entry.view->live.size() : 1;
+    if (!entry.claimed && entry.view)
+      counts[name.tenant] +=
+          in_rows ? entry.view->live.size() + entry.session.answer.rows.size() : 1;
   }
   return counts;
 }
@@ -118,24 +128,24 @@ bool SessionTable::EvictOldest(const std::string& tenant) {
 }
 
 void SessionTable::Withdraw(const TagTest& test) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   DropWhere([&](const Entry& entry) { return std::ranges::any_of(entry.session.tags, test); });
 }
 
 void SessionTable::WithdrawWhere(const std::function<bool(const SessionName&)>& test) {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [name, entry] : entries_) entry.withdrawn |= entry.claimed && test(name);
   DropWhere([&](const Entry& entry) { return test(entry.view->name); });
 }
 
 void SessionTable::DropExpired() {
   const absl::Time now = absl::Now();
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   DropWhere([&](const Entry& entry) { return entry.view->expiry <= now; });
 }
 
 std::vector<SessionView> SessionTable::List(const SessionName& after, int count) const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   std::vector<SessionView> views;
   for (auto place = entries_.upper_bound(after); place != entries_.end() && views.size() < count;
        ++place) {
@@ -146,13 +156,13 @@ std::vector<SessionView> SessionTable::List(const SessionName& after, int count)
 }
 
 std::optional<SessionView> SessionTable::Find(const SessionName& name) const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find(name);
   return found == entries_.end() ? std::nullopt : found->second.view;
 }
 
 SessionTable::Usage SessionTable::usage() const {
-  const absl::MutexLock lock(&mutex_);
+  const MutexLock lock(mutex_);
   Usage usage;
   for (const auto& [name, entry] : entries_) {
     if (!entry.view) continue;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
+#include "base/mutex.h"
 #include "core/reuse/kv_memory.h"
 #include "core/session/session.h"
 
@@ -45,6 +45,8 @@ class SessionTable {
     const SessionName& name() const { return name_; }
     // Until this call the session can still be evicted, so waiting for rows holds none.
     Session& Claim();
+    // Unless another turn has come since that of `version`.
+    void KeepAnswer(const std::string& version, AnswerKv answer);
     // Drops the session, and what the exact prefix cache has of it past the system span.
     void End();
 
@@ -96,15 +98,15 @@ class SessionTable {
   };
 
   template <typename Test>
-  void DropWhere(const Test& test) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Holdings CountIdle(bool in_rows) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool EvictOldest(const std::string& tenant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Leave(const SessionName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DropWhere(const Test& test) REQUIRES(mutex_);
+  Holdings CountIdle(bool in_rows) const REQUIRES(mutex_);
+  bool EvictOldest(const std::string& tenant) REQUIRES(mutex_);
+  void Leave(const SessionName& name) REQUIRES(mutex_);
 
   KvMemory& memory_;
   const SessionLimits limits_;
-  mutable absl::Mutex mutex_;
-  std::map<SessionName, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  mutable Mutex mutex_;
+  std::map<SessionName, Entry> entries_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

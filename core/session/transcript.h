@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/reuse/prefill.h"
-#include "core/text/chat_template.h"
+#include "core/text/template/chat_template.h"
 
 namespace memshift {
 

@@ -11,32 +11,52 @@
 namespace memshift {
 namespace {
 
-class Turn {
+class Turn final : public AdmittedPrompt {
  public:
   Turn(const SessionContext& context, SessionTable::Hold& hold, const Transcript& transcript,
-       const TurnOptions& options, const PrefillHooks& hooks)
-      : context_(context), hold_(hold), transcript_(transcript), options_(options), hooks_(hooks) {}
+       const TurnOptions& options, const Interrupt& interrupt, TurnResult& result)
+      : context_(context),
+        hold_(hold),
+        transcript_(transcript),
+        options_(options),
+        interrupt_(interrupt),
+        result_(result) {}
 
-  absl::StatusOr<TurnResult> Run() {
+  absl::Status Admit() {
     RETURN_IF_ERROR(CheckLimits());
     const absl::Time start = absl::Now();
-    ASSIGN_OR_RETURN(Rows rows, context_.memory.admission().Admit(reuse_.tenant, hooks_.interrupt,
-                                                                  [this] { return Claim(); }));
+    const int expected = std::min(capacity_, std::min(size_, budget_) + reuse_.spare_rows);
+    ASSIGN_OR_RETURN(rows_,
+                     context_.scheduler.Admit(context_.memory.evictor(), reuse_.tenant, expected,
+                                              interrupt_, [this] { return Claim(); }));
+    result_.prefill.spare = rows_.Share(rows_.size() - spare_, spare_);
+    rows_.Truncate(rows_.size() - spare_);
     report_.queue_time = absl::Now() - start;
+    wanted_ = WantedMemories(
+        context_.model(), transcript_.prompt, reuse_, report_, [&](const PromptMemory& note) {
+          const auto stale = std::ranges::lower_bound(stale_, note.first, {}, &StaleToken::token);
+          return note.first >= session_->places.size() &&
+                 (stale == stale_.end() || stale->token >= note.end());
+        });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<PrefillResult> Compute(const Chunks& chunks,
+                                        const OnLayer& /*on_layer*/) override {
     {
-      SlotMap map(context_, hold_.name(), *session_, std::move(rows), held_, result_.report);
+      SlotMap map(context_, hold_.name(), *session_, std::move(rows_), held_, result_.report);
       if (!retry_) {
         const absl::Time admitted = absl::Now();
         const absl::Duration waited = report_.queue_time;
-        RETURN_IF_ERROR(
-            Steps({context_, options_, hooks_, *session_, map, stale_, budget_, reserve_}, result_)
-                .Run());
-        report_.compute_time =
-            absl::Now() - admitted - (report_.queue_time - waited) - report_.fetch_time;
+        RETURN_IF_ERROR(Steps({context_, options_, interrupt_, wanted_, chunks, *session_, map,
+                               stale_, budget_, reserve_},
+                              result_)
+                            .Run());
+        report_.compute_time = absl::Now() - admitted - (report_.queue_time - waited);
       }
       result_.live = session_->LiveTokens();
       for (const int32_t token : result_.live) {
-        if (token < kept_ && !map.IsNew(session_->places[token].slot)) {
+        if (token < std::min(kept_, asked_before_) && !map.IsNew(session_->places[token].slot)) {
           result_.unchanged.push_back(token);
         }
         result_.positions.push_back(session_->places[token].position);
@@ -49,7 +69,7 @@ class Turn {
     result_.prefill.logits = session_->logits;
     result_.prefill.stale = StalePassages(reuse_, session_->StaleTokens());
     result_.version = session_->version;
-    return std::move(result_);
+    return std::move(result_.prefill);
   }
 
  private:
@@ -86,12 +106,14 @@ class Turn {
   }
 
   // Runs while no other request is being admitted.
-  Admission::Claim Claim() {
+  Scheduler::Claim Claim() {
     Session& session = *(session_ = &hold_.Claim());
     if (reuse_.mode == Mode::kFull) session = {};
     result_.previous_version = session.version;
     result_.previous_live = session.LiveTokens();
+    asked_before_ = session.places.size();
     retry_ = IsRetry();
+    if (!retry_) AppendAnswer(session);
     const int most = retry_ ? size_ : size_ - WatchedTokens();
     stale_ = CarryOver(transcript_,
                        {most, reuse_.mode == Mode::kRepair, size_ > budget_, reuse_.Repairer()},
@@ -142,7 +164,7 @@ class Turn {
     std::erase_if(stale_, [&](const StaleToken& stale) { return stale.token < cached; });
   }
 
-  Admission::Claim ClaimRows() {
+  Scheduler::Claim ClaimRows() {
     Session& session = *session_;
     std::vector<int32_t> slots;
     for (const int32_t token : session.LiveTokens()) slots.push_back(session.places[token].slot);
@@ -162,7 +184,9 @@ class Turn {
     held_ = slots.size();
     Rows rows = session.rows.Share(slots);
     session.rows = rows.Share(0, settled);
-    return {std::move(rows), std::min(capacity_, held_ + std::min(wanted(), limit_ + budget_))};
+    const int count = std::min(capacity_, held_ + std::min(wanted(), limit_ + budget_));
+    spare_ = std::min(reuse_.spare_rows, capacity_ - count);
+    return {std::move(rows), count + spare_};
   }
 
   // The cache gets what is exact and still live, and gives up what this session has dropped.
@@ -182,7 +206,8 @@ class Turn {
   SessionTable::Hold& hold_;
   const Transcript& transcript_;
   const TurnOptions& options_;
-  const PrefillHooks& hooks_;
+  const Interrupt& interrupt_;
+  TurnResult& result_;
   const PrefillOptions& reuse_ = options_.reuse;
   const Retention& rule_ = *options_.retention;
   const PromptPrefixes prefixes_{context_.memory, transcript_.prompt, reuse_};
@@ -196,18 +221,32 @@ class Turn {
   bool retry_ = false;
   int kept_ = 0;           // tokens carried over as they were
   int shared_before_ = 0;  // of those, the ones that an earlier turn gave to the exact cache
-  int held_ = 0;           // rows
+  int asked_before_ = 0;   // tokens of the last turn's prompt, without its answer
+  Rows rows_;
+  int spare_ = 0;
+  int held_ = 0;  // rows
   std::vector<StaleToken> stale_;
-  TurnResult result_;
   PrefillReport& report_ = result_.prefill.report;
 };
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<AdmittedPrompt>> AdmitTurn(
+    const SessionContext& context, SessionTable::Hold& hold, const Transcript& transcript,
+    const TurnOptions& options, const Interrupt& interrupt, TurnResult& turn) {
+  auto admitted = std::make_unique<Turn>(context, hold, transcript, options, interrupt, turn);
+  RETURN_IF_ERROR(admitted->Admit());
+  return admitted;
+}
+
 absl::StatusOr<TurnResult> RunTurn(const SessionContext& context, SessionTable::Hold& hold,
                                    const Transcript& transcript, const TurnOptions& options,
                                    const PrefillHooks& hooks) {
-  return Turn(context, hold, transcript, options, hooks).Run();
+  TurnResult turn;
+  ASSIGN_OR_RETURN(const auto admitted,
+                   AdmitTurn(context, hold, transcript, options, hooks.interrupt, turn));
+  ASSIGN_OR_RETURN(turn.prefill, hooks.FetchAndCompute(*admitted));
+  return turn;
 }
 
 }  // namespace memshift

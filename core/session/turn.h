@@ -28,8 +28,14 @@ struct TurnResult {
   std::vector<int32_t> unchanged;
 };
 
-// Brings a session up to `transcript`, and within its budget. Of the hooks it uses `interrupt` and
-// `fetch`. After a failure the session holds some prefix of the transcript, and can go on.
+// Computing the result brings a session up to `transcript`, and within its budget, and fills all of
+// `turn` but its prefill. After a failure the session holds some prefix of the transcript, and can
+// go on. The arguments must outlive the result.
+absl::StatusOr<std::unique_ptr<AdmittedPrompt>> AdmitTurn(
+    const SessionContext& context, SessionTable::Hold& hold, const Transcript& transcript,
+    const TurnOptions& options, const Interrupt& interrupt, TurnResult& turn);
+
+// All stages in one call.
 absl::StatusOr<TurnResult> RunTurn(const SessionContext& context, SessionTable::Hold& hold,
                                    const Transcript& transcript, const TurnOptions& options,
                                    const PrefillHooks& hooks);

@@ -1,4 +1,3 @@
-memshift_library(text memshift_base absl::flat_hash_map nlohmann_json::nlohmann_json
+memshift_library(text memshift_base absl::flat_hash_map absl::strings nlohmann_json::nlohmann_json
                  PkgConfig::pcre2 PkgConfig::utf8proc ${STEMMER_LIBRARY})
-file(GLOB jinja_sources CONFIGURE_DEPENDS jinja/*.cc)
-target_sources(memshift_text PRIVATE ${jinja_sources})
+target_link_libraries(memshift_text PRIVATE jinja xgrammar)

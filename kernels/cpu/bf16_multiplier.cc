@@ -67,11 +67,13 @@ class Bf16Multiplier final : public Multiplier {
 
   absl::Status Multiply(const MatMulOp& op) override try {
     const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+    MEMSHIFT_CHECK(op.in.columns == matrix.inputs && op.out.columns == matrix.outputs &&
+                   op.out.type == matrix.output_type);
     const size_t out_row_bytes =
         matrix.outputs * (matrix.output_type == DataType::kBf16 ? sizeof(Bf16) : sizeof(float));
-    for (int64_t row = 0; row < op.rows; row += kSliceRows) {
-      MultiplySlice(matrix, op.in + row * matrix.inputs, std::min<int>(kSliceRows, op.rows - row),
-                    static_cast<std::byte*>(op.out) + row * out_row_bytes);
+    for (int64_t row = 0; row < op.in.rows; row += kSliceRows) {
+      MultiplySlice(matrix, op.in.Row(row), std::min<int>(kSliceRows, op.in.rows - row),
+                    static_cast<std::byte*>(op.out.data) + row * out_row_bytes);
     }
     return absl::OkStatus();
   } catch (const dnnl::error& error) {

@@ -151,20 +151,20 @@ class CpuBackend final : public Backend {
     return status;
   }
 
-  void AllReduce(std::span<void* const> arrays, size_t count, DataType type) override {
-    std::vector<float> sum(count);
-    for (void* array : arrays) {
-      if (type == DataType::kBf16) {
-        cpu::Math().add(static_cast<Bf16*>(array), count, sum.data());
+  void AllReduce(std::span<const NumberView> arrays) override {
+    std::vector<float> sum(arrays[0].size());
+    for (const NumberView& array : arrays) {
+      if (array.type == DataType::kBf16) {
+        cpu::Math().add(static_cast<Bf16*>(array.data), sum.size(), sum.data());
       } else {
-        for (size_t i = 0; i < count; ++i) sum[i] += static_cast<float*>(array)[i];
+        for (size_t i = 0; i < sum.size(); ++i) sum[i] += static_cast<float*>(array.data)[i];
       }
     }
-    for (void* array : arrays) {
-      if (type == DataType::kBf16) {
-        cpu::Math().narrow(sum.data(), count, static_cast<Bf16*>(array));
+    for (const NumberView& array : arrays) {
+      if (array.type == DataType::kBf16) {
+        cpu::Math().narrow(sum.data(), sum.size(), static_cast<Bf16*>(array.data));
       } else {
-        std::copy(sum.begin(), sum.end(), static_cast<float*>(array));
+        std::ranges::copy(sum, static_cast<float*>(array.data));
       }
     }
   }

@@ -50,15 +50,17 @@ class FloatMultiplier final : public Multiplier {
 
   absl::Status Multiply(const MatMulOp& op) override {
     const auto& matrix = static_cast<const PanelMatrix&>(*op.matrix);
+    MEMSHIFT_CHECK(op.in.columns == matrix.inputs && op.out.columns == matrix.outputs &&
+                   op.out.type == matrix.output_type);
     const int stride = matrix.inputs + kRowPadding;
-    wide_.resize(std::max<size_t>(wide_.size(), std::min(op.rows, kSliceRows) * stride));
+    wide_.resize(std::max<size_t>(wide_.size(), std::min(op.in.rows, kSliceRows) * stride));
     const bool narrow = matrix.output_type == DataType::kBf16;
 #pragma omp parallel
-    for (int64_t first = 0; first < op.rows; first += kSliceRows) {
-      const int rows = std::min<int>(kSliceRows, op.rows - first);
+    for (int64_t first = 0; first < op.in.rows; first += kSliceRows) {
+      const int rows = std::min<int>(kSliceRows, op.in.rows - first);
 #pragma omp for
       for (int row = 0; row < rows; ++row) {
-        Math().widen(op.in + (first + row) * matrix.inputs, matrix.inputs, &wide_[row * stride]);
+        Math().widen(op.in.Row(first + row), matrix.inputs, &wide_[row * stride]);
       }
 #pragma omp for schedule(guided)
       for (int64_t output = 0; output < matrix.outputs; output += width_) {
@@ -66,8 +68,8 @@ class FloatMultiplier final : public Multiplier {
         Panels().multiply({.in = wide_.data(),
                            .weights = As<Bf16>(matrix.panels) + output * matrix.inputs,
                            .bias = &matrix.bias[output],
-                           .narrow_out = narrow ? static_cast<Bf16*>(op.out) + at : nullptr,
-                           .wide_out = narrow ? nullptr : static_cast<float*>(op.out) + at,
+                           .narrow_out = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
+                           .wide_out = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
                            .in_stride = stride,
                            .weight_stride = width_,
                            .out_stride = matrix.outputs,

@@ -18,17 +18,16 @@ void ForEachRow(int rows, const Body& body) {
 }  // namespace
 
 void Compute(const EmbedOp& op) {
-  ForEachRow(op.rows, [&](int64_t row) {
-    Math().widen(op.table + int64_t{op.tokens[row]} * op.width, op.width,
-                 op.hidden + row * op.width);
+  ForEachRow(op.hidden.rows, [&](int64_t row) {
+    Math().widen(op.table.Row(op.tokens[row]), op.hidden.columns, op.hidden.Row(row));
   });
 }
 
 void Compute(const AddNormOp& op) {
-  ForEachRow(op.rows, [&](int64_t row) {
-    float* hidden = op.hidden + row * op.width;
-    if (op.delta != nullptr) Math().add(op.delta + row * op.width, op.width, hidden);
-    Math().rms_norm(hidden, op.weight, op.epsilon, op.width, op.out + row * op.width);
+  const int width = op.hidden.columns;
+  ForEachRow(op.hidden.rows, [&](int64_t row) {
+    if (op.delta.data != nullptr) Math().add(op.delta.Row(row), width, op.hidden.Row(row));
+    Math().rms_norm(op.hidden.Row(row), op.weight, op.epsilon, width, op.out.Row(row));
   });
 }
 
@@ -66,17 +65,15 @@ void Compute(const RotateAndStoreOp& op) {
 }
 
 void Compute(const SwiGluOp& op) {
-  ForEachRow(op.rows, [&](int64_t row) {
-    const Bf16* gate = op.gate_up + row * 2 * op.width;
-    Math().swiglu(gate, gate + op.width, op.width, op.out + row * op.width);
+  ForEachRow(op.out.rows, [&](int64_t row) {
+    const Bf16* gate = op.gate_up.Row(row);
+    Math().swiglu(gate, gate + op.out.columns, op.out.columns, op.out.Row(row));
   });
 }
 
 void Compute(const GatherOp& op) {
-  ForEachRow(op.rows, [&](int64_t row) {
-    std::memcpy(static_cast<std::byte*>(op.out) + row * op.row_bytes,
-                static_cast<const std::byte*>(op.in) + int64_t{op.indices[row]} * op.row_bytes,
-                op.row_bytes);
+  ForEachRow(op.out.rows, [&](int64_t row) {
+    std::memcpy(op.out.Row(row), op.in.Row(op.indices[row]), op.out.columns);
   });
 }
 

@@ -83,14 +83,15 @@ class CudaBackend final : public Backend {
     return status;
   }
 
-  void AllReduce(std::span<void* const> arrays, size_t count, DataType type) override {
-    const auto launch = [this, arrays = std::vector(arrays.begin(), arrays.end()), count, type] {
+  void AllReduce(std::span<const NumberView> arrays) override {
+    const auto launch = [this, arrays = std::vector(arrays.begin(), arrays.end())] {
       if (links_.empty()) RETURN_IF_ERROR(Connect());
       RETURN_IF_ERROR(NcclStatus(ncclGroupStart()));
       absl::Status status;
       for (int rank = 0; rank < ranks(); ++rank) {
+        const NumberView& own = arrays[rank];
         status.Update(NcclStatus(ncclAllReduce(
-            arrays[rank], arrays[rank], count, type == DataType::kBf16 ? ncclBfloat16 : ncclFloat,
+            own.data, own.data, own.size(), own.type == DataType::kBf16 ? ncclBfloat16 : ncclFloat,
             ncclSum, links_[rank].get(), devices_[rank]->stream())));
       }
       status.Update(NcclStatus(ncclGroupEnd()));

@@ -67,11 +67,12 @@ absl::StatusOr<std::unique_ptr<Matrix>> CudaDevice::MakeMatrix(const MatrixSourc
 
 void CudaDevice::Run(const MatMulOp& op) {
   const auto& matrix = static_cast<const CudaMatrix&>(*op.matrix);
-  program_.most_rows = std::max(program_.most_rows, op.rows);
-  program_.Add(gpu_,
-               Product{As<Bf16>(matrix.weights), As<Bf16>(matrix.bias), op.in, op.out, op.rows,
-                       matrix.shape.outputs, matrix.shape.inputs, matrix.shape.output_type},
-               [this](const Product& product) { return multiplier_->Queue(product, stream()); });
+  program_.most_rows = std::max(program_.most_rows, op.in.rows);
+  program_.Add(
+      gpu_,
+      Product{As<Bf16>(matrix.weights), As<Bf16>(matrix.bias), op.in.data, op.out.data, op.in.rows,
+              matrix.shape.outputs, matrix.shape.inputs, matrix.shape.output_type},
+      [this](const Product& product) { return multiplier_->Queue(product, stream()); });
 }
 
 void CudaDevice::Run(const AttendOp& op) {
@@ -139,9 +140,9 @@ void CudaDevice::Run(const SolveOp& op) {
 }
 
 void CudaDevice::Run(const GatherOp& op) {
-  const size_t stride = op.row_bytes;
-  Queue(MoveRows<Bf16s>{static_cast<std::byte*>(const_cast<void*>(op.in)), stride, op.indices,
-                        static_cast<std::byte*>(op.out), stride, op.rows, op.row_bytes, false});
+  const size_t stride = op.out.columns;
+  Queue(MoveRows<Bf16s>{const_cast<std::byte*>(op.in.data), stride, op.indices, op.out.data, stride,
+                        op.out.rows, op.out.columns, false});
 }
 
 }  // namespace memshift::gpu

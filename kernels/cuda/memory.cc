@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/mutex.h"
 #include "kernels/cuda/launch.h"
 
 namespace memshift::gpu {
@@ -14,8 +15,8 @@ constexpr size_t kLaneBytes = 64 << 20;  // Also the longest row: the logits of 
 
 // CUDA refuses to open a handle in the process that made it.
 struct OwnHandles {
-  std::mutex mutex;
-  std::map<std::string, std::weak_ptr<std::byte>> buffers;
+  Mutex mutex;
+  std::map<std::string, std::weak_ptr<std::byte>> buffers GUARDED_BY(mutex);
 };
 
 OwnHandles& Own() {
@@ -99,7 +100,7 @@ absl::Status GpuMemory::MoveRows(const RowTransfer& transfer, bool to_scattered)
   RETURN_IF_FAILED(cudaSetDevice, gpu_);
   ASSIGN_OR_RETURN(const bool direct, Holds(transfer.packed));
   Lane& lane = to_scattered ? up_ : down_;
-  const std::lock_guard lock(lane.mutex);
+  const MutexLock lock(lane.mutex);
   const size_t step = std::min(kLaneSlots, kLaneBytes / transfer.row_bytes);
   absl::Status status;
   for (size_t first = 0; status.ok() && first < transfer.slots.size(); first += step) {
@@ -151,7 +152,7 @@ absl::StatusOr<SharedBuffer> GpuMemory::AllocateShared(size_t bytes) {
   cudaIpcMemHandle_t handle{};
   RETURN_IF_FAILED(cudaIpcGetMemHandle, &handle, buffer.get());
   const std::string name(handle.reserved, sizeof handle.reserved);
-  const std::lock_guard lock(Own().mutex);
+  const MutexLock lock(Own().mutex);
   std::erase_if(Own().buffers, [](const auto& entry) { return entry.second.expired(); });
   Own().buffers[name] = buffer;
   return SharedBuffer{Hold(buffer), name};
@@ -160,7 +161,7 @@ absl::StatusOr<SharedBuffer> GpuMemory::AllocateShared(size_t bytes) {
 absl::StatusOr<Buffer> GpuMemory::OpenShared(const std::string& name) {
   cudaIpcMemHandle_t handle{};
   if (name.size() != sizeof handle.reserved) return InvalidArgument("not a CUDA IPC handle");
-  if (const std::lock_guard lock(Own().mutex); Own().buffers.contains(name)) {
+  if (const MutexLock lock(Own().mutex); Own().buffers.contains(name)) {
     if (const auto own = Own().buffers[name].lock()) return Hold(own);
   }
   std::memcpy(handle.reserved, name.data(), name.size());

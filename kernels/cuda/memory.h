@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "kernels/cuda/handles.h"
 
 namespace memshift::gpu {
@@ -29,7 +29,7 @@ class GpuMemory {
  private:
   struct Lane {
     Stream stream;
-    std::mutex mutex;  // of the two buffers
+    Mutex mutex;  // of the two buffers
     Buffer slots;
     Buffer rows;  // for a transfer whose other end is not on this GPU
   };

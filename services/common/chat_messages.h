@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/text/chat_template.h"
+#include "core/text/template/chat_template.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {

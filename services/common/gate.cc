@@ -1,31 +1,17 @@
 #include "services/common/gate.h"
 
-#include <grpc/grpc_security_constants.h>
-#include <grpcpp/security/auth_context.h>
-#include <grpcpp/server_context.h>
 #include <spdlog/spdlog.h>
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "base/file.h"
 #include "base/status.h"
+#include "core/text/tokenizer/unicode.h"
 #include "proto/limits.h"
 #include "services/common/overload.h"
 #include "services/common/tenant.h"
 
 namespace memshift {
-
-Claim Claim::Of(const grpc::ServerContext& context) {
-  const auto header = [&](const char* name) {
-    const auto found = context.client_metadata().find(name);
-    return found == context.client_metadata().end()
-               ? ""
-               : std::string(found->second.begin(), found->second.end());
-  };
-  const auto peer = context.auth_context();
-  return {header("authorization"), header(kTenantHeader),
-          peer != nullptr && !peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty()};
-}
 
 absl::StatusOr<std::unique_ptr<Gate>> Gate::Open(const std::string& path,
                                                  bool services_need_certificates) {
@@ -50,32 +36,28 @@ absl::Status Gate::Load(const std::string& path) {
   RETURN_IF_ERROR(Annotate(file.status(), path));
   spdlog::info("read {} API keys", file->keys.size());
   text_ = std::move(text);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   file_ = *std::move(file);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Pass> Gate::Admit(const Claim& claim, Access needed) {
-  const std::lock_guard lock(mutex_);
+absl::StatusOr<Caller> Gate::Admit(const Claim& claim, Access needed) {
+  const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const KeyOwner owner, Identify(claim, needed));
-  Pass pass{claim.tenant.empty() ? owner.tenant : claim.tenant, owner.access == Access::kService};
-  if (pass.tenant != owner.tenant && !(pass.is_service && file_)) {
+  Caller caller{.tenant = claim.tenant.empty() ? owner.tenant : claim.tenant,
+                .is_service = owner.access == Access::kService};
+  if (caller.tenant != owner.tenant && !(caller.is_service && file_)) {
     return file_ ? PermissionDenied("only a service may name a tenant")
                  : PermissionDenied("this server has no --keys, and so only one tenant");
   }
-  if (pass.tenant.size() > kMaxNameBytes)
-    return InvalidArgument("a tenant has at most {} bytes", kMaxNameBytes);
-  if (!file_ || !file_->tenants.contains(pass.tenant)) return pass;
-  const TenantLimits& limits = file_->tenants.at(pass.tenant);
-  pass.quota_bytes = limits.quota_bytes;
+  if (caller.tenant.size() > kMaxNameBytes || !IsValidUtf8(caller.tenant))
+    return InvalidArgument("a tenant has at most {} bytes of UTF-8", kMaxNameBytes);
+  if (!file_ || !file_->tenants.contains(caller.tenant)) return caller;
+  const TenantLimits& limits = file_->tenants.at(caller.tenant);
+  caller.quota_bytes = limits.quota_bytes;
   // A service's calls follow from a request that has been counted.
-  if (!pass.is_service) RETURN_IF_ERROR(TakeRequest(pass.tenant, limits.requests_per_second));
-  return pass;
-}
-
-absl::Status Gate::Check(const Claim& claim, Access needed) {
-  const std::lock_guard lock(mutex_);
-  return Identify(claim, needed).status();
+  if (!caller.is_service) RETURN_IF_ERROR(TakeRequest(caller.tenant, limits.requests_per_second));
+  return caller;
 }
 
 absl::StatusOr<KeyOwner> Gate::Identify(const Claim& claim, Access needed) const {
@@ -84,7 +66,6 @@ absl::StatusOr<KeyOwner> Gate::Identify(const Claim& claim, Access needed) const
                                ? HashOfKey(claim.authorization.substr(sizeof kScheme - 1))
                                : "";
   KeyOwner owner{DefaultTenant(), Access::kService};
-  if (hash == own_hash_) return owner;
   if (file_) {
     const auto found = file_->keys.find(hash);
     if (found == file_->keys.end()) return Unauthenticated("the API key is missing or unknown");

@@ -6,8 +6,6 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <mutex>
-
 #include "absl/time/clock.h"
 #include "base/file.h"
 #include "base/status.h"
@@ -60,9 +58,6 @@ absl::StatusOr<std::unique_ptr<GrpcHost>> GrpcHost::Start(
   int port = 0;
   ASSIGN_OR_RETURN(const auto credentials, ServerCredentialsOf(options.tls));
   builder.AddListeningPort(address.ToString(), credentials, &port);
-  if (!options.own_socket.empty()) {
-    builder.AddListeningPort("unix:" + options.own_socket, grpc::InsecureServerCredentials());
-  }
   for (grpc::Service* service : services) builder.RegisterService(service);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (!server)

@@ -22,7 +22,6 @@ struct GrpcHostOptions {
   absl::Duration stop_grace = absl::Seconds(3);
   // With a certificate it takes TLS alone, and checks any client's certificate against `tls_ca`.
   Credentials tls;
-  std::string own_socket;  // If set, it also listens at this path, without TLS.
 };
 
 // A listening gRPC server, with the standard health and reflection services.

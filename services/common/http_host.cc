@@ -13,7 +13,7 @@
 #include <optional>
 #include <thread>
 
-#include "absl/synchronization/mutex.h"
+#include "base/mutex.h"
 #include "base/request_scope.h"
 #include "base/secret.h"
 #include "base/status.h"
@@ -280,7 +280,7 @@ class HttpHost::Server {
   void Stop() {
     if (!listener_.joinable()) return;
     {
-      const absl::MutexLock lock(&mutex_);
+      const MutexLock lock(mutex_);
       stopping_ = true;
       // A handler can still send its response.
       for (const auto& [socket, idle_since] : open_) shutdown(socket, SHUT_RD);
@@ -289,7 +289,8 @@ class HttpHost::Server {
     listener_.join();
     acceptor_.reset();
     const auto ended = [this] { return threads_ == 0; };
-    const absl::MutexLock lock(&mutex_, absl::Condition(&ended));
+    const MutexLock lock(mutex_);
+    mutex_.Await(ended);
   }
 
  private:
@@ -307,9 +308,9 @@ class HttpHost::Server {
     while (true) {
       error_code error;
       tcp::socket socket = acceptor_->accept(error);
-      const absl::MutexLock lock(&mutex_);
-      if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_),
-                                  error ? absl::Milliseconds(50) : absl::ZeroDuration())) {
+      const MutexLock lock(mutex_);
+      if (mutex_.Await([this] { return stopping_; },
+                       error ? absl::Milliseconds(50) : absl::ZeroDuration())) {
         return;
       }
       if (error || (open_.size() >= most_connections_ && !CloseLongestIdle())) continue;
@@ -324,7 +325,7 @@ class HttpHost::Server {
     }
   }
 
-  bool CloseLongestIdle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  bool CloseLongestIdle() REQUIRES(mutex_) {
     const auto oldest =
         std::ranges::min_element(open_, {}, [](const auto& entry) { return entry.second; });
     if (oldest->second == absl::InfiniteFuture()) return false;
@@ -340,10 +341,10 @@ class HttpHost::Server {
       while (goes_on && connection.AwaitRequest()) goes_on = Answer(connection);
       if (!goes_on) connection.Linger();
       // Before the descriptor is closed, and can become another's.
-      const absl::MutexLock lock(&mutex_);
+      const MutexLock lock(mutex_);
       open_.erase(connection.descriptor());
     }
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     --threads_;
   }
 
@@ -359,7 +360,7 @@ class HttpHost::Server {
 
   // False once the server is stopping.
   bool SetIdleSince(Connection& connection, absl::Time time) {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     open_[connection.descriptor()] = time;
     return !stopping_;
   }
@@ -395,11 +396,11 @@ class HttpHost::Server {
   Watchdog watchdog_;
   std::thread listener_;
 
-  absl::Mutex mutex_;
+  Mutex mutex_;
   // Since when each connection has waited for a request, or never while it is in one.
-  std::map<int, absl::Time> open_ ABSL_GUARDED_BY(mutex_);
-  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<int, absl::Time> open_ GUARDED_BY(mutex_);
+  int threads_ GUARDED_BY(mutex_) = 0;
+  bool stopping_ GUARDED_BY(mutex_) = false;
 };
 
 HttpHost::HttpHost(HttpHostOptions options)

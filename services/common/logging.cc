@@ -2,7 +2,6 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
-#include <grpcpp/server_context.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -63,13 +62,7 @@ std::string UsableRequestId(std::string id) {
   return id.size() <= kLongest && std::ranges::all_of(id, absl::ascii_isgraph) ? std::move(id) : "";
 }
 
-std::string RequestIdOf(const grpc::ServerContext& context) {
-  const auto found = context.client_metadata().find(kRequestIdHeader);
-  if (found == context.client_metadata().end()) return "";
-  return UsableRequestId({found->second.begin(), found->second.end()});
-}
-
-void LogRequest(const char* method, const absl::Status& status, absl::Duration time) {
+void LogRequest(std::string_view method, const absl::Status& status, absl::Duration time) {
   spdlog::log(logs_json ? spdlog::level::info : spdlog::level::debug, "{} {} in {:.1f} ms", method,
               absl::StatusCodeToString(status.code()), absl::ToDoubleMilliseconds(time));
 }

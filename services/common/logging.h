@@ -6,10 +6,6 @@
 #include "absl/time/time.h"
 #include "base/request_scope.h"
 
-namespace grpc {
-class ServerContext;
-}
-
 namespace memshift {
 
 // Sends all logs, the libraries' too, to stderr. `format` is "text" or "json".
@@ -17,9 +13,8 @@ absl::Status StartLogging(const std::string& level, const std::string& format);
 
 // A caller's request id, or empty if it is not fit for a header and a log.
 std::string UsableRequestId(std::string id);
-std::string RequestIdOf(const grpc::ServerContext& context);
 
 // One line for a finished request: at the level info in JSON, and else at debug.
-void LogRequest(const char* method, const absl::Status& status, absl::Duration time);
+void LogRequest(std::string_view method, const absl::Status& status, absl::Duration time);
 
 }  // namespace memshift

@@ -3,12 +3,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/strings/cord.h"
 #include "absl/time/time.h"
+#include "base/mutex.h"
 #include "base/status.h"
 
 namespace memshift {
@@ -31,15 +31,15 @@ inline std::optional<std::string> RetryHint(const absl::Status& status) {
 // How many of something may run at once. One tenant may take all seats while it is alone. Another
 // then still gets its equal share, on top of them, up to twice as many in all. Threads may share
 // one.
-class Capacity {
+class CallLimit {
  public:
   using Seat = std::shared_ptr<void>;
 
   // `what` is a plural.
-  Capacity(int most, const char* what) : most_(most), what_(what) {}
+  CallLimit(int most, const char* what) : most_(most), what_(what) {}
 
   absl::StatusOr<Seat> Take(const std::string& tenant) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto own = by_tenant_.try_emplace(tenant).first;
     const bool is_owed = own->second * std::ssize(by_tenant_) < most_ && taken_ < 2 * most_;
     if (taken_ >= most_ && !is_owed) {
@@ -50,23 +50,23 @@ class Capacity {
     ++own->second;
     ++taken_;
     return Seat(nullptr, [this, own](void*) {
-      const std::lock_guard leaving(mutex_);
+      const MutexLock leaving(mutex_);
       --taken_;
       if (--own->second == 0) by_tenant_.erase(own);
     });
   }
 
   int taken() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return taken_;
   }
 
  private:
   const int most_;
   const char* const what_;
-  mutable std::mutex mutex_;  // Guards these two.
-  std::map<std::string, int> by_tenant_;
-  int taken_ = 0;
+  mutable Mutex mutex_;
+  std::map<std::string, int> by_tenant_ GUARDED_BY(mutex_);
+  int taken_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memshift

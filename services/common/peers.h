@@ -2,27 +2,26 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/ticker.h"
 #include "client/cpp/corrector_client.h"
-#include "client/cpp/memory_client.h"
-#include "memshift/v1/chunk.grpc.pb.h"
+#include "services/common/store_api.h"
 
 namespace memshift {
 
-// A store or a corrector. Only the clients that are used connect.
+// A store or a corrector. A corrector answers the store's calls that concern workers.
 struct Peer {
-  Peer(const Endpoint& endpoint, const CorrectorClientOptions& options);
+  bool Connected() const { return !rpc || rpc->Connected(); }
 
-  const Endpoint endpoint;
-  const std::shared_ptr<grpc::Channel> channel;
-  const std::unique_ptr<v1::ChunkService::Stub> chunks;
-  const MemoryClient notes;
-  const CorrectorClient corrector;
+  std::string address;
+  std::shared_ptr<StoreApi> store;
+  // Neither is set for this process's own store.
+  std::optional<RpcClient> rpc;
+  std::optional<CorrectorClient> corrector;
 };
 
 // The processes of one role that this one calls. Each second it looks their names up again, and
@@ -34,6 +33,9 @@ class Peers {
   // The address is HOST:PORT, or several split by commas. The timeout is also that of note calls.
   static absl::StatusOr<std::unique_ptr<Peers>> Find(const Endpoint& all,
                                                      const CorrectorClientOptions& options);
+
+  // This process's own store, which must outlive the result.
+  static std::unique_ptr<Peers> Of(StoreApi& store);
 
   // Those that are up, or all if none is, by rendezvous hashing: each scores the key with its own
   // id, so one that comes or goes moves only its own share of the keys. Never empty.
@@ -63,19 +65,20 @@ class Peers {
     bool answered = true;
   };
 
-  Peers(Endpoint all, const CorrectorClientOptions& options)
-      : all_(std::move(all)), options_(options) {}
+  Peers(Credentials credentials, const CorrectorClientOptions& options,
+        std::vector<Member> members = {})
+      : credentials_(std::move(credentials)), options_(options), members_(std::move(members)) {}
 
   List LookUp();
   void Refresh();
 
-  const Endpoint all_;
+  const Credentials credentials_;
   const CorrectorClientOptions options_;
   std::map<std::string, List> by_name_;  // Refresh's
   bool warned_ = false;                  // Refresh's
-  mutable std::mutex mutex_;             // Guards these two.
-  std::vector<Member> members_;
-  mutable std::shared_ptr<const Peer> usual_;
+  mutable Mutex mutex_;
+  std::vector<Member> members_ GUARDED_BY(mutex_);
+  mutable std::shared_ptr<const Peer> usual_ GUARDED_BY(mutex_);
   std::optional<Ticker> refresher_;
 };
 

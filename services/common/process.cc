@@ -5,7 +5,6 @@
 
 #include <csignal>
 #include <cstdio>
-#include <mutex>
 
 #include "base/status.h"
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
+#include "base/mutex.h"
 #include "memshift/v1/chunk.pb.h"
 
 namespace memshift {
@@ -24,18 +24,18 @@ class RunningWork {
  public:
   // The work counts until the result is gone. `cancel` must not block.
   std::shared_ptr<void> Enter(std::string tenant, std::string user, std::function<void()> cancel) {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     const uint64_t number = ++entered_;
     running_[number] = {std::move(tenant), std::move(user), std::move(cancel)};
     return {nullptr, [this, number](void*) {
-              const absl::MutexLock leaving(&mutex_);
+              const MutexLock leaving(mutex_);
               running_.erase(number);
             }};
   }
 
   // The result waits until all of it has ended.
   std::function<void()> Cancel(const v1::NoteEvent& erasure) {
-    const absl::MutexLock lock(&mutex_);
+    const MutexLock lock(mutex_);
     std::vector<uint64_t> cancelled;
     for (const auto& [number, work] : running_) {
       if (!Concerns(erasure, work.tenant, work.user)) continue;
@@ -47,7 +47,8 @@ class RunningWork {
         return std::ranges::none_of(cancelled,
                                     [this](uint64_t number) { return running_.contains(number); });
       };
-      const absl::MutexLock waiting(&mutex_, absl::Condition(&ended));
+      const MutexLock waiting(mutex_);
+      mutex_.Await(ended);
     };
   }
 
@@ -58,9 +59,9 @@ class RunningWork {
     std::function<void()> cancel;
   };
 
-  absl::Mutex mutex_;
-  uint64_t entered_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<uint64_t, Work> running_ ABSL_GUARDED_BY(mutex_);
+  Mutex mutex_;
+  uint64_t entered_ GUARDED_BY(mutex_) = 0;
+  std::map<uint64_t, Work> running_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

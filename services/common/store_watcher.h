@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "absl/synchronization/mutex.h"
+#include "base/mutex.h"
 #include "base/secret.h"
 #include "services/common/peers.h"
 
@@ -43,9 +43,10 @@ class StoreWatcher {
 
   void Loop();
   void Finish();
-  void Follow(const std::shared_ptr<const Peer>& source, grpc::ClientContext& context);
+  void Follow(const std::shared_ptr<const Peer>& source);
+  void Take(const v1::WatchResponse& message, const std::shared_ptr<const Peer>& source,
+            absl::Time called);
   void Confirm(const Peer& source, const std::string& cursor) const;
-  void LeaveIfDown();
 
   const Peers& sources_;
   const Handlers handlers_;
@@ -53,15 +54,12 @@ class StoreWatcher {
   std::string cursor_;
   bool warned_ = false;
 
-  mutable absl::Mutex mutex_;
-  absl::Time lease_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  grpc::ClientContext* call_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::shared_ptr<const Peer> source_ ABSL_GUARDED_BY(mutex_);  // of the call
-  std::deque<Unfinished> unfinished_ ABSL_GUARDED_BY(mutex_);   // the first also while it runs
+  mutable Mutex mutex_;
+  absl::Time lease_end_ GUARDED_BY(mutex_) = absl::InfinitePast();
+  bool stopping_ GUARDED_BY(mutex_) = false;
+  std::deque<Unfinished> unfinished_ GUARDED_BY(mutex_);  // the first also while it runs
   std::thread thread_;
   std::thread finisher_{[this] { Finish(); }};
-  Ticker ticker_{absl::Seconds(1), [this] { LeaveIfDown(); }};
 };
 
 }  // namespace memshift

@@ -4,102 +4,80 @@
 #include <string>
 
 #include "core/session/turn.h"
-#include "services/common/store_watcher.h"
-#include "services/corrector/audit.h"
-#include "services/corrector/encode_queue.h"
-#include "services/corrector/options.h"
-#include "services/corrector/prompt_builder.h"
-#include "services/corrector/sessions.h"
-#include "services/corrector/staging.h"
-#include "services/corrector/tenant_encoders.h"
+#include "services/common/overload.h"
+#include "services/corrector/corrector_state.h"
 
 namespace memshift {
 
-// A prompt whose KV is in the pool.
-struct ComputedPrompt {
+// A request, with its tokens and the way that it will reuse KV.
+struct PlannedPrompt {
+  TurnOptions options;  // Without a session, only `reuse` counts.
+  std::string session;  // its id, or empty
+  BuiltPrompt built;
   v1::PlanResponse plan;
-  TurnResult turn;  // Without a session, only its `prefill` is set.
-  v1::PrefillTrailer trailer;
+  v1::PrefillReport report;
 };
 
-// Hears of a prompt without a session while it is computed.
-struct PromptListener {
+// A prompt whose KV is in the pool.
+struct ComputedPrompt {
+  PlannedPrompt planned;
+  TurnResult turn;  // Without a session, only its `prefill` is set.
+  std::shared_ptr<void> audit_pause;
+};
+
+// Where a prompt's KV goes.
+struct Delivery {
+  // These two hear of a prompt without a session while it is computed, and may be null.
   std::function<absl::Status(const v1::PlanResponse&)> on_admitted;
-  std::function<absl::Status(int layer, const Rows& rows)> on_layer;
+  OnLayer on_layer;
+  std::function<absl::Status(ComputedPrompt&)> deliver;
+  int spare_rows = 0;  // as in PrefillOptions
 };
 
 // Turns prompts into KV in its pool. Threads may share one.
 class Corrector {
  public:
-  // `stores` must outlive it, and need not be up yet.
-  static absl::StatusOr<std::unique_ptr<Corrector>> Create(const Runtime& runtime,
-                                                           const CorrectorOptions& options,
-                                                           const Peers& stores,
-                                                           CorrectorMetrics& metrics);
+  Corrector(std::unique_ptr<CorrectorState> state, const CorrectorOptions& options)
+      : options_(options), state_(std::move(state)) {}
 
+  absl::Status Prefill(const Caller& caller, const v1::PrefillRequest& request,
+                       const Delivery& delivery);
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller, const v1::PlanRequest& request);
-  absl::StatusOr<ComputedPrompt> Compute(const Caller& caller, const v1::PrefillRequest& request,
-                                         const PromptListener& listener = {});
   absl::StatusOr<v1::WarmResponse> Warm(const Caller& caller, const v1::WarmRequest& request);
 
-  const KvPool& pool() const { return memory_->pool(); }
-  Sessions& sessions() { return sessions_; }
-  Staging& staging() { return staging_; }
-  RunningWork& running() { return running_; }
+  // What a request was planned as, for an answer that comes back from another process.
+  absl::StatusOr<PlannedPrompt> Replan(const Caller& caller, const v1::PrefillRequest& request);
+  // The rows are in this pool. `version` is that of the session's turn.
+  void KeepAnswer(const PlannedPrompt& planned, const std::string& version, AnswerKv answer);
+
+  CorrectorState& state() { return *state_; }
   void RefreshMetrics();
 
  private:
-  Corrector(const Runtime& runtime, const CorrectorOptions& options, const Peers& stores,
-            CorrectorMetrics& metrics, std::unique_ptr<KvMemory> memory,
-            std::vector<TokenId> encoding_context, Codec codec,
-            std::unique_ptr<RetentionHead> head);
+  struct Admission;
 
-  absl::Status Guard(const Prompt& prompt, bool checked, PrefillOptions& options,
-                     v1::GuardReport& report) const;
-  absl::Status CheckOpening(const std::string& tenant, const Prompt& prompt,
-                            const Interrupt& interrupt, PrefillResult& result,
-                            v1::PrefillReport& report);
-  absl::StatusOr<TurnResult> ComputeTurn(const v1::SessionOptions& session,
-                                         const Transcript& transcript, const PrefillOptions& reuse,
-                                         const PrefillHooks& hooks);
+  absl::Status RunStages(const Caller& caller, const v1::PrefillRequest& request,
+                         const Delivery& delivery);
+  absl::StatusOr<PlannedPrompt> Parse(const Caller& caller,
+                                      const v1::PrefillRequest& request) const;
+  absl::Status Plan(const Caller& caller, const v1::PrefillRequest& request,
+                    PlannedPrompt& planned);
+  absl::StatusOr<Admission> Admit(const Caller& caller, ComputedPrompt& computed);
+  Chunks Fetch(const Caller& caller, const std::vector<int>& wanted, PlannedPrompt& planned,
+               std::vector<const Note*>& missed);
+  absl::Status Compute(const Caller& caller, bool checked, Admission admission,
+                       const Chunks& chunks, const OnLayer& on_layer, ComputedPrompt& computed);
+
   absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
                                     const v1::SessionOptions& session);
-  PromptBuilder Builder(const Peer& store, const Caller& caller, const std::string& user,
-                        bool leased);
-  std::vector<std::shared_ptr<const Chunk>> FetchChunks(const Caller& caller,
-                                                        const std::vector<const Note*>& notes,
-                                                        KvMemory::Version read_at,
-                                                        std::vector<const Note*>& missed,
-                                                        v1::PrefillReport& report);
-  absl::StatusOr<std::vector<Note>> BuildNotes(
-      const Caller& caller, const std::string& user,
-      const google::protobuf::RepeatedPtrField<v1::Part>& parts);
-  absl::StatusOr<std::vector<Note>> ReadPutNote(const v1::NoteEvent& event);
-  StoreWatcher::Rest OnEvent(const v1::NoteEvent& event);
-  void Withdraw(const v1::NoteEvent& event);
-  StoreWatcher::Rest Erase(const v1::NoteEvent& erasure);
-  StoreWatcher::Rest OnReset();
-  void OnCursor(const std::string& cursor);
+  absl::Status ChooseGuard(bool checked, PlannedPrompt& planned) const;
+  absl::Status CheckOpening(const Caller& caller, ComputedPrompt& computed);
 
-  const Runtime& runtime_;
-  const std::optional<double> default_ratio_;
-  const bool detect_by_default_;
-  CorrectorMetrics& metrics_;
-  const std::unique_ptr<KvMemory> memory_;
-  TenantEncoders encoders_;
-  StoreCalls calls_;
-  ChunkClient chunks_;
-  ChunkSupply supply_;
-  NoteDetector detector_;
-  RunningWork running_;
-  OwnerSettings owners_;
-  std::atomic<bool> has_hot_notes_ = false;
-  // These run threads that use the members above.
-  Staging staging_;
-  Sessions sessions_;
-  EncodeQueue encode_queue_;
-  ShadowAudit audit_;
-  StoreWatcher watcher_;
+  const CorrectorOptions options_;
+  const std::unique_ptr<CorrectorState> state_;
+  const Runtime& runtime_ = state_->runtime;
+  KvMemory& memory_ = *state_->memory;
+  CallLimit capacity_{options_.max_prefills, "prefills at once"};
 };
 
 }  // namespace memshift

@@ -69,16 +69,20 @@ void DescribeChoice(const Choice& choice, v1::GuardReport& report) {
   step.set_tokens(tokens);
 }
 
-void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
-                 v1::PrefillTrailer& trailer) {
+v1::PrefillTrailer MakeTrailer(const PrefillResult& result, const v1::PrefillReport& report) {
+  v1::PrefillTrailer trailer;
+  *trailer.mutable_report() = report;
   trailer.mutable_logits()->Add(result.logits.begin(), result.logits.end());
   for (const TokenSpan& span : result.stale) {
     v1::TokenRange& range = *trailer.add_stale();
     range.set_first_token(span.first);
     range.set_tokens(span.tokens);
   }
+  return trailer;
+}
+
+void DescribeResult(const PrefillResult& result, v1::PrefillReport& report) {
   const PrefillReport& from = result.report;
-  v1::PrefillReport& report = *trailer.mutable_report();
   report.set_exact_tokens(from.exact_tokens);
   report.set_session_tokens(from.session_tokens);
   report.set_repaired_tokens(from.repaired_tokens);
@@ -91,9 +95,7 @@ void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
     report.mutable_fallback()->set_reason("below_break_even");
     report.mutable_fallback()->set_detail("so few tokens are quicker to compute than to repair");
   }
-  *report.mutable_plan_time() = ToProto(plan_time);
   *report.mutable_queue_time() = ToProto(from.queue_time);
-  *report.mutable_fetch_time() = ToProto(from.fetch_time);
   *report.mutable_compute_time() = ToProto(from.compute_time);
 }
 

@@ -1,8 +1,8 @@
 // Between CorrectorService's messages and the core's types.
 #pragma once
 
-#include "core/model/runtime.h"
 #include "core/reuse/prefill.h"
+#include "core/schedule/runtime.h"
 #include "memshift/v1/corrector.pb.h"
 
 namespace memshift {
@@ -17,7 +17,8 @@ void SetFallback(const absl::Status& fault, v1::PrefillReport& report);
 
 void DescribeChoice(const Choice& choice, v1::GuardReport& report);
 
-void FillTrailer(const PrefillResult& result, absl::Duration plan_time,
-                 v1::PrefillTrailer& trailer);
+void DescribeResult(const PrefillResult& result, v1::PrefillReport& report);
+
+v1::PrefillTrailer MakeTrailer(const PrefillResult& result, const v1::PrefillReport& report);
 
 }  // namespace memshift

@@ -86,9 +86,9 @@ void CorrectorMetrics::SetGauges(KvMemory& memory, size_t encode_queue, bool lea
   const RowAllocator& rows = memory.pool().rows();
   bytes_.Add({{"place", "pool"}}).Set(row * (rows.capacity() - rows.available()));
   bytes_.Add({{"place", "exact_cache"}}).Set(row * memory.exact().rows());
-  bytes_.Add({{"place", "repair_cache"}}).Set(memory.repaired().bytes());
-  bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().bytes());
-  bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().bytes());
+  bytes_.Add({{"place", "repair_cache"}}).Set(row * memory.repaired().size());
+  bytes_.Add({{"place", "chunk_cache"}}).Set(memory.chunks().size());
+  bytes_.Add({{"place", "host_cache"}}).Set(memory.host_chunks().index().size());
   pool_rows_.Set(rows.capacity() - rows.available());
   encode_queue_.Set(encode_queue);
   stores_.Set(stores);

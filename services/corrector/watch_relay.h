@@ -1,40 +1,38 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-#include <set>
-
-#include "services/common/gate.h"
 #include "services/common/peers.h"
 
 namespace memshift {
 
-// Passes workers' Watch and ConfirmErasure on to a store, which they need not know.
-class WatchRelay final : public v1::ChunkService::Service {
+// What a corrector answers of ChunkService. It passes workers' Watch and ConfirmErasure on to a
+// store, which they need not know.
+class WatchRelay final : public StoreApi {
  public:
   // `readiness` is the corrector's.
-  WatchRelay(Gate& gate, const Peers& stores, std::function<absl::Status()> readiness)
-      : gate_(gate), stores_(stores), readiness_(std::move(readiness)) {}
+  WatchRelay(const Peers& stores, std::function<absl::Status()> readiness)
+      : stores_(stores), readiness_(std::move(readiness)) {}
 
-  grpc::Status Identify(grpc::ServerContext* context, const v1::IdentifyRequest* request,
-                        v1::IdentifyResponse* response) override;
-
-  grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::WatchResponse>* stream) override;
-  grpc::Status ConfirmErasure(grpc::ServerContext* context,
-                              const v1::ConfirmErasureRequest* request,
-                              v1::ConfirmErasureResponse* response) override;
-
-  // Ends the open streams and any later one, so that the host can stop at once.
-  void EndWatches();
+  absl::Status Call(const Caller& caller, const Message& request, Message& response) override {
+    if (MethodOf(request) == "Identify") return readiness_();
+    if (MethodOf(request) != "ConfirmErasure") return NotHere();
+    return stores_.Any()->store->Call(Onward(caller), request, response);
+  }
+  absl::Status Watch(const Caller& caller, const v1::WatchRequest& request,
+                     const Sink<v1::WatchResponse>& take) override {
+    return stores_.Any()->store->Watch(Onward(caller), request, take);
+  }
+  absl::Status WriteChunk(const Caller&, const Source&) override { return NotHere(); }
+  absl::Status ReadChunks(const Caller&, const v1::ReadChunksRequest&,
+                          const Sink<v1::ReadChunksResponse>&) override {
+    return NotHere();
+  }
 
  private:
-  Gate& gate_;
+  static absl::Status NotHere() { return Unimplemented("this is a corrector, and no store"); }
+  static Caller Onward(const Caller& caller) { return {"", caller.deadline, caller.interrupt}; }
+
   const Peers& stores_;
   const std::function<absl::Status()> readiness_;
-  std::mutex mutex_;  // Guards these two.
-  std::set<grpc::ClientContext*> watches_;
-  bool ended_ = false;
 };
 
 }  // namespace memshift

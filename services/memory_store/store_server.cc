@@ -7,14 +7,14 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "services/memory_store/backup_service.h"
-#include "services/memory_store/chunk_service.h"
-#include "services/memory_store/data_folder.h"
-#include "services/memory_store/embedded_records.h"
-#include "services/memory_store/keys.h"
-#include "services/memory_store/memory_service.h"
-#include "services/memory_store/postgres/schema.h"
-#include "services/memory_store/postgres/shared_records.h"
+#include "services/common/store_services.h"
+#include "services/memory_store/api/backup_service.h"
+#include "services/memory_store/api/local_store.h"
+#include "services/memory_store/files/data_folder.h"
+#include "services/memory_store/records/embedded/embedded_records.h"
+#include "services/memory_store/records/keys.h"
+#include "services/memory_store/records/postgres/schema.h"
+#include "services/memory_store/records/postgres/shared_records.h"
 
 namespace memshift {
 
@@ -62,7 +62,7 @@ struct StoreServer::Parts {
     records = postgres::SharedRecords(*pool, std::bind_front(&Parts::OnOwnChange, this));
     const auto on_gap = [this, id](uint64_t position) {
       changes.Restart(id, position);
-      RETURN_IF_ERROR(upkeep->CatchUp(until_stop));
+      RETURN_IF_ERROR(maintenance->CatchUp(until_stop));
       for (const std::string& note : chunks->HotNotes(SIZE_MAX)) chunks->DropOutdated(note);
       return absl::OkStatus();
     };
@@ -70,7 +70,7 @@ struct StoreServer::Parts {
         options.records, identity.store(), options.watch_lease,
         postgres::Membership::Handlers{
             std::bind_front(&Parts::OnSharedChange, this), on_gap,
-            [this](const auto& erasures) { return upkeep->EraseHere(erasures, until_stop); }});
+            [this](const auto& erasures) { return maintenance->EraseHere(erasures, until_stop); }});
     return absl::OkStatus();
   }
 
@@ -124,14 +124,14 @@ struct StoreServer::Parts {
     next_scrub = absl::Now() + interval;
     const int due = kv_scrubs_due;
     if (due > 0) --kv_scrubs_due;
-    absl::Status status = upkeep->Scrub(due > 0, stopping);
+    absl::Status status = maintenance->Scrub(due > 0, stopping);
     if (!status.ok()) kv_scrubs_due = 2;
     if (!has_logged_history) status.Update(LogHistory());
     if (!status.ok() && !stopping) spdlog::error("cannot scrub: {}", Message(status));
   }
 
   absl::Status LogHistory() {
-    absl::Status status = upkeep->LogHistory();
+    absl::Status status = maintenance->LogHistory();
     has_logged_history = status.ok();
     return status;
   }
@@ -146,11 +146,11 @@ struct StoreServer::Parts {
   std::unique_ptr<ChunkStore> chunks;
   std::unique_ptr<SessionPages> pages;
   std::optional<Watchers> watchers;
-  std::optional<Upkeep> upkeep;
+  std::optional<Maintenance> maintenance;
   std::optional<StoreMetrics> metrics;
   std::optional<BackupService> backup_service;
-  std::optional<MemoryService> memory_service;
-  std::optional<ChunkService> chunk_service;
+  std::optional<LocalStore> api;
+  std::optional<StoreServices> services;
   std::atomic<bool> stopping = false;
   const Interrupt until_stop = [this] {
     return stopping ? Cancelled("stopping") : absl::OkStatus();
@@ -187,19 +187,21 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   const ChunkFiles::Options pages{.path = parts->folder.pages(),
                                   .budget = options.recall_disk_budget};
   ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
-  parts->metrics.emplace(metrics, *parts->chunks, parts->pages->chunks(), gate);
+  parts->metrics.emplace(metrics);
   parts->watchers.emplace(parts->changes, options.watch_lease, !parts->folder.is_new());
-  parts->upkeep.emplace(parts->folder, *parts->records, *parts->notes, *parts->chunks,
-                        *parts->pages, *parts->watchers, parts->membership.get());
+  parts->maintenance.emplace(parts->folder, *parts->records, *parts->notes, *parts->chunks,
+                             *parts->pages, *parts->watchers, parts->membership.get());
   RETURN_IF_ERROR(parts->membership ? parts->membership->Join()
-                                    : parts->upkeep->CatchUp(Uninterrupted));
+                                    : parts->maintenance->CatchUp(Uninterrupted));
   // A store with a full disk still starts, and tries again when it scrubs.
   if (absl::Status status = parts->LogHistory(); absl::IsDataLoss(status)) return status;
-  parts->backup_service.emplace(*parts->upkeep, *parts->metrics);
-  parts->memory_service.emplace(*parts->notes, *parts->upkeep, *parts->metrics);
-  parts->chunk_service.emplace(*parts->chunks, *parts->pages, parts->changes, *parts->watchers,
-                               SessionRecords(*parts->records), *parts->metrics, parts->identity,
-                               std::bind_front(&Parts::CheckCurrent, parts.get()));
+  parts->api.emplace(LocalStore::Parts{
+      *parts->notes, SessionRecords(*parts->records), *parts->chunks, *parts->pages, parts->changes,
+      *parts->watchers, *parts->maintenance, *parts->metrics, parts->identity,
+      std::bind_front(&Parts::CheckCurrent, parts.get())});
+  parts->services.emplace(gate, *parts->api,
+                          std::bind_front(&StoreMetrics::Count, &*parts->metrics));
+  parts->backup_service.emplace(gate, *parts->maintenance, *parts->metrics);
   parts->sweeper.emplace(absl::Seconds(1), std::bind_front(&Parts::DeleteExpired, parts.get()));
   const absl::Duration interval = absl::Seconds(options.scrub_interval);
   parts->scrubber.emplace(std::min(interval, absl::Minutes(1)),
@@ -211,14 +213,22 @@ StoreServer::StoreServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)
 
 StoreServer::~StoreServer() = default;
 
+StoreApi& StoreServer::api() { return *parts_->api; }
+
 std::vector<grpc::Service*> StoreServer::services() {
-  return {&*parts_->memory_service, &*parts_->chunk_service, &*parts_->backup_service};
+  return {parts_->services->notes(), parts_->services->chunks(), &*parts_->backup_service};
 }
 
 absl::Status StoreServer::Readiness() const { return parts_->CheckCurrent(); }
 
-void StoreServer::RefreshMetrics() { parts_->metrics->Refresh(Readiness().ok()); }
+void StoreServer::RefreshMetrics() {
+  parts_->metrics->Refresh(*parts_->chunks, parts_->pages->chunks(), Readiness().ok());
+}
 
-void StoreServer::EndWatches() { parts_->chunk_service->EndWatches(); }
+void StoreServer::EndWatches() {
+  parts_->watchers->Close();
+  parts_->changes.Close();
+  parts_->services->EndWatches();
+}
 
 }  // namespace memshift

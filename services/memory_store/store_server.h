@@ -16,6 +16,7 @@ class Registry;
 namespace memshift {
 
 class Gate;
+class StoreApi;
 
 // The memory store with its gRPC services, for a process to host.
 class StoreServer {
@@ -25,6 +26,7 @@ class StoreServer {
                                                            prometheus::Registry& metrics);
   ~StoreServer();
 
+  StoreApi& api();  // for the roles of this process
   // Stop their host before destroying this.
   std::vector<grpc::Service*> services();
 

@@ -8,17 +8,18 @@
 #include <csignal>
 #include <optional>
 
-#include "base/temp_folder.h"
-#include "core/model/runtime.h"
-#include "services/common/gate.h"
+#include "services/common/store_services.h"
 #include "services/common/web_pages.h"
-#include "services/corrector/corrector_server.h"
+#include "services/corrector/corrector_services.h"
+#include "services/corrector/transfer/in_process.h"
 #include "services/corrector/watch_relay.h"
-#include "services/memory_store/json_api.h"
+#include "services/memory_store/api/json_api.h"
 #include "services/memory_store/store_server.h"
-#include "services/worker/built_in_engine.h"
-#include "services/worker/outside/outside_engine.h"
-#include "services/worker/worker_server.h"
+#include "services/worker/builtin/built_in_engine.h"
+#include "services/worker/builtin/remote_kv.h"
+#include "services/worker/engines/outside_engine.h"
+#include "services/worker/engines/remote_stager.h"
+#include "services/worker/worker.h"
 
 namespace memshift {
 namespace {
@@ -39,13 +40,6 @@ absl::Status CheckExposure(const NodeOptions& options) {
   return absl::OkStatus();
 }
 
-// How this process reaches its own listener.
-absl::StatusOr<std::string> OwnAddress(const std::string& bound) {
-  ASSIGN_OR_RETURN(Address address, ParseAddress(bound));
-  if (address.host == "0.0.0.0" || address.host == "::") address.host = "127.0.0.1";
-  return address.ToString();
-}
-
 }  // namespace
 
 struct Node::Parts {
@@ -56,7 +50,7 @@ struct Node::Parts {
     if (grpc != nullptr) grpc->SetServing(false);
     if (worker) worker->Drain(absl::Seconds(options.drain_timeout));
     if (store != nullptr) store->EndWatches();
-    if (relay) relay->EndWatches();
+    if (relay_services) relay_services->EndWatches();
     if (grpc != nullptr) grpc->Stop();
     if (http) http->Stop();
   }
@@ -69,27 +63,22 @@ struct Node::Parts {
     if (roles.store) {
       ASSIGN_OR_RETURN(store, StoreServer::Open(options.store, *gate, metrics));
       services = store->services();
+      stores = Peers::Of(store->api());
     }
     if (roles.corrector) {
-      for (grpc::Service* service : corrector.emplace(*gate, metrics).services())
-        services.push_back(service);
+      std::ranges::copy(corrector_services.emplace(*gate).services(), std::back_inserter(services));
     }
     if (roles.corrector && !roles.store) {
-      RETURN_IF_ERROR(FindStores({options.store_address, options.credentials}));
-      services.push_back(&relay.emplace(*gate, *stores, [this] { return Readiness(); }));
+      ASSIGN_OR_RETURN(stores, Peers::Find({options.store_address, options.credentials},
+                                           {.timeout = options.corrector.store_timeout}));
+      relay.emplace(*stores, [this] { return Readiness(); });
+      services.push_back(relay_services.emplace(*gate, *relay).chunks());
     }
     if (!services.empty()) {
       GrpcHostOptions host = options.grpc;
       if (roles.corrector) host.stop_grace = absl::Seconds(options.drain_timeout);
       host.tls = options.credentials;
-      // The certificate need not be for the name by which a process would call itself.
-      if (!host.tls.tls_cert.empty()) {
-        ASSIGN_OR_RETURN(socket_folder, TempFolder::Create());
-        host.own_socket = socket_folder->path() / "grpc";
-      }
       ASSIGN_OR_RETURN(grpc, GrpcHost::Start(host, services));
-      ASSIGN_OR_RETURN(own_address, OwnAddress(grpc->address()));
-      if (socket_folder != nullptr) own_address = "unix:" + host.own_socket;
       grpc->SetServing(false);
     }
     return ListenForHttp();
@@ -115,39 +104,29 @@ struct Node::Parts {
                      prometheus::TextSerializer().Serialize(metrics.Collect()));
       return absl::OkStatus();
     });
-    if (roles.store) AddMemoryRoutes(*http, *gate, own_address);
-    if (roles.worker) worker.emplace(*http, *gate, metrics);
+    if (roles.store) AddMemoryRoutes(*http, *gate, store->api());
+    if (roles.worker) AddWorkerRoutes();
     return http->Start();
   }
 
-  absl::Status FindStores(const Endpoint& all) {
-    ASSIGN_OR_RETURN(stores, Peers::Find(all, {.timeout = options.corrector.store_timeout}));
-    return absl::OkStatus();
+  void AddWorkerRoutes() {
+    const auto route = [this](const char* method, const std::string& path,
+                              const HttpHandler& handler) {
+      http->Route(method, path, [this, handler](HttpExchange& exchange) {
+        return started ? handler(exchange) : Unavailable("the worker is starting");
+      });
+    };
+    const std::string models = "/v1/models";
+    route("POST", "/v1/chat/completions",
+          [this](HttpExchange& call) { return worker->Chat(call); });
+    route("GET", models, [this](HttpExchange& call) { return worker->Models(call, ""); });
+    route("GET", models + "/", [=, this](HttpExchange& call) {
+      return worker->Models(call, call.path().substr(models.size() + 1));
+    });
   }
 
-  absl::Status StartModelRoles() {
-    const Endpoint own(own_address, {gate->own_key()});
-    if (store) RETURN_IF_ERROR(FindStores(own));
-    const Endpoint corrector_address =
-        corrector ? own : Endpoint(options.corrector_address, options.credentials);
-    if (worker) {
-      ASSIGN_OR_RETURN(
-          correctors, Peers::Find(corrector_address, {absl::Seconds(options.worker.request_timeout),
-                                                      options.worker.transfer != "inline"}));
-    }
-    if (!corrector && options.worker.engine.is_outside()) {
-      if (options.corrector_address.find(',') != std::string::npos)
-        return InvalidArgument("an outside engine takes its KV from one --corrector");
-      RuntimeOptions model = options.runtime;
-      if (model.model.empty()) {
-        ASSIGN_OR_RETURN(model.model, AskModelName(corrector_address));
-      }
-      ASSIGN_OR_RETURN(text, ModelText::Load(model));
-      return StartWorker(*text, corrector_address);
-    }
+  absl::Status LoadModel() {
     ASSIGN_OR_RETURN(runtime, Runtime::Load(options.runtime));
-    if (corrector) RETURN_IF_ERROR(corrector->Start(*runtime, options.corrector, *stores));
-    if (worker) RETURN_IF_ERROR(StartWorker(*runtime, corrector_address));
     if (const std::string& remark = runtime->backend->traits().remark; !remark.empty())
       spdlog::info("not using a GPU: {}", remark);
     spdlog::info("{} is on {}: {} MiB of weights, a context of {} tokens", runtime->name,
@@ -156,12 +135,48 @@ struct Node::Parts {
     return absl::OkStatus();
   }
 
-  absl::Status StartWorker(const ModelText& model, const Endpoint& corrector_address) {
-    ASSIGN_OR_RETURN(auto engine, options.worker.engine.is_outside()
-                                      ? MakeOutsideEngine(model, options.worker, corrector_address)
-                                      : MakeBuiltInEngine(*runtime, options.worker, *correctors));
-    if (worker) worker->Start(model, std::move(engine), *correctors, options.worker);
+  absl::Status StartCorrector() {
+    RETURN_IF_ERROR(LoadModel());
+    ASSIGN_OR_RETURN(auto state,
+                     CorrectorState::Create(*runtime, options.corrector, *stores, metrics));
+    corrector.emplace(std::move(state), options.corrector);
+    corrector_services->Start(*corrector, hand_over.emplace(*corrector));
+    own_corrector.emplace(*corrector, *hand_over);
     return absl::OkStatus();
+  }
+
+  absl::Status StartWorker() {
+    ASSIGN_OR_RETURN(auto engine, corrector ? EngineForOwnCorrector() : EngineForOtherCorrectors());
+    worker.emplace(text != nullptr ? *text : *runtime, std::move(engine),
+                   corrector ? *stores : *correctors, *gate, options.worker, metrics);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Engine>> EngineForOwnCorrector() {
+    if (!options.worker.engine.is_outside()) return MakeBuiltInEngine(*runtime, *own_corrector);
+    return MakeOutsideEngine(*runtime, options.worker.engine, *own_corrector);
+  }
+
+  absl::StatusOr<std::unique_ptr<Engine>> EngineForOtherCorrectors() {
+    const Endpoint address(options.corrector_address, options.credentials);
+    CorrectorClientOptions calls{absl::Seconds(options.worker.request_timeout),
+                                 options.worker.transfer != "inline"};
+    ASSIGN_OR_RETURN(correctors, Peers::Find(address, calls));
+    if (!options.worker.engine.is_outside()) {
+      RETURN_IF_ERROR(LoadModel());
+      ASSIGN_OR_RETURN(remote_kv, MakeRemoteKv(*runtime, options.worker, *correctors));
+      return MakeBuiltInEngine(*runtime, *remote_kv);
+    }
+    if (address.address.find(',') != std::string::npos)
+      return InvalidArgument("an outside engine takes its KV from one --corrector");
+    calls.timeout /= 2;  // A corrector that hangs leaves the engine half of a request's time.
+    remote_stager.emplace(CorrectorClient(address, calls));
+    RuntimeOptions model = options.runtime;
+    if (model.model.empty()) {
+      ASSIGN_OR_RETURN(model.model, AskModelName(*remote_stager));
+    }
+    ASSIGN_OR_RETURN(text, ModelText::Load(model));
+    return MakeOutsideEngine(*text, options.worker.engine, *remote_stager);
   }
 
   absl::Status Readiness() const {
@@ -174,24 +189,30 @@ struct Node::Parts {
 
   void RefreshMetrics() {
     if (store != nullptr) store->RefreshMetrics();
-    if (corrector) corrector->RefreshMetrics();
-    if (worker) worker->RefreshMetrics();
+    if (started && corrector) corrector->RefreshMetrics();
+    if (started && worker) worker->RefreshMetrics();
   }
 
   const NodeOptions options;
   prometheus::Registry metrics;
-  std::atomic<bool> ready = false;
+  std::atomic<bool> started = false;
+  std::atomic<bool> ready = false;  // from then until a stop
   std::unique_ptr<Gate> gate;
-  std::unique_ptr<TempFolder> socket_folder;
-  std::string own_address;  // of the gRPC services
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<ModelText> text;  // in place of the runtime, in front of an outside engine
   std::unique_ptr<StoreServer> store;
   std::unique_ptr<Peers> stores;
   std::unique_ptr<Peers> correctors;
-  std::optional<CorrectorServer> corrector;
+  std::optional<Corrector> corrector;
+  std::optional<HandOver> hand_over;
+  std::optional<CorrectorServices> corrector_services;
   std::optional<WatchRelay> relay;
-  std::optional<WorkerServer> worker;
+  std::optional<StoreServices> relay_services;
+  // The worker's KV comes from one of these three.
+  std::optional<InProcessCorrector> own_corrector;
+  std::unique_ptr<KvSource> remote_kv;
+  std::optional<RemoteStager> remote_stager;
+  std::optional<Worker> worker;
   std::unique_ptr<GrpcHost> grpc;
   std::optional<HttpHost> http;
 };
@@ -200,7 +221,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
   RETURN_IF_ERROR(options.credentials.Check());
   RETURN_IF_ERROR(CheckExposure(options));
   RETURN_IF_ERROR(CheckEngineOptions(options.worker.engine));
-  const Roles& roles = options.roles;
+  const Roles roles = options.roles;
   if (options.runtime.model.empty() &&
       (roles.corrector || (roles.worker && !options.worker.engine.is_outside()))) {
     return InvalidArgument("--model is required");
@@ -213,9 +234,10 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
   std::signal(SIGXFSZ, SIG_IGN);
   auto parts = std::make_unique<Parts>(std::move(options));
   RETURN_IF_ERROR(parts->Listen());
-  if (parts->corrector || parts->worker) RETURN_IF_ERROR(parts->StartModelRoles());
+  if (roles.corrector) RETURN_IF_ERROR(parts->StartCorrector());
+  if (roles.worker) RETURN_IF_ERROR(parts->StartWorker());
   if (parts->grpc != nullptr) parts->grpc->SetServing(true);
-  parts->ready = true;
+  parts->started = parts->ready = true;
   return std::unique_ptr<Node>(new Node(std::move(parts)));
 }
 

@@ -39,7 +39,7 @@ struct NodeOptions {
   double drain_timeout = 20;   // seconds that running requests get at a stop
 };
 
-// The roles that one process runs. They talk over the same RPCs whether together or apart.
+// The roles that one process runs. They call each other directly, and other processes over gRPC.
 class Node {
  public:
   // Takes the ports and the data folder before it loads the model, so that those errors come at

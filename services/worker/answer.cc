@@ -44,7 +44,7 @@ absl::StatusOr<AnswerPart> Answer::Next() {
   if (call_reader_) TakeCalls(part, step.finish_reason);
   report_.finish_reason = step.finish_reason;
   report_.decode_time += absl::Now() - start;
-  if (finished()) decoding_.reset();
+  if (finished()) std::exchange(decoding_, nullptr)->Finish();
   return part;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/model/model_text.h"
-#include "core/text/call_reader.h"
+#include "core/text/chat/call_reader.h"
 #include "services/worker/engine.h"
 #include "services/worker/stop_filter.h"
 

@@ -6,18 +6,10 @@
 #include <vector>
 
 #include "base/interrupt.h"
-#include "services/worker/chat_request.h"
+#include "memshift/v1/chunk.pb.h"
+#include "services/worker/api/chat_request.h"
 
 namespace memshift {
-
-struct TokenLogprobs {
-  Logprob drawn;
-  std::vector<Logprob> top;
-};
-
-inline TokenLogprobs LogprobsOf(TokenId token, std::span<const float> logits, int top) {
-  return {{token, logits[token] - LogNormalizer(logits)}, TopLogprobs(logits, top)};
-}
 
 // What one or more tokens add to an answer.
 struct DecodedStep {
@@ -42,6 +34,8 @@ class Decoding {
   virtual ~Decoding() = default;
   // Call until a step has a finish reason.
   virtual absl::StatusOr<DecodedStep> Next() = 0;
+  // The answer has ended without an error, and its client has yet to see the end.
+  virtual void Finish() {}
 };
 
 // Threads may share an engine.
@@ -54,10 +48,8 @@ class Engine {
                                                           const Interrupt& interrupt,
                                                           PromptReport& report) = 0;
   virtual absl::Status Readiness() = 0;
-  // Drops what it keeps between the answers of these users.
-  virtual void Forget(const std::function<bool(const std::string& tenant,
-                                               const std::string& user)>& /*concerned*/) {}
-  virtual int64_t KvBytes() { return 0; }  // that it holds in this process
+  virtual void Forget(const v1::NoteEvent* /*erasure*/) {}  // as in KvSource
+  virtual int64_t KvBytes() { return 0; }                   // that it holds in this process
 };
 
 }  // namespace memshift

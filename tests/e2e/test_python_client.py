@@ -180,7 +180,7 @@ def test_a_fresh_install_has_no_torch_and_runs_the_example(serve, tmp_path):
     uv = Path(sys.executable).with_name("uv")
     python = tmp_path / "bin/python"
     subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, tmp_path], check=True)
-    install = [uv, "pip", "install", "--quiet", "--native-tls", "--python", python]
+    install = [uv, "pip", "install", "--quiet", "--system-certs", "--python", python]
     subprocess.run([*install, ROOT / "client/python"], check=True)
     installed = {path.name for path in tmp_path.glob("lib/*/site-packages/*")}
     assert "memshift" in installed

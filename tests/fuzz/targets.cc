@@ -3,13 +3,13 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "base/temp_folder.h"
-#include "client/cli/import/note_row.h"
+#include "cli/import/note_row.h"
 #include "core/model/checkpoint.h"
-#include "core/text/tokenizer.h"
-#include "services/memory_store/chunk_record.h"
-#include "services/memory_store/keys.h"
-#include "services/memory_store/note_format.h"
-#include "services/worker/format_fields.h"
+#include "core/text/tokenizer/tokenizer.h"
+#include "services/memory_store/chunks/chunk_record.h"
+#include "services/memory_store/records/keys.h"
+#include "services/memory_store/records/note_format.h"
+#include "services/worker/api/format_fields.h"
 
 namespace memshift {
 namespace {

@@ -10,8 +10,8 @@ class Backends : public DeviceTest {
   void CheckSums(Backend& backend) {
     const int ranks = backend.ranks();
     std::vector<Buffer> buffers;
-    std::vector<void*> narrow;
-    std::vector<void*> wide;
+    std::vector<NumberView> narrow;
+    std::vector<NumberView> wide;
     std::vector<double> expected(989);
     for (int rank = 0; rank < ranks; ++rank) {
       std::vector<float> floats(expected.size());
@@ -25,19 +25,24 @@ class Backends : public DeviceTest {
         Must(backend.device(rank).Copy(data, bytes.data(), bytes.size()));
         return data;
       };
-      narrow.push_back(upload(std::as_bytes(std::span(halves))));
-      wide.push_back(upload(std::as_bytes(std::span(floats))));
+      const int size = expected.size();
+      narrow.emplace_back(
+          MatrixView<Bf16>{static_cast<Bf16*>(upload(std::as_bytes(std::span(halves)))), 1, size});
+      wide.emplace_back(MatrixView<float>{
+          static_cast<float*>(upload(std::as_bytes(std::span(floats)))), 1, size});
     }
     const auto queue = [&] {
-      backend.AllReduce(narrow, expected.size(), DataType::kBf16);
-      backend.AllReduce(wide, expected.size(), DataType::kFloat);
+      backend.AllReduce(narrow);
+      backend.AllReduce(wide);
     };
     Must(backend.Execute(queue, [](int) {}));
     for (int rank = 0; rank < ranks; ++rank) {
       std::vector<float> floats(expected.size());
       std::vector<Bf16> halves(expected.size());
-      Must(backend.device(rank).Copy(floats.data(), wide[rank], floats.size() * sizeof(float)));
-      Must(backend.device(rank).Copy(halves.data(), narrow[rank], halves.size() * sizeof(Bf16)));
+      Must(
+          backend.device(rank).Copy(floats.data(), wide[rank].data, floats.size() * sizeof(float)));
+      Must(backend.device(rank).Copy(halves.data(), narrow[rank].data,
+                                     halves.size() * sizeof(Bf16)));
       EXPECT_TRUE(AllClose(floats, expected, 0, 0));
       EXPECT_TRUE(AllClose(halves, expected, 0, 0));
     }
@@ -71,7 +76,7 @@ TEST_P(Backends, ARepeatedPassReadsNewDataAndAnnouncesFinishedWork) {
     float* row = rows[step % 3 / 2];
     std::vector<int> marks;
     const auto queue = [&] {
-      device().Run(EmbedOp{on_device, token, row, 1, 8});
+      device().Run(EmbedOp{{on_device, 50, 8}, token, {row, 1, 8}});
       backend_->Mark(step);
     };
     Must(backend_->Execute(queue, [&](int mark) {

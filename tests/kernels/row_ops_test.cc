@@ -22,7 +22,7 @@ TEST_P(RowOps, EmbedWidensEachTokensRow) {
       for (int i = 0; i < width; ++i) expected.push_back(Value(table[token * width + i]));
     }
     float* hidden = Upload(RandomFloats(expected.size()));
-    Execute(EmbedOp{Upload(table), Upload(tokens), hidden, 19, width});
+    Execute(EmbedOp{{Upload(table), 50, width}, Upload(tokens), {hidden, 19, width}});
     EXPECT_TRUE(AllClose(Download(hidden, expected.size()), expected, 0, 0)) << width;
   }
 }
@@ -42,7 +42,11 @@ TEST_P(RowOps, AddNormAddsThenNormalizesEvenOverItsOwnInput) {
 
       float* hidden = Upload(start);
       Bf16* out = Upload(delta);
-      Execute(AddNormOp{hidden, adds ? out : nullptr, Upload(weight), out, rows, width, 0.5F});
+      Execute(AddNormOp{{hidden, rows, width},
+                        {adds ? out : nullptr, rows, width},
+                        Upload(weight),
+                        {out, rows, width},
+                        0.5F});
       EXPECT_TRUE(AllClose(Download(hidden, sum.size()), sum, 1e-6)) << width;
       EXPECT_TRUE(AllClose(Download(out, sum.size()), normed)) << width;
     }
@@ -116,7 +120,7 @@ TEST_P(RowOps, SwiGluHoldsAtExtremeGates) {
       }
     }
     Bf16* out = Upload(Random(expected.size()));
-    Execute(SwiGluOp{Upload(in), out, 19, width});
+    Execute(SwiGluOp{{Upload(in), 19, 2 * width}, {out, 19, width}});
     EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step + 1e-4)) << width;
   }
 }
@@ -130,7 +134,8 @@ TEST_P(RowOps, GatherPicksRows) {
       expected.insert(expected.end(), &in[index * width], &in[index * width] + width);
     }
     Bf16* out = Upload(Random(expected.size()));
-    Execute(GatherOp{Upload(in), Upload(indices), out, 19, width * int{sizeof(Bf16)}});
+    Execute(GatherOp{BytesOf<const Bf16>({Upload(in), 30, width}), Upload(indices),
+                     BytesOf<Bf16>({out, 19, width})});
     EXPECT_EQ(Download(out, expected.size()), expected);
   }
 }
@@ -152,12 +157,14 @@ TEST_P(RowOps, MatMulMatchesPlainSums) {
         }
       }
       float* floats = Upload(RandomFloats(expected.size()));
-      Execute(MatMulOp{wide.get(), Upload(in), floats, rows});
+      Execute(MatMulOp{
+          wide.get(), {Upload(in), rows, inputs}, MatrixView<float>{floats, rows, outputs}});
       EXPECT_TRUE(AllClose(Download(floats, expected.size()), expected, 1e-4, 1e-4)) << rows;
 
       for (size_t i = 0; i < expected.size(); ++i) expected[i] += Value(bias[i % outputs]);
       Bf16* out = Upload(Random(expected.size()));
-      Execute(MatMulOp{biased.get(), Upload(in), out, rows});
+      Execute(
+          MatMulOp{biased.get(), {Upload(in), rows, inputs}, MatrixView<Bf16>{out, rows, outputs}});
       EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step, 1e-4)) << rows;
     }
   }

@@ -27,7 +27,7 @@ nlohmann::json Run(const char* folder, const nlohmann::json& request) {
   const auto backend = Must(OpenBackend({}));
   const auto model = Must(
       Model::Load(*backend, Must(ReadModelConfig(folder)), *Must(OpenSafetensors(folder)), ""));
-  Batcher batcher(*model);
+  Scheduler scheduler(*model);
   const auto memory = Must(KvMemory::Create(*model, {.pool_rows = 4096}));
   Prompt prompt{request["prompt"]};
   std::vector<std::span<const TokenId>> notes;
@@ -36,13 +36,13 @@ nlohmann::json Run(const char* folder, const nlohmann::json& request) {
     notes.push_back(std::span(prompt.tokens).subspan(note[0], note[1]));
   }
   const auto chunks =
-      Must(ChunkEncoder(batcher, *memory, request["context"]).Encode(notes, Uninterrupted));
+      Must(ChunkEncoder(scheduler, *memory, request["context"]).Encode(notes, Uninterrupted));
   nlohmann::json results;
   for (const Method& method : Methods()) {
     watched = &method;
     const Method watcher{method.name, Watch};
     const PrefillResult result = Must(Prefill(
-        batcher, *memory, prompt, {.method = &watcher, .ratio = request["ratio"].get<double>()},
+        scheduler, *memory, prompt, {.method = &watcher, .ratio = request["ratio"].get<double>()},
         {.fetch = [&](const std::vector<int>&) { return std::vector(chunks); }}));
     results[std::string(method.name)] = {{"probes", probes},
                                          {"samples", samples},

@@ -4,30 +4,14 @@
 
 #include "base/status.h"
 #include "core/hub/hub.h"
-#include "core/text/chat_template.h"
-#include "core/text/detokenizer.h"
+#include "core/text/template/chat_template.h"
+#include "core/text/tokenizer/detokenizer.h"
 #include "nlohmann/json.hpp"
 
 namespace memshift {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-jinja::Value ToValue(const Json& json) {
-  if (json.is_null()) return jinja::None{};
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_float()) return json.get<double>();
-  if (json.is_number()) return json.get<int64_t>();
-  if (json.is_string()) return jinja::Text(json.get<std::string>(), jinja::kClient);
-  if (json.is_array()) {
-    jinja::List list;
-    for (const Json& item : json) list.push_back(ToValue(item));
-    return list;
-  }
-  jinja::Dict dict;
-  for (const auto& [key, item] : json.items()) Set(dict, key, ToValue(item));
-  return dict;
-}
 
 // A string, or a list of {"text", "memory"}.
 std::vector<ChatPart> ToParts(const Json& content) {
@@ -51,10 +35,9 @@ absl::StatusOr<Json> Answer(const Json& request, const Tokenizer& tokenizer,
     for (const TokenId id : request["decode"]) result.push_back(detokenizer.Push(id));
     result.push_back(detokenizer.Flush());
   } else if (request.contains("jinja")) {
-    ASSIGN_OR_RETURN(const auto parsed,
-                     jinja::Template::Parse(request["jinja"].get<std::string>()));
-    ASSIGN_OR_RETURN(const auto text, parsed.Render(ToValue(request["variables"]).dict()));
-    result = text.bytes();
+    ASSIGN_OR_RETURN(const auto parsed, JinjaTemplate::Parse(request["jinja"].get<std::string>()));
+    ASSIGN_OR_RETURN(const auto text, parsed.Render(request["variables"]));
+    result = text.bytes;
   } else {
     std::vector<ChatMessage> messages;
     for (const Json& message : request.at("chat")) {

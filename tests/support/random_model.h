@@ -9,19 +9,15 @@
 
 namespace memshift {
 
-// A small model with every optional piece.
+// A small model with every optional piece, and one layer that differs from the others.
 inline ModelConfig SmallConfig() {
-  return {.layers = 4,
+  const LayerSpec whole{{.qkv_bias = true, .output_bias = true, .head_norm = true}, {200, true}};
+  return {.layers = {whole, whole, {.feed_forward = {264}}, whole},
           .width = 128,
-          .feed_forward_width = 200,
           .vocabulary = 304,
           .context = 2048,
           .heads = {4, 2, 64},
-          .norm_epsilon = 1e-6F,
-          .qkv_bias = true,
-          .output_bias = true,
-          .feed_forward_bias = true,
-          .head_norm = true};
+          .norm_epsilon = 1e-6F};
 }
 
 inline std::unique_ptr<Model> RandomModel(Backend& backend,

@@ -11,7 +11,7 @@
 #include "client/cpp/memory_client.h"
 #include "services/common/gate.h"
 #include "services/common/grpc_host.h"
-#include "services/memory_store/postgres/pool.h"
+#include "services/memory_store/records/postgres/pool.h"
 #include "services/memory_store/store_server.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"

@@ -8,10 +8,9 @@
 namespace memshift::gpu {
 
 struct Embed : EmbedOp {
-  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {hidden.rows, hidden.columns / kPack}; }
   MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
-    Store(Load(table + int64_t{tokens[row]} * width + column * kPack),
-          hidden + row * width + column * kPack);
+    Store(Load(table.Row(tokens[row]) + column * kPack), hidden.Row(row) + column * kPack);
   }
 };
 
@@ -23,20 +22,19 @@ MEMSHIFT_HOST_DEVICE Floats Normalized(Floats values, const Bf16* weight, float 
 }
 
 struct AddNorm : AddNormOp {
-  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {hidden.rows, hidden.columns / kPack}; }
   MEMSHIFT_HOST_DEVICE float Add(int64_t row, int column) const {
-    const int64_t at = row * width + column * kPack;
-    Floats values = Load(hidden + at);
-    if (delta != nullptr) {
-      AddScaled(Load(delta + at), 1, values);
-      Store(values, hidden + at);
+    Floats values = Load(hidden.Row(row) + column * kPack);
+    if (delta.data != nullptr) {
+      AddScaled(Load(delta.Row(row) + column * kPack), 1, values);
+      Store(values, hidden.Row(row) + column * kPack);
     }
     return SumSquares(values);
   }
   MEMSHIFT_HOST_DEVICE void Finish(int64_t row, int column, float squares) const {
-    const int64_t at = row * width + column * kPack;
-    Store(Normalized(Load(hidden + at), weight + column * kPack, squares / width + epsilon),
-          out + at);
+    const int at = column * kPack;
+    Store(Normalized(Load(hidden.Row(row) + at), weight + at, squares / hidden.columns + epsilon),
+          out.Row(row) + at);
   }
 };
 
@@ -80,13 +78,13 @@ struct RotateAndStore : RotateAndStoreOp {
 };
 
 struct SwiGlu : SwiGluOp {
-  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, width / kPack}; }
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {out.rows, out.columns / kPack}; }
   MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
-    const Bf16* in = gate_up + row * 2 * width + column * kPack;
+    const Bf16* in = gate_up.Row(row) + column * kPack;
     const Floats gate = Load(in);
-    Floats up = Load(in + width);
+    Floats up = Load(in + out.columns);
     for (int i = 0; i < kPack; ++i) up.at[i] *= gate.at[i] / (1.0F + expf(-gate.at[i]));
-    Store(up, out + row * width + column * kPack);
+    Store(up, out.Row(row) + column * kPack);
   }
 };
 

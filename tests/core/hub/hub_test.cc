@@ -1,4 +1,5 @@
 #include "core/hub/hub.h"
+#include "base/mutex.h"
 
 #include <atomic>
 #include <fstream>
@@ -88,7 +89,7 @@ class HubTest : public testing::Test {
 
   absl::Status ServeStorage(HttpExchange& http) {
     EXPECT_EQ(http.Header("Authorization"), "");
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const std::string& range = ranges_.emplace_back(http.Header("Range"));
     const size_t first = range.empty() ? 0 : std::stoul(range.substr(range.find('=') + 1));
     if (first > 0) http.SetHeader("Content-Range", fmt::format("bytes {}-{}/*", first, kSize - 1));
@@ -99,7 +100,7 @@ class HubTest : public testing::Test {
   }
 
   std::vector<std::string> Ranges() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return ranges_;
   }
 
@@ -123,7 +124,7 @@ class HubTest : public testing::Test {
   HttpHost storage_{{.address = "127.0.0.1:0"}};
   std::string storage_url_;
   std::atomic<bool> released_ = false;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::string> ranges_;  // Guarded by mutex_.
 };
 

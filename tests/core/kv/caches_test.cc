@@ -1,12 +1,8 @@
 #include <map>
 #include <random>
 #include <set>
-#include <thread>
 
-#include "core/kv/admission.h"
-#include "core/kv/host_chunks.h"
 #include "core/kv/prefix_cache.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status.h"
 
 namespace memshift {
@@ -121,130 +117,6 @@ TEST(Rows, AnyEntriesCanBeGivenNewRowsWhileOthersHoldTheOld) {
     }
     EXPECT_EQ(allocator.available(), 40 - old.size() - entries.size());
   }
-}
-
-class AdmissionTest : public testing::Test {
- protected:
-  AdmissionTest() { admission_.SetSessions(AsCache(sessions_)); }
-
-  static Admission::Cache AsCache(PrefixCache& cache) {
-    return {[&] { return cache.holdings(); },
-            [&](const std::string& tenant) { return cache.EvictOne(tenant); }};
-  }
-
-  // In entries of 10 rows.
-  void Fill(PrefixCache& cache, const std::string& tenant, int rows) {
-    for (int i = 0; i < rows / 10; ++i) {
-      cache.Insert(tenant, Symbols(10, ++symbol_),
-                   Must(admission_.Admit(tenant, 10, Uninterrupted)));
-    }
-  }
-
-  bool Waits(const std::string& tenant, int rows) {
-    return absl::IsCancelled(
-        admission_.Admit(tenant, rows, [] { return Cancelled("waits"); }).status());
-  }
-
-  RowAllocator allocator_{100};
-  PrefixCache cache_{100};
-  PrefixCache sessions_{100};
-  Admission admission_{allocator_, {AsCache(cache_)}};
-  PrefixCache::Symbol symbol_ = 0;
-};
-
-TEST_F(AdmissionTest, TakesRowsFromCachesThenWaitsAndRefusesTheImpossible) {
-  Fill(cache_, "t", 40);
-  Rows running = Must(admission_.Admit("t", 80, Uninterrupted));
-  EXPECT_EQ(cache_.rows(), 20);
-  EXPECT_THAT(admission_.Admit("t", 101, Uninterrupted), FailsWith(ResourceExhausted, "--kv-pool"));
-  EXPECT_TRUE(Waits("t", 30));
-  EXPECT_EQ(cache_.rows(), 20);  // Evicting them would not have been enough.
-  const auto finish_running = [&] {
-    running.Truncate(0);
-    return absl::OkStatus();
-  };
-  EXPECT_EQ(Must(admission_.Admit("t", 100, finish_running)).size(), 100);
-}
-
-TEST_F(AdmissionTest, AFloodEvictsItsOwnAndLeavesAnotherTenantItsShare) {
-  Fill(cache_, "quiet", 20);
-  Fill(sessions_, "quiet", 20);
-  Fill(sessions_, "flood", 30);
-  Fill(cache_, "flood", 500);
-  const Rows first = Must(admission_.Admit("flood", 30, Uninterrupted));
-  const Rows second = Must(admission_.Admit("flood", 30, Uninterrupted));
-  EXPECT_TRUE(Waits("flood", 10));
-  EXPECT_EQ(cache_.holdings(), (Holdings{{"quiet", 20}}));
-  EXPECT_EQ(sessions_.holdings(), (Holdings{{"quiet", 20}}));
-}
-
-TEST_F(AdmissionTest, ATenantWithinItsShareWaitsForAFloodAndKeepsItsCache) {
-  Fill(cache_, "quiet", 20);
-  const Rows flood = Must(admission_.Admit("flood", 80, Uninterrupted));
-  EXPECT_TRUE(Waits("quiet", 10));
-  EXPECT_EQ(cache_.rows(), 20);
-}
-
-TEST_F(AdmissionTest, ANewcomerGetsItsShareFromWhoeverHasMore) {
-  Fill(sessions_, "first", 100);
-  Fill(cache_, "second", 200);
-  EXPECT_EQ(sessions_.rows(), 50);
-  EXPECT_EQ(cache_.rows(), 50);
-}
-
-TEST_F(AdmissionTest, ABurstTakesNoMoreThanHalfOfThePoolFromSessions) {
-  Fill(sessions_, "t", 100);
-  const Rows running = Must(admission_.Admit("t", 50, Uninterrupted));
-  EXPECT_TRUE(Waits("t", 10));
-  EXPECT_EQ(sessions_.rows(), 50);
-}
-
-TEST(FairLru, EvictsTheOldestOfTheTenantThatHoldsMost) {
-  FairLru<int> order;
-  order.Add("quiet", 0, 3);
-  const auto used = order.Add("flood", 1, 2);
-  order.Add("flood", 2, 2);
-  order.Touch(used);
-  for (const int expected : {2, 0, 1}) {
-    EXPECT_EQ(order.NextToGo()->value, expected);
-    order.Remove(order.NextToGo());
-  }
-  order.Add("large", 3, 9);
-  order.Add("gone", 4, 1)->used -= 2 * kShareLife;
-  EXPECT_EQ(order.NextToGo()->value, 4);
-}
-
-class ChunkCacheTest : public testing::Test {
- protected:
-  std::shared_ptr<const Chunk> Make() { return Must(Chunk::Create(*backend_, {2, 1, 8}, 4)); }
-
-  std::unique_ptr<Backend> backend_ = MakeCpuBackend();
-  const size_t size_ = Make()->bytes();
-};
-
-TEST_F(ChunkCacheTest, FiftyNotesInRoomForSixtyAlwaysHitAndStayFlat) {
-  LruCache<Chunk> cache(60 * size_);
-  std::vector<std::string> keys;
-  for (int i = 0; i < 50; ++i) cache.Insert("t", keys.emplace_back(std::to_string(i)), Make(), "");
-  std::mt19937 random(3);
-  for (int order = 0; order < 1000; ++order) {
-    std::ranges::shuffle(keys, random);
-    for (int i = 0; i < 14; ++i) ASSERT_NE(cache.Find(keys[i], keys[i]), nullptr);
-    ASSERT_EQ(cache.bytes(), 50 * size_);
-  }
-}
-
-TEST_F(ChunkCacheTest, EvictsTheLeastRecentlyUsedAndDropsByTag) {
-  LruCache<Chunk> cache(2 * size_);
-  cache.Insert("t", "a", Make(), "first");
-  cache.Insert("t", "b", Make(), "");
-  const auto held = cache.Find("a", "second");
-  cache.Insert("t", "c", Make(), "");
-  EXPECT_EQ(cache.Find("b", ""), nullptr);
-  cache.Drop("second");
-  EXPECT_EQ(cache.Find("a", ""), nullptr);
-  EXPECT_EQ(cache.bytes(), size_);
-  EXPECT_EQ(held->tokens(), 4);
 }
 
 }  // namespace

@@ -1,43 +1,17 @@
 #include <dlfcn.h>
 
-#include <thread>
-
-#include "core/model/batcher.h"
-#include "tests/support/backends.h"
-#include "tests/support/random_model.h"
+#include "tests/support/pass_test.h"
 
 namespace memshift {
 namespace {
 
-class Forward : public BackendTest {
+class Forward : public PassTest {
  protected:
-  void SetUp() override {
-    BackendTest::SetUp();
-    if (IsSkipped()) return;
-    model_ = RandomModel(*backend_);
-    pool_ = Must(KvPool::Create(*backend_, model_->config().kv(), 2000));
-  }
-
   static int SimulatedGraphLaunches() {
     if (GetParam() != "simulator") return 0;
     void* simulator = dlopen(SimulatorPath().c_str(), RTLD_NOW);
     return reinterpret_cast<int (*)()>(dlsym(simulator, "SimulatedGraphLaunches"))();
   }
-
-  struct Request {
-    Rows rows;
-    Sequence sequence;
-  };
-
-  Request MakeRequest(const std::vector<TokenId>& tokens) {
-    Request request{*pool_->rows().Allocate(tokens.size())};
-    request.sequence.slots = request.rows.slots();
-    request.sequence.Compute(0, tokens);
-    return request;
-  }
-
-  std::unique_ptr<Model> model_;
-  std::unique_ptr<KvPool> pool_;
 };
 TEST_ON_EVERY_BACKEND(Forward);
 
@@ -108,86 +82,6 @@ TEST_P(Forward, ASplitModelEqualsTheWholeOne) {
     EXPECT_EQ(split->fingerprint(), model_->fingerprint());
     EXPECT_LT(MeanKl(AllLogits(*model_, tokens), AllLogits(*split, tokens)), kSameKl) << ranks;
   }
-}
-
-TEST_P(Forward, APassWithNoRoomFailsAloneAndCleanly) {
-  if (GetParam() != "simulator")
-    GTEST_SKIP() << "filling a real device would starve its neighbours";
-  Request request = MakeRequest(RandomTokens(301, 6));
-  Batcher batcher(*model_);
-  const PassRequest pass{.pool = pool_.get(), .sequences = {&request.sequence}};
-  std::vector<Buffer> filler;
-  for (size_t bytes = 1 << 30; bytes > 4096; bytes /= 2) {
-    if (auto buffer = backend_->device(0).Allocate(bytes); buffer.ok())
-      filler.push_back(*std::move(buffer));
-  }
-  EXPECT_THAT(batcher.Run(pass), FailsWith(ResourceExhausted, "out of GPU memory"));
-  filler.clear();
-  Must(batcher.Run(pass));
-  EXPECT_LT(MeanKl(AllLogits(*model_, RandomTokens(301, 6)), request.sequence.logits), kSameKl);
-}
-
-TEST_P(Forward, ALayerIsWholeWhenItIsAnnounced) {
-  Batcher batcher(*model_);
-  Request request = MakeRequest(RandomTokens(301, 5));
-  std::vector<std::vector<Bf16>> streamed;
-  Must(batcher.Run(
-      {.pool = pool_.get(), .sequences = {&request.sequence}, .on_layer = [&](int layer) {
-         EXPECT_EQ(layer, streamed.size());
-         streamed.push_back(ReadLayer(*pool_, layer, request.rows.slots()));
-         return absl::OkStatus();
-       }}));
-  ASSERT_EQ(streamed.size(), 4);
-  for (int layer = 0; layer < 4; ++layer) {
-    EXPECT_TRUE(streamed[layer] == ReadLayer(*pool_, layer, request.rows.slots()));
-  }
-}
-
-TEST_P(Forward, ParallelRequestsGetTheirOwnAnswersWhileOthersGiveUp) {
-  std::vector<Request> requests;
-  requests.reserve(12);
-  for (int i = 0; i < 12; ++i) requests.push_back(MakeRequest(RandomTokens(10 + 9 * i, i)));
-  std::vector<absl::Status> results(requests.size());
-  {
-    Batcher batcher(*model_);
-    std::vector<std::jthread> threads;
-    threads.reserve(12);
-    for (int i = 0; i < 12; ++i) {
-      threads.emplace_back([&, i] {
-        const auto interrupt = [i] { return i % 4 == 0 ? Cancelled("gone") : absl::OkStatus(); };
-        results[i] = batcher
-                         .Run({.pool = pool_.get(),
-                               .sequences = {&requests[i].sequence},
-                               .priority = static_cast<Priority>(i % 3),
-                               .interrupt = interrupt})
-                         .status();
-      });
-    }
-  }
-  for (int i = 0; i < 12; ++i) {
-    ASSERT_EQ(results[i].ok(), i % 4 != 0);
-    if (!results[i].ok()) continue;
-    EXPECT_LT(MeanKl(AllLogits(*model_, RandomTokens(10 + 9 * i, i)), requests[i].sequence.logits),
-              kSameKl);
-  }
-}
-
-TEST(Batcher, ANumericFaultIsAnErrorAndNoToken) {
-  const auto backend = MakeCpuBackend();
-  const auto model = RandomModel(*backend);
-  const auto pool = Must(KvPool::Create(*backend, model->config().kv(), 2));
-  const Rows rows = *pool->rows().Allocate(2);
-  Batcher batcher(*model);
-  const auto compute = [&](int entry) {
-    Sequence sequence{.slots = rows.slots(), .computed = {{entry, entry, 7}}};
-    return batcher.Run({.pool = pool.get(), .sequences = {&sequence}}).status();
-  };
-  Must(compute(0));
-  Must(compute(1));
-  const KvBlock block{1, rows.slots().first(1), {0, pool->shape().heads}};
-  const std::vector<Bf16> broken(pool->BlockBytes(block) / sizeof(Bf16), ToBf16(NAN));
-  Must(pool->Write(block, reinterpret_cast<const std::byte*>(broken.data())));
-  EXPECT_THAT(compute(1), FailsWith(Internal, "not a number"));
 }
 
 }  // namespace

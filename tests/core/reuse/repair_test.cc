@@ -116,7 +116,7 @@ TEST_P(Repairs, ANoteMovesToAnyPositionUnderEveryRope) {
        {Rope{Rope::Kind::kLinear, 1e4, 4}, Rope{Rope::Kind::kLlama3, 5e5, 8, 2048, 1, 4},
         Rope{Rope::Kind::kYarn, 1e6, 4, 4096, 1, 32, true, YarnAmplitude(4, 0, 0)}}) {
     ModelConfig config = SmallConfig();
-    config.layers = 1;
+    config.layers.resize(1);
     config.context = 10000;
     config.rope = rope;
     for (const int position : {0, 9000}) {

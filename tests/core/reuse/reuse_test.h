@@ -19,9 +19,9 @@ class Reuser {
 
   explicit Reuser(Backend& backend, const ModelConfig& config = SmallConfig())
       : model(RandomModel(backend, config)),
-        batcher(*model),
+        scheduler(*model),
         memory(Must(KvMemory::Create(*model, {12000, 3000, 3000, 1 << 20}))),
-        encoder(batcher, *memory, RandomTokens(20, 99)) {}
+        encoder(scheduler, *memory, RandomTokens(20, 99)) {}
 
   static Piece Text(int tokens, int seed = 0) { return {RandomTokens(tokens, 1000 + seed)}; }
 
@@ -54,7 +54,7 @@ class Reuser {
       }
       return found;
     };
-    PrefillResult result = Must(Prefill(batcher, *memory, prompt, options, {.fetch = fetch}));
+    PrefillResult result = Must(Prefill(scheduler, *memory, prompt, options, {.fetch = fetch}));
     const PrefillReport& report = result.report;
     EXPECT_EQ(report.exact_tokens + report.session_tokens + report.repaired_tokens +
                   report.probe_tokens + report.fresh_tokens,
@@ -82,7 +82,7 @@ class Reuser {
   }
 
   std::unique_ptr<Model> model;
-  Batcher batcher;
+  Scheduler scheduler;
   std::unique_ptr<KvMemory> memory;
   ChunkEncoder encoder;
   std::map<std::string, std::shared_ptr<const Chunk>> chunks;

@@ -61,7 +61,7 @@ class Agent {
  public:
   explicit Agent(Backend& backend, AgentSizes sizes = {})
       : model(RandomModel(backend, WithContext(sizes.context))),
-        batcher(*model),
+        scheduler(*model),
         memory(Must(KvMemory::Create(*model, {sizes.pool_rows, sizes.pool_rows, 0, 1 << 20}))),
         pages(*model, Codec::kInt8, sizes.host_bytes, &store),
         table(*memory, {.sessions = 50}) {
@@ -103,7 +103,7 @@ class Agent {
       auto& chunk = chunks_[note.key];
       const auto tokens = std::span(transcript.prompt.tokens).subspan(note.first, note.tokens);
       if (chunk == nullptr)
-        chunk = Must(ChunkEncoder(batcher, *memory, {1}).Encode({tokens}, Uninterrupted))[0];
+        chunk = Must(ChunkEncoder(scheduler, *memory, {1}).Encode({tokens}, Uninterrupted))[0];
       chunks.push_back(chunk);
     }
     const auto fetch = [&](const std::vector<int>& wanted) {
@@ -111,7 +111,7 @@ class Agent {
       std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
       return found;
     };
-    const SessionContext context{batcher, *memory, pages,
+    const SessionContext context{scheduler, *memory, pages,
                                  [this](TokenId id) -> std::string_view { return words_[id]; }};
     ASSIGN_OR_RETURN(const auto hold,
                      table.Open({"tenant", "ana", id}, memory->version(), Uninterrupted));
@@ -151,10 +151,10 @@ class Agent {
   int UsedRows() { return memory->pool().rows().capacity() - memory->pool().rows().available(); }
 
   std::unique_ptr<Model> model;
-  Batcher batcher;
+  Scheduler scheduler;
   std::unique_ptr<KvMemory> memory;
   FakePageStore store;
-  PageShelf pages;
+  PageCache pages;
   SessionTable table;
 
  private:
@@ -173,7 +173,7 @@ class Agent {
     for (int i = 0; i < turn.live.size(); ++i) {
       sequence.computed.push_back({i, turn.positions[i], transcript.prompt.tokens[turn.live[i]]});
     }
-    Must(batcher.Run({.pool = pool.get(), .sequences = {&sequence}, .kind = PassKind::kScout}));
+    Must(scheduler.Run({.pool = pool.get(), .sequences = {&sequence}, .kind = PassKind::kScout}));
     const auto expected = ReadLayer(*pool, 0, rows.slots());
     const auto actual = ReadLayer(memory->pool(), 0, turn.prefill.rows.slots());
     for (size_t i = 0; i < actual.size(); ++i)

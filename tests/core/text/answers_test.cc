@@ -4,8 +4,8 @@
 #include <random>
 #include <regex>
 
-#include "core/text/call_reader.h"
-#include "core/text/json_prefix.h"
+#include "core/text/chat/call_reader.h"
+#include "core/text/chat/json_prefix.h"
 
 namespace memshift {
 namespace {
@@ -35,14 +35,12 @@ TEST(JsonPrefix, CompletesExactlyTheObjectsThatAParserTakes) {
   EXPECT_GT(accepted, 3000);
 }
 
-TEST(JsonPrefix, BoundsDepthAndBlanks) {
+TEST(JsonPrefix, BoundsDepth) {
   const auto takes = [](JsonPrefix prefix, const std::string& text) {
     return std::ranges::all_of(text, [&](char byte) { return prefix.Push(byte); });
   };
   EXPECT_TRUE(takes(JsonPrefix(), R"({"a":)" + std::string(63, '[') + std::string(63, ']') + "}"));
   EXPECT_FALSE(takes(JsonPrefix(), R"({"a":)" + std::string(64, '[')));
-  EXPECT_TRUE(takes(JsonPrefix(2), R"({  "     "  :)"));
-  EXPECT_FALSE(takes(JsonPrefix(2), "{   "));
 }
 
 // The text, and then each call, as an answer gives them however it is cut.

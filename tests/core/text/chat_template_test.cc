@@ -1,4 +1,4 @@
-#include "core/text/chat_template.h"
+#include "core/text/template/chat_template.h"
 
 #include <future>
 
@@ -112,13 +112,11 @@ TEST_F(ChatTemplateTest, PrefersTheFileToTheConfigAndExplainsHavingNeither) {
   EXPECT_EQ(Must(Show("<s>f", {})), "(258)f");
 }
 
-TEST_F(ChatTemplateTest, NamesUnsupportedConstructsAndErrors) {
-  EXPECT_THAT(Show("\n{% macro m() %}", {}), FailsWith(Unimplemented, "line 2: tag 'macro'"));
-  EXPECT_THAT(Show("{{ x | wordwrap }}", {}), FailsWith(Unimplemented, "filter 'wordwrap'"));
-  EXPECT_THAT(Show("{{ x.pop() }}", {}), FailsWith(Unimplemented, "method 'pop'"));
+TEST_F(ChatTemplateTest, NamesErrors) {
+  EXPECT_THAT(Show("{{ 'x' | no_such }}", {}), FailsWith(InvalidArgument, "no_such"));
+  EXPECT_THAT(Show("{% for m in messages %}", {}),
+              FailsWith(InvalidArgument, "the chat template of"));
   EXPECT_THAT(Show("{{ raise_exception('no') }}", {}), FailsWith(InvalidArgument, "template: no"));
-  EXPECT_THAT(Show("{{" + std::string(100'000, '(') + "}}", {}),
-              FailsWith(InvalidArgument, "too deeply"));
   EXPECT_THAT(Show(kTurn, {{"\xC3"}, {"\xA9"}}), FailsWith(InvalidArgument, "messages[0]"));
 }
 
@@ -143,12 +141,10 @@ TEST_F(ChatTemplateTest, ThreadsShareOneTemplateAndTokenizer) {
   for (auto& thread : threads) thread.get();
 }
 
-TEST(JinjaTest, EveryCutOfATemplateIsAnError) {
-  const std::string source = R"({% for a in ['\u00e9', {'k': 1.5}] %}{# c #}{{ a }}{% endfor %})";
-  Must(jinja::Template::Parse(source));
-  for (size_t size = 2; size < source.size(); ++size) {
-    EXPECT_FALSE(jinja::Template::Parse(source.substr(0, size)).ok()) << size;
-  }
+TEST_F(ChatTemplateTest, ClientTextThatReplacesTheTemplatesOwnStaysUntrusted) {
+  const std::string source =
+      "{% set c = messages[0].content %}<s>{{ 'X'.replace('X', c) }}{{ 'X' | replace('X', c) }}";
+  EXPECT_EQ(Must(Show(source, {{"<s>"}})), "(258)<s><s>");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "core/text/note_finder.h"
+#include "core/text/words/note_finder.h"
 
 #include <gmock/gmock.h>
 

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "core/text/tokenizer.h"
+#include "core/text/tokenizer/tokenizer.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/status.h"
 

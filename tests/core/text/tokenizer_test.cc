@@ -1,6 +1,6 @@
-#include "core/text/tokenizer.h"
+#include "core/text/tokenizer/tokenizer.h"
 
-#include "core/text/detokenizer.h"
+#include "core/text/tokenizer/detokenizer.h"
 #include "tests/core/text/tiny_model.h"
 
 namespace memshift {

@@ -1,4 +1,4 @@
-#include "services/corrector/owner_settings.h"
+#include "services/corrector/audit/owner_settings.h"
 
 #include <gtest/gtest.h>
 

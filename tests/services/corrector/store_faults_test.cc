@@ -1,8 +1,9 @@
 // A corrector's dealings with a store that refuses, and with work that is slow.
 #include "absl/synchronization/notification.h"
+#include "memshift/v1/chunk.grpc.pb.h"
 #include "memshift/v1/memory.grpc.pb.h"
 #include "services/common/store_watcher.h"
-#include "services/corrector/note_detector.h"
+#include "services/corrector/prompt/note_detector.h"
 #include "tests/support/running_store.h"
 
 namespace memshift {
@@ -26,7 +27,8 @@ TEST(NoteDetector, ReportsAnOverloadedStoreAndAsksAgain) {
   const auto host = Must(GrpcHost::Start({.address = "127.0.0.1:0"}, {&service}));
   NoteDetector detector(1 << 20);
   const auto find = [&] {
-    return detector.Find(MemoryClient(host->address()), "t", "ana", {kPasted}, Uninterrupted);
+    return detector.Find(*RemoteStore(RpcClient(host->address()), absl::Minutes(1)), {"t"}, "ana",
+                         {kPasted});
   };
   EXPECT_THAT(find(), FailsWith(ResourceExhausted, "overloaded"));
   EXPECT_EQ(Must(find()).front().size(), 1);

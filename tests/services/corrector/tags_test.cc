@@ -1,4 +1,4 @@
-#include "services/corrector/tags.h"
+#include "services/corrector/prompt/tags.h"
 
 #include <gtest/gtest.h>
 

@@ -12,7 +12,7 @@
 #include "memshift/v1/chunk.grpc.pb.h"
 #include "proto/limits.h"
 #include "services/common/grpc_status.h"
-#include "services/memory_store/keys.h"
+#include "services/memory_store/records/keys.h"
 #include "tests/support/running_store.h"
 
 namespace memshift {

@@ -1,8 +1,8 @@
-#include "services/memory_store/database.h"
+#include "services/memory_store/files/database.h"
 
 #include <gtest/gtest.h>
 
-#include "services/memory_store/keys.h"
+#include "services/memory_store/records/keys.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"
 

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "services/memory_store/chunk_store.h"
-#include "services/memory_store/embedded_records.h"
+#include "services/memory_store/chunks/chunk_store.h"
+#include "services/memory_store/records/embedded/embedded_records.h"
 #include "tests/services/memory_store/chunk_calls.h"
 
 namespace memshift {

@@ -1,4 +1,4 @@
-#include "services/memory_store/metadata_filter.h"
+#include "services/memory_store/search/metadata_filter.h"
 #include "tests/support/status.h"
 
 namespace memshift {

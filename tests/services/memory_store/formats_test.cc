@@ -4,12 +4,12 @@
 #include <random>
 #include <set>
 
-#include "core/text/stems.h"
-#include "services/memory_store/chunk_record.h"
-#include "services/memory_store/data_folder.h"
-#include "services/memory_store/keys.h"
-#include "services/memory_store/note_format.h"
-#include "services/memory_store/validation.h"
+#include "core/text/words/stems.h"
+#include "services/memory_store/chunks/chunk_record.h"
+#include "services/memory_store/files/data_folder.h"
+#include "services/memory_store/notes/validation.h"
+#include "services/memory_store/records/keys.h"
+#include "services/memory_store/records/note_format.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"
 

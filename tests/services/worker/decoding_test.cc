@@ -1,40 +1,13 @@
-#include <nlohmann/json.hpp>
-#include <random>
+#include <set>
 
 #include "base/file.h"
 #include "core/model/sampler.h"
-#include "services/worker/json_constraint.h"
-#include "services/worker/outside/slot_file.h"
+#include "services/worker/engines/slot_file.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"
 
 namespace memshift {
 namespace {
-
-TEST(JsonConstraint, AnyWalkThatItAllowsEndsInACallOfAnOfferedTool) {
-  const std::vector<std::string> tools{"get", "get_all", "a\"b"};
-  std::vector<std::string> tokens{"\"}}", "}}\n", " {\"", "\":", "{\"name", "\", \""};
-  for (const char byte : std::string_view("{}[]\",: \\_1abeglmnrstu")) tokens.push_back({byte});
-  std::mt19937 random(6);
-  std::set<std::string> called;
-  for (int round = 0; round < 300; ++round) {
-    JsonConstraint constraint(tools, "arguments");
-    std::string text;
-    while (!constraint.complete() && text.size() < 2000) {
-      std::ranges::shuffle(tokens, random);
-      const auto token =
-          std::ranges::find_if(tokens, std::bind_front(&JsonConstraint::Allows, &constraint));
-      ASSERT_NE(token, tokens.end()) << text;
-      constraint.Push(*token);
-      text += *token;
-    }
-    if (!constraint.complete()) continue;
-    const auto call = nlohmann::json::parse(text);
-    ASSERT_TRUE(call.size() == 2 && call.at("arguments").is_object()) << text;
-    called.insert(call.at("name").get<std::string>());
-  }
-  EXPECT_THAT(called, testing::UnorderedElementsAreArray(tools));
-}
 
 TEST(Sampler, PenaltiesBiasAndConstraintsChangeTheLikeliestToken) {
   const std::vector<float> logits{3, 1.75, 0};
@@ -92,7 +65,7 @@ class SlotFiles : public testing::Test {
   }
 
   const TestFolder folder_;
-  const ModelConfig config_{.family = "qwen2", .layers = 1, .heads = {1, 1, 8}};
+  const ModelConfig config_{.family = "qwen2", .layers = {{}}, .heads = {1, 1, 8}};
 };
 
 TEST_F(SlotFiles, HalvesAreRoundedAndStayFinite) {

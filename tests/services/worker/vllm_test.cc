@@ -1,5 +1,5 @@
 #include "services/common/http_host.h"
-#include "services/worker/outside/connector.h"
+#include "services/worker/engines/connector.h"
 #include "tests/support/status.h"
 
 namespace memshift {

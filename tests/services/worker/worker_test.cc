@@ -1,9 +1,6 @@
-#include <future>
 #include <random>
 
-#include "kernels/cpu/cpu_backend.h"
-#include "services/worker/chat_request.h"
-#include "services/worker/decode_pool.h"
+#include "services/worker/api/chat_request.h"
 #include "services/worker/stop_filter.h"
 #include "tests/support/status.h"
 
@@ -68,23 +65,6 @@ TEST(StopFilter, GivesTheTextBeforeTheFirstStopHoweverItIsCut) {
     ASSERT_EQ(shown + filter.Flush(), text.substr(0, text.find(stop)));
     ASSERT_EQ(filter.stopped(), text.find(stop) != text.npos);
   }
-}
-
-TEST(DecodePool, WhenAllAnswersWaitForRowsOneGivesWay) {
-  const auto backend = MakeCpuBackend();
-  DecodePool pool(Must(KvPool::Create(*backend, {1, 1, 8}, 1100)));
-  std::unique_ptr<DecodePool::Lease> leases[2];
-  for (auto& lease : leases) lease = Must(pool.Admit("t", 10, 1100, Uninterrupted));
-  const auto grow = [&](int index) {
-    const auto lease = std::move(leases[index]);
-    return lease->Reach(1000, Uninterrupted).code();
-  };
-  auto other = std::async(std::launch::async, grow, 0);
-  const absl::StatusCode own = grow(1);
-  EXPECT_THAT(
-      (std::vector{own, other.get()}),
-      testing::UnorderedElementsAre(absl::StatusCode::kOk, absl::StatusCode::kResourceExhausted));
-  EXPECT_EQ(pool.kv().rows().available(), 1100);
 }
 
 }  // namespace

@@ -1,0 +1,46 @@
+#include "core/schedule/runtime.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "core/hub/hub.h"
+#include "core/model/adapter.h"
+
+namespace memshift {
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& options) {
+  auto runtime = std::make_unique<Runtime>();
+  ASSIGN_OR_RETURN(runtime->backend, OpenBackend(options.backend));
+  std::unique_ptr<EncodingAdapter> adapter;
+  if (!options.encoding_adapter.empty()) {
+    ASSIGN_OR_RETURN(adapter, EncodingAdapter::Open(options.encoding_adapter));
+  }
+  ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
+  RETURN_IF_ERROR(runtime->Read(folder, options));
+  ASSIGN_OR_RETURN(const auto checkpoint,
+                   options.random_weights ? RandomCheckpoint(1) : OpenSafetensors(folder));
+  ASSIGN_OR_RETURN(const std::string tokenizer, ReadFile(folder / "tokenizer.json"));
+  ASSIGN_OR_RETURN(runtime->model, Model::Load(*runtime->backend, runtime->config, *checkpoint,
+                                               tokenizer, adapter.get()));
+  runtime->scheduler = std::make_unique<Scheduler>(*runtime->model);
+  malloc_trim(0);  // Loading leaves the heap full of freed tensors.
+  return runtime;
+}
+
+int64_t Runtime::DefaultKvBytes() const {
+  const KvShape shape = model->config().kv();
+  const int shares = shape.heads / shape.HeadsOf(0, backend->ranks()).count;
+  return backend->traits().default_kv_bytes * (backend->traits().has_own_memory ? shares : 1);
+}
+
+int Runtime::PoolRows(int64_t bytes) const {
+  const int64_t token_bytes = model->config().kv().token_bytes();
+  if (bytes == 0) {
+    bytes = std::max(DefaultKvBytes(), token_bytes * std::min(model->config().context, 16384));
+  }
+  return std::clamp<int64_t>(bytes / token_bytes, 1, 1 << 30);
+}
+
+}  // namespace memshift

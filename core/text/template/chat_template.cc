@@ -1,0 +1,237 @@
+#include "core/text/template/chat_template.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "base/file.h"
+#include "core/text/tokenizer/config.h"
+#include "core/text/tokenizer/unicode.h"
+
+namespace memshift {
+namespace {
+
+absl::Status CheckText(const ChatMessage& message) {
+  if (!IsValidUtf8(message.role)) return InvalidArgument("the role is not valid UTF-8");
+  if (!IsValidUtf8(message.name)) return InvalidArgument("the name is not valid UTF-8");
+  if (!IsValidUtf8(message.tool_call_id)) return InvalidArgument("a call's id is not valid UTF-8");
+  for (const ChatPart& part : message.parts) {
+    if (!IsValidUtf8(part.text)) return InvalidArgument("the text is not valid UTF-8");
+  }
+  for (const ToolCall& call : message.tool_calls) {
+    if (!IsValidUtf8(call.id) || !IsValidUtf8(call.name) || !IsValidUtf8(call.arguments))
+      return InvalidArgument("a tool call is not valid UTF-8");
+  }
+  return absl::OkStatus();
+}
+
+// A chat as a template takes it. Parts are numbered through all messages.
+class MarkedChat {
+ public:
+  explicit MarkedChat(std::span<const ChatMessage> messages) : messages_(messages) {
+    for (const ChatMessage& message : messages) {
+      for (const ChatPart& part : message.parts) {
+        parts_.push_back(&part);
+        is_marked_.push_back(part.memory >= 0 && !part.text.empty());
+      }
+    }
+  }
+
+  // Its memories are marked, which also stops a `trim` at them. `marks_messages` adds marks around
+  // each message's own text, numbered on from the parts.
+  nlohmann::ordered_json ToJson(bool marks_messages) const {
+    auto list = nlohmann::ordered_json::array();
+    int number = 0;
+    for (const ChatMessage& message : messages_) {
+      std::string content;
+      for (const ChatPart& part : message.parts) {
+        content += is_marked_[number] ? Marked(part.text, number) : part.text;
+        ++number;
+      }
+      const auto own = [&](const std::string& text) {
+        const absl::string_view core = absl::StripAsciiWhitespace(text);
+        if (!marks_messages || core.empty()) return text;
+        return std::string(text).replace(
+            core.data() - text.data(), core.size(),
+            Marked({core.data(), core.size()}, parts_.size() + list.size()));
+      };
+      // Some templates build a control token from the role, as in '<|' + role + '|>'.
+      nlohmann::ordered_json dict{
+          {"role", IsStandardRole(message.role) ? Trusted(message.role) : message.role},
+          {"content", own(content)}};
+      if (!message.name.empty()) dict["name"] = own(message.name);
+      for (ToolCall call : message.tool_calls) {
+        call.name = own(call.name);
+        dict["tool_calls"].push_back(CallToJson(call));
+      }
+      if (!message.tool_call_id.empty()) dict["tool_call_id"] = message.tool_call_id;
+      list.push_back(std::move(dict));
+    }
+    return list;
+  }
+
+  // The memories that stand whole in the prompt, each numbered as the caller has it. Any other
+  // is plain text from now on, and `lost_one` says that this call has found one.
+  std::vector<MarkedSpan> TakeMemories(MixedText& prompt, bool& lost_one) {
+    std::vector<MarkedSpan> spans;
+    std::vector<bool> is_whole(parts_.size());
+    for (const auto& [begin, end, number] : PairMarks(TakeMarks(prompt))) {
+      if (number >= parts_.size() ||
+          prompt.bytes.compare(begin, end - begin, parts_[number]->text) != 0)
+        continue;
+      is_whole[number] = true;
+      spans.push_back({begin, end, parts_[number]->memory});
+    }
+    lost_one = is_whole != is_marked_;
+    is_marked_ = std::move(is_whole);
+    return spans;
+  }
+
+  // Where each message's text begins in `prompt`, in bytes. `marked` has the marks of messages.
+  // They may have changed what a template does, so only those count that stand where the two agree.
+  std::vector<MessageStart> FindStarts(const MixedText& prompt, MixedText marked) const {
+    const std::vector<Mark> marks = TakeMarks(marked);
+    const std::string& text = prompt.bytes;
+    const size_t head = std::ranges::mismatch(text, marked.bytes).in1 - text.begin();
+    const size_t tail =
+        std::mismatch(text.rbegin(), text.rend(), marked.bytes.rbegin(), marked.bytes.rend())
+            .first -
+        text.rbegin();
+    std::vector<MessageStart> starts;
+    std::vector<bool> has_start(messages_.size());
+    size_t floor = 0;
+    for (auto [offset, number, opens] : marks) {
+      const size_t message = number - parts_.size();
+      const size_t to_end = marked.bytes.size() - offset;
+      if (message >= messages_.size() || (offset > head && to_end > tail)) continue;
+      offset = std::max(floor, offset > head ? text.size() - to_end : offset);
+      size_t start = offset;
+      // Over blanks, or a quote that the template has added, or all that it has left of the text.
+      while (start > floor && !prompt.trusted[start - 1]) --start;
+      if (!has_start[message] && start < text.size())
+        starts.push_back({static_cast<int>(start), static_cast<int>(message)});
+      has_start[message] = true;
+      floor = offset;
+    }
+    return starts;
+  }
+
+ private:
+  const std::span<const ChatMessage> messages_;
+  std::vector<const ChatPart*> parts_;
+  std::vector<bool> is_marked_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
+    const std::filesystem::path& model_dir, const Tokenizer& tokenizer) {
+  ASSIGN_OR_RETURN(TokenizerConfig config, ReadTokenizerConfig(model_dir));
+  const std::filesystem::path file = model_dir / "chat_template.jinja";
+  if (std::error_code error; std::filesystem::exists(file, error)) {
+    ASSIGN_OR_RETURN(config.templates["default"], ReadFile(file));
+  }
+
+  std::unique_ptr<ChatTemplate> chat(new ChatTemplate(tokenizer));
+  if (config.templates.empty()) return chat;
+  const std::string place = "the chat template of " + model_dir.string();
+  if (!config.templates.contains("default")) {
+    return InvalidArgument("{}: none in the list is named 'default'", place);
+  }
+  absl::StatusOr<JinjaTemplate> parsed = JinjaTemplate::Parse(config.templates["default"]);
+  RETURN_IF_ERROR(Annotate(parsed.status(), place));
+  chat->template_ = *std::move(parsed);
+  chat->knows_tools_ = TemplateKnowsTools(config.templates["default"]);
+  chat->call_format_ = CallFormat::OfTemplate(config.templates["default"]);
+
+  chat->variables_ = {{"add_generation_prompt", true}, {"tools", nullptr}, {"documents", nullptr}};
+  for (const auto& [name, spelling] : config.named_tokens)
+    chat->variables_[name] = Trusted(spelling);
+  return chat;
+}
+
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(std::span<const ChatMessage> messages,
+                                                          std::span<const std::string> tools,
+                                                          bool opens_call) const {
+  if (!template_) {
+    return FailedPrecondition(
+        "the model has no chat template; use an instruction-tuned model, or put a "
+        "chat_template.jinja in its folder");
+  }
+  if (messages.empty()) return InvalidArgument("a chat needs at least one message");
+  for (size_t i = 0; i < messages.size(); ++i) {
+    RETURN_IF_ERROR(Annotate(CheckText(messages[i]), fmt::format("messages[{}]", i)));
+  }
+  auto definitions = nlohmann::ordered_json::array();
+  for (const std::string& tool : tools) {
+    if (!IsValidUtf8(tool)) return InvalidArgument("a tool is not valid UTF-8");
+    definitions.push_back(JsonOrText(tool));
+  }
+
+  MarkedChat chat(messages);
+  MixedText prompt;
+  std::vector<MarkedSpan> memories;
+  for (bool lost_one = true; lost_one;) {
+    ASSIGN_OR_RETURN(prompt, RenderMarked(chat.ToJson(/*marks_messages=*/false), definitions));
+    memories = chat.TakeMemories(prompt, lost_one);
+  }
+  const std::vector<MessageStart> starts = chat.FindStarts(
+      prompt,
+      RenderMarked(chat.ToJson(/*marks_messages=*/true), definitions).value_or(MixedText()));
+  if (opens_call) prompt.bytes += call_format_.opening;
+  prompt.trusted.resize(prompt.bytes.size(), true);
+  return Tokenize(prompt, memories, starts);
+}
+
+absl::StatusOr<MixedText> ChatTemplate::RenderMarked(nlohmann::ordered_json messages,
+                                                     const nlohmann::ordered_json& tools) const {
+  nlohmann::ordered_json variables = variables_;
+  if (knows_tools_ && !tools.empty()) variables["tools"] = tools;
+  variables["messages"] = knows_tools_ ? std::move(messages) : InlineTools(messages, tools);
+  absl::StatusOr<MixedText> text = template_->Render(variables);
+  RETURN_IF_ERROR(Annotate(text.status(), "chat template"));
+  return text;
+}
+
+// Here a start's `token` is a byte of the prompt.
+absl::StatusOr<std::vector<Segment>> ChatTemplate::Tokenize(
+    const MixedText& prompt, std::span<const MarkedSpan> memories,
+    std::span<const MessageStart> starts) const {
+  std::vector<Segment> segments;
+  size_t begin = 0;  // of the bytes that are in no segment yet
+  const auto end_segment = [&](size_t end, int memory) -> absl::Status {
+    const TextPlace place =
+        begin == 0 && memory < 0 ? TextPlace::kPromptStart : TextPlace::kContinuation;
+    std::vector<bool> trusted(prompt.trusted.begin() + begin, prompt.trusted.begin() + end);
+    if (memory >= 0) trusted.clear();
+    std::vector<size_t> offsets;
+    Segment segment{.memory = memory};
+    ASSIGN_OR_RETURN(segment.tokens,
+                     tokenizer_->Encode(std::string_view(prompt.bytes).substr(begin, end - begin),
+                                        trusted, place, &offsets));
+    for (; !starts.empty() && starts[0].token < end; starts = starts.subspan(1)) {
+      const int next = std::ranges::upper_bound(offsets, starts[0].token - begin) - offsets.begin();
+      segment.starts.push_back({std::max(0, next - 1), starts[0].message});
+    }
+    if (!segment.tokens.empty()) segments.push_back(std::move(segment));
+    begin = end;
+    return absl::OkStatus();
+  };
+  for (const MarkedSpan& memory : memories) {
+    RETURN_IF_ERROR(end_segment(memory.begin, -1));
+    RETURN_IF_ERROR(end_segment(memory.end, memory.number));
+  }
+  RETURN_IF_ERROR(end_segment(prompt.bytes.size(), -1));
+
+  // As in transformers, the template alone decides whether there is a BOS. Two in a row are a slip.
+  if (!segments.empty()) {
+    std::vector<TokenId>& tokens = segments.front().tokens;
+    while (tokens.size() > 1 && tokens[0] == tokenizer_->bos() && tokens[1] == tokens[0]) {
+      tokens.erase(tokens.begin());
+      for (MessageStart& start : segments.front().starts)
+        start.token = std::max(0, start.token - 1);
+    }
+  }
+  return segments;
+}
+
+}  // namespace memshift

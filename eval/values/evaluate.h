@@ -1,0 +1,30 @@
+// `memshift eval values`. docs/evaluation.md gives the method.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "eval/harness/summary.h"
+#include "services/node/node.h"
+
+namespace memshift::values {
+
+struct Options {
+  NodeOptions node;
+  std::string split = "held-out";  // or "tuning"
+  int questions = 400;
+  int seed = 1;
+  int timed = 65;    // The first questions, which are asked one at a time.
+  int parallel = 8;  // for the others
+  // As a request's: either leaves the answers unguarded.
+  std::optional<std::string> method;
+  std::optional<double> recompute;
+  bool noise_floor = true;
+  std::string out = "memshift-eval";  // the folder of exact's answers and of a stopped run
+  Interrupt interrupt = Uninterrupted;
+};
+
+// Starts all three roles, and asks each question as a client would.
+absl::StatusOr<Report> Evaluate(const Options& options);
+
+}  // namespace memshift::values

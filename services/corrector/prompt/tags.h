@@ -1,0 +1,21 @@
+// The tags of a corrector's KV. One names a stored note, or has the words of text that a request
+// brought, or both. So taking a note back reaches its KV however its text arrived.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/tags.h"
+#include "memshift/v1/chunk.pb.h"
+
+namespace memshift {
+
+// `id` and `words`, which are a PrintOfText, may each be empty. So may the owner.
+std::string MakeTag(const std::string& tenant, const v1::Owner& owner, const std::string& id,
+                    std::string_view words);
+
+// The tags that an edit, a delete or an erasure takes back. Any request may have quoted a space's
+// note, and one without a user may have quoted anybody's.
+TagTest TagsWithdrawnBy(const v1::NoteEvent& event);
+
+}  // namespace memshift

@@ -1,0 +1,95 @@
+#include "services/corrector/transfer/block_sender.h"
+
+#include "absl/time/clock.h"
+
+namespace memshift {
+namespace {
+
+// A worker that was killed never closes its rings.
+constexpr size_t kMostRings = 64;
+
+}  // namespace
+
+std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
+  const MutexLock lock(mutex_);
+  std::erase_if(by_nonce_, [](const auto& entry) { return entry.second->closed(); });
+  if (const auto found = by_nonce_.find(offer.nonce()); found != by_nonce_.end())
+    return found->second;
+  auto ring = SharedRing::Open(offer.name(), offer.nonce());
+  if (!ring.ok()) return nullptr;
+  if (by_nonce_.size() == kMostRings) by_nonce_.clear();
+  return by_nonce_[offer.nonce()] = *std::move(ring);
+}
+
+absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session) {
+  v1::PrefillHeader& header = *message_.mutable_header();
+  *header.mutable_plan() = plan;
+  if (session != nullptr) *header.mutable_session() = *session;
+  header.set_first_head(heads_.first);
+  header.set_heads(heads_.count);
+  header.set_uses_shared_ring(ring_ != nullptr);
+  if (device_ring_ != nullptr) *header.mutable_device_memory() = device_ring_->description;
+  return stream_.write(message_);
+}
+
+absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
+  const size_t most = device_ring_ != nullptr ? DeviceRing::kSlotBytes : kMaxBlockBytes;
+  const size_t step = most / pool_.BlockBytes({layer, slots.first(1), heads_});
+  for (size_t first = 0; first < slots.size(); first += step) {
+    const KvBlock block{layer, slots.subspan(first, std::min(step, slots.size() - first)), heads_};
+    v1::KvBlock& sent = *message_.mutable_block();
+    sent.set_layer(layer);
+    sent.set_first_token(first);
+    sent.set_tokens(block.slots.size());
+    ASSIGN_OR_RETURN(std::byte* const payload, PlacePayload(pool_.BlockBytes(block)));
+    RETURN_IF_ERROR(pool_.Read(block, payload));
+    if (shift_) {
+      shift_->Apply(
+          {reinterpret_cast<Bf16*>(payload), pool_.BlockBytes(block) / kSides / sizeof(Bf16)});
+    }
+    RETURN_IF_ERROR(stream_.write(message_));
+    ++blocks_sent_;
+    bytes_sent_ += pool_.BlockBytes(block);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BlockSender::SendAll(std::span<const int32_t> slots, const Rope& rope, int shift) {
+  if (shift != 0) shift_.emplace(rope, pool_.shape().head_dim, shift);
+  for (int layer = 0; !slots.empty() && layer < pool_.shape().layers; ++layer) {
+    RETURN_IF_ERROR(SendLayer(layer, slots));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::byte*> BlockSender::PlacePayload(size_t bytes) {
+  v1::KvBlock& block = *message_.mutable_block();
+  if (ring_ == nullptr) {
+    block.mutable_data()->resize(bytes);
+    return reinterpret_cast<std::byte*>(block.mutable_data()->data());
+  }
+  RETURN_IF_ERROR(AwaitUnreadBelow(SharedRing::kSlots));
+  if (device_ring_ != nullptr) {
+    block.set_device_offset(DeviceRing::OffsetOf(blocks_sent_));
+    return device_ring_->memory.get() + block.device_offset();
+  }
+  block.set_ring_offset(SharedRing::OffsetOf(blocks_sent_));
+  return ring_->memory() + block.ring_offset();
+}
+
+// The next stream gets the device ring, so a trailer promises that this one has been read.
+absl::Status BlockSender::Finish() {
+  return device_ring_ != nullptr ? AwaitUnreadBelow(1) : absl::OkStatus();
+}
+
+absl::Status BlockSender::AwaitUnreadBelow(uint64_t blocks) {
+  const auto waiting = stream_.await_reader();
+  for (absl::Duration pause = absl::Microseconds(50); blocks_sent_ - ring_->consumed() >= blocks;
+       pause = std::min(pause * 1.25, kInterruptPeriod)) {
+    RETURN_IF_ERROR(caller_.interrupt());
+    absl::SleepFor(pause);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace memshift

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/mutex.h"
+#include "client/cpp/shared_ring.h"
+#include "core/kv/pool.h"
+#include "core/model/rope.h"
+#include "services/common/caller.h"
+#include "services/corrector/transfer/device_rings.h"
+
+namespace memshift {
+
+struct StreamWriter {
+  std::function<absl::Status(const v1::PrefillResponse&)> write;
+  // Called before each wait for the reader. The stream is cut off if the result is held for long.
+  std::function<std::shared_ptr<void>()> await_reader = [] { return nullptr; };
+};
+
+// The workers' rings that this process has mapped. A worker unlinks its ring after the first use,
+// so they are kept from call to call. Threads may share one.
+class RingDirectory {
+ public:
+  // Null if the ring cannot be opened, as when its worker is on another host.
+  std::shared_ptr<SharedRing> Find(const v1::SharedRing& offer);
+
+ private:
+  Mutex mutex_;
+  std::map<std::string, std::shared_ptr<SharedRing>> by_nonce_ GUARDED_BY(mutex_);
+};
+
+// Cuts the layers of one request into blocks, and sends them inline or through a ring.
+class BlockSender {
+ public:
+  // With neither, blocks go inline. A device ring comes with a ring.
+  struct Route {
+    std::shared_ptr<SharedRing> ring;
+    std::shared_ptr<const DeviceRing> device_ring;
+  };
+
+  BlockSender(const KvPool& pool, HeadRange heads, Route route, const StreamWriter& stream,
+              const Caller& caller)
+      : pool_(pool),
+        heads_(heads),
+        ring_(std::move(route.ring)),
+        device_ring_(std::move(route.device_ring)),
+        stream_(stream),
+        caller_(caller) {}
+
+  absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
+  absl::Status SendLayer(int layer, std::span<const int32_t> slots);
+  // Every layer, with the keys moved by `shift` positions. A shift takes a route with no device
+  // ring.
+  absl::Status SendAll(std::span<const int32_t> slots, const Rope& rope, int shift);
+  // Call before the trailer.
+  absl::Status Finish();
+  size_t bytes_sent() const { return bytes_sent_; }
+
+ private:
+  absl::StatusOr<std::byte*> PlacePayload(size_t bytes);
+  absl::Status AwaitUnreadBelow(uint64_t blocks);
+
+  const KvPool& pool_;
+  const HeadRange heads_;
+  const std::shared_ptr<SharedRing> ring_;
+  const std::shared_ptr<const DeviceRing> device_ring_;
+  const StreamWriter& stream_;
+  const Caller& caller_;
+  std::optional<KeyShift> shift_;
+  v1::PrefillResponse message_;  // reused, with its payload's memory
+  uint64_t blocks_sent_ = 0;
+  size_t bytes_sent_ = 0;
+};
+
+}  // namespace memshift

@@ -1,0 +1,43 @@
+#include "services/corrector/transfer/device_rings.h"
+
+#include <random>
+
+#include "base/status.h"
+
+namespace memshift {
+namespace {
+
+constexpr size_t kMostDeviceRings = 6;
+
+}  // namespace
+
+std::shared_ptr<const DeviceRing> DeviceRings::Take() {
+  const MutexLock lock(mutex_);
+  if (idle_.empty()) {
+    if (all_.size() == kMostDeviceRings) return nullptr;
+    auto made = Create();
+    if (!made.ok()) return nullptr;
+    idle_.push_back(all_.emplace_back(*std::move(made)).get());
+  }
+  const DeviceRing* ring = idle_.back();
+  idle_.pop_back();
+  return {ring, [this](const DeviceRing* done) {
+            const MutexLock again(mutex_);
+            idle_.push_back(done);
+          }};
+}
+
+absl::StatusOr<std::unique_ptr<DeviceRing>> DeviceRings::Create() const {
+  constexpr size_t kBytes = DeviceRing::kHeaderBytes + SharedRing::kSlots * DeviceRing::kSlotBytes;
+  ASSIGN_OR_RETURN(SharedBuffer shared, device_.AllocateShared(kBytes));
+  std::random_device random;
+  const uint32_t nonce[] = {random(), random(), random(), random()};
+  RETURN_IF_ERROR(device_.Copy(shared.buffer.get(), nonce, sizeof nonce));
+  auto ring = std::make_unique<DeviceRing>(DeviceRing{std::move(shared.buffer)});
+  ring->description.set_cuda_ipc_handle(shared.handle);
+  ring->description.set_size(kBytes);
+  ring->description.set_nonce(nonce, sizeof nonce);
+  return ring;
+}
+
+}  // namespace memshift

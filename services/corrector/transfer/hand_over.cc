@@ -1,0 +1,154 @@
+#include "services/corrector/transfer/hand_over.h"
+
+#include "absl/time/clock.h"
+#include "services/corrector/messages.h"
+#include "services/corrector/sessions/session_messages.h"
+
+namespace memshift {
+
+absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& request,
+                               const StreamWriter& stream) {
+  ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request.split(), runtime_.config.kv()));
+  BlockSender::Route route;
+  if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
+  // The host moves the keys of the dense form. A device ring later holds other tenants' KV.
+  const bool may_shift = request.has_staged() || (request.dense() && request.has_session());
+  if (route.ring != nullptr && request.takes_cuda_ipc() && caller.is_service && !may_shift) {
+    route.device_ring = device_rings_.Take();
+  }
+  BlockSender sender(state_.memory->pool(), heads, std::move(route), stream, caller);
+  const auto close = [&](v1::PrefillTrailer trailer) {
+    RETURN_IF_ERROR(sender.Finish());
+    trailer.mutable_report()->set_kv_bytes(sender.bytes_sent());
+    v1::PrefillResponse closing;
+    *closing.mutable_trailer() = std::move(trailer);
+    return stream.write(closing);
+  };
+  if (request.has_staged()) {
+    const auto running =
+        state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
+    ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, request.staged()));
+    RETURN_IF_ERROR(sender.SendHeader(DescribePlan(runtime_, {staged->tokens})));
+    RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config.rope, staged->shift));
+    return close({});
+  }
+  Delivery delivery{.deliver = [&](const ComputedPrompt& computed) {
+    if (request.has_session()) RETURN_IF_ERROR(SendTurn(request, computed, sender));
+    return close(MakeTrailer(computed.turn.prefill, computed.planned.report));
+  }};
+  if (!request.has_session()) {
+    delivery.on_admitted = [&](const v1::PlanResponse& plan) { return sender.SendHeader(plan); };
+    delivery.on_layer = [&](int layer, const Rows& rows) {
+      return sender.SendLayer(layer, rows.slots());
+    };
+  }
+  return corrector_.Prefill(caller, request, delivery);
+}
+
+absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const ComputedPrompt& computed,
+                                BlockSender& sender) const {
+  const int shift = request.dense() ? DenseShift(computed.turn) : 0;
+  v1::SessionRows rows;
+  const std::vector<int32_t> slots =
+      DescribeRows(computed.turn, request.dense() ? "" : request.session().held_version(), rows);
+  for (int32_t& position : *rows.mutable_positions()) position += shift;
+  RETURN_IF_ERROR(sender.SendHeader(computed.planned.plan, &rows));
+  return sender.SendAll(slots, runtime_.config.rope, shift);
+}
+
+absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
+                                                  const v1::StageRequest& request) {
+  RETURN_IF_ERROR(staging_.CheckRoom(caller.tenant));
+  v1::PrefillRequest prefill;
+  *prefill.mutable_prompt() = request.prompt();
+  *prefill.mutable_reuse() = request.reuse();
+  if (request.has_session()) *prefill.mutable_session() = request.session();
+  v1::StageResponse response;
+  const auto stage = [&](ComputedPrompt& computed) {
+    TurnResult& turn = computed.turn;
+    const std::vector<TokenId>& all = computed.planned.built.prompt.tokens;
+    DenseRows dense{.rows = std::move(turn.prefill.rows)};
+    for (const int32_t token : turn.live) dense.tokens.push_back(all[token]);
+    if (request.has_session()) {
+      dense.shift = DenseShift(turn);
+    } else {
+      dense.tokens = all;
+    }
+    response.mutable_token_ids()->Add(dense.tokens.begin(), dense.tokens.end());
+    if (dense.tokens.size() < all.size())
+      response.mutable_logits()->Add(turn.prefill.logits.begin(), turn.prefill.logits.end());
+    *response.mutable_report() = computed.planned.report;
+    response.mutable_report()->set_kv_bytes(dense.tokens.size() *
+                                            runtime_.config.kv().token_bytes());
+    *response.mutable_plan() = std::move(computed.planned.plan);
+    RETURN_IF_ERROR(caller.interrupt());  // Nobody would release it.
+    ASSIGN_OR_RETURN(*response.mutable_kv(),
+                     staging_.Put(caller.tenant, request.prompt().user(), std::move(dense)));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(corrector_.Prefill(caller, prefill, {.deliver = stage}));
+  return response;
+}
+
+absl::Status HandOver::TakeAnswer(const Caller& caller,
+                                  const std::function<bool(v1::KeepAnswerRequest&)>& next) {
+  v1::KeepAnswerRequest message;
+  next(message);
+  const v1::AnswerHeader header = message.header();
+  AnswerKv answer{.tokens = {header.token_ids().begin(), header.token_ids().end()},
+                  .is_exact = header.is_exact()};
+  const auto is_token = [&](TokenId token) {
+    return token >= 0 && token < runtime_.config.vocabulary;
+  };
+  const int count = header.rows();
+  if (count < 1 || count > header.token_ids_size() ||
+      !std::ranges::all_of(answer.tokens, is_token) ||
+      (header.prefill().plan_hash().empty() && header.session_version().empty())) {
+    return InvalidArgument("the stream must start with an answer's header");
+  }
+  const auto running =
+      state_.running.Enter(caller.tenant, header.prefill().prompt().user(), caller.cancel);
+  ASSIGN_OR_RETURN(const PlannedPrompt planned, corrector_.Replan(caller, header.prefill()));
+  // The worker's client waits for this call.
+  const Interrupt impatient = [end = absl::Now() + absl::Milliseconds(100)] {
+    return absl::Now() < end ? absl::OkStatus() : ResourceExhausted("the pool is busy");
+  };
+  ASSIGN_OR_RETURN(answer.rows, runtime_.scheduler->Admit(state_.memory->evictor(), caller.tenant,
+                                                          count, impatient));
+  KvPool& pool = state_.memory->pool();
+  for (int layer = 0; layer < pool.shape().layers; ++layer) {
+    for (int first = 0; first < count; first += message.block().tokens()) {
+      if (!next(message)) return DataLoss("the stream ended at layer {}", layer);
+      const v1::KvBlock& sent = message.block();
+      const KvBlock block{
+          layer,
+          answer.rows.slots().subspan(first, std::clamp(sent.tokens(), 1, count - first)),
+          {0, pool.shape().heads}};
+      if (sent.layer() != layer || sent.first_token() != first ||
+          sent.tokens() != block.slots.size() || sent.data().size() != pool.BlockBytes(block)) {
+        return DataLoss("the stream skips or repeats tokens at layer {}", layer);
+      }
+      RETURN_IF_ERROR(pool.Write(block, reinterpret_cast<const std::byte*>(sent.data().data())));
+    }
+  }
+  corrector_.KeepAnswer(planned, header.session_version(), std::move(answer));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ConfirmLoadResponse> HandOver::ConfirmLoad(
+    const Caller& caller, const v1::ConfirmLoadRequest& request) {
+  const v1::HeadSplit& split = request.split();
+  RETURN_IF_ERROR(ParseSplit(split, runtime_.config.kv()).status());
+  RETURN_IF_ERROR(staging_.Confirm(caller, request.kv(), split.rank(), std::max(split.ranks(), 1)));
+  return v1::ConfirmLoadResponse();
+}
+
+absl::StatusOr<v1::ReleaseResponse> HandOver::Release(const Caller& caller,
+                                                      const v1::ReleaseRequest& request) {
+  ASSIGN_OR_RETURN(const bool loaded, staging_.Release(caller, request.kv()));
+  v1::ReleaseResponse response;
+  response.set_loaded(loaded);
+  return response;
+}
+
+}  // namespace memshift

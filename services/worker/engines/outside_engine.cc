@@ -1,0 +1,232 @@
+#include "services/worker/engines/outside_engine.h"
+
+#include <spdlog/spdlog.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "base/secret.h"
+#include "base/sha256.h"
+#include "base/status.h"
+#include "services/common/chat_messages.h"
+#include "services/common/key_file.h"
+#include "services/worker/api/format_fields.h"
+#include "services/worker/engines/answer_start.h"
+#include "services/worker/engines/engine_check.h"
+
+namespace memshift {
+namespace {
+
+constexpr absl::Duration kCorrectorStartPatience = absl::Minutes(10);
+constexpr absl::Duration kCheckPatience = absl::Seconds(30);
+
+// The engine's own prefill would fail in the same way.
+bool IsClientsFault(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsNotFound(status) || absl::IsOutOfRange(status);
+}
+
+template <typename T>
+std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
+  return {values.data(), static_cast<size_t>(values.size())};
+}
+
+class OutsideEngine final : public Engine {
+ public:
+  OutsideEngine(const ModelText& model, EngineOptions options, KvStager& corrector)
+      : model_(model),
+        options_(std::move(options)),
+        corrector_(corrector),
+        connector_((options_.kind == "vllm" ? ConnectVllm : ConnectLlamaServer)(
+            options_, model.config, corrector_)) {}
+
+  absl::StatusOr<std::unique_ptr<Decoding>> Begin(const ChatRequest& request,
+                                                  const Interrupt& interrupt,
+                                                  PromptReport& report) override {
+    auto decoding = Start(request, interrupt, report);
+    if (absl::IsFailedPrecondition(decoding.status())) {
+      return Unavailable("{}", Message(decoding.status()));
+    }
+    return decoding;
+  }
+
+  absl::Status Readiness() override {
+    const Interrupt late = [end = absl::Now() + kCheckPatience] {
+      return absl::Now() < end ? absl::OkStatus() : Unavailable("the engine is slow to answer");
+    };
+    return check_.Run("", late).status();
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Decoding>> Start(const ChatRequest& request,
+                                                  const Interrupt& interrupt,
+                                                  PromptReport& report) {
+    v1::StageRequest stage;
+    *stage.mutable_prompt() = request.prefill.prompt();
+    *stage.mutable_reuse() = request.prefill.reuse();
+    if (request.prefill.has_session()) *stage.mutable_session() = request.prefill.session();
+    const absl::StatusOr<v1::StageResponse> staged =
+        corrector_.Stage({.tenant = request.tenant, .interrupt = interrupt}, stage);
+    if (!staged.ok()) {
+      RETURN_IF_ERROR(interrupt());
+      if (IsClientsFault(staged.status())) return staged.status();
+      ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
+                       TokensWithoutKv(request, staged.status()));
+      report = OwnPrefillReport(tokens.size(), "corrector_unavailable", staged.status());
+      return PrefillInEngine(request, tokens, interrupt);
+    }
+    return HandOver(request, *staged, interrupt, report);
+  }
+
+  absl::StatusOr<std::unique_ptr<Decoding>> HandOver(const ChatRequest& request,
+                                                     const v1::StageResponse& staged,
+                                                     const Interrupt& interrupt,
+                                                     PromptReport& report) {
+    absl::Cleanup release = [&] { corrector_.Release(staged.kv()).IgnoreError(); };
+    const std::span<const TokenId> whole = SpanOf(staged.plan().token_ids());
+    std::vector<TokenId> tokens(staged.token_ids().begin(), staged.token_ids().end());
+    ASSIGN_OR_RETURN(const auto engine, check_.Run(staged.plan().model_fingerprint(), interrupt));
+    ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
+    completion.kv = &staged.kv();
+    completion.kv_rows = tokens.size();
+    completion.pruned = tokens.size() < whole.size();
+    report = {staged.report(), static_cast<int>(whole.size()), "none", 0};
+    const auto first =
+        DrawFirstToken(model_, request, whole, SpanOf(staged.logits()), completion.max_tokens);
+    if (first) {
+      if (!first->step.finish_reason.empty()) return JoinAnswer(model_, first, nullptr);
+      tokens.push_back(first->token);
+      completion.tokens = tokens;
+      --completion.max_tokens;
+    }
+    std::move(release).Cancel();
+    auto started = connector_->Complete(completion);
+    absl::Status fault = started.ok() ? started->hand_over : started.status();
+    if (fault.ok()) {
+      report.transfer = connector_->transfer();
+      report.loaded_tokens = started->loaded_tokens;
+      return JoinAnswer(model_, first, std::move(started->decoding));
+    }
+    RETURN_IF_ERROR(interrupt());
+    if (absl::IsInvalidArgument(fault)) return fault;
+    report = OwnPrefillReport(whole.size(), "hand_over_failed", fault);
+    if (started.ok() && !completion.pruned)
+      return JoinAnswer(model_, {}, std::move(started->decoding));
+    started = fault;  // Ends an answer to the live tokens alone.
+    return PrefillInEngine(request, whole, interrupt);
+  }
+
+  absl::StatusOr<std::unique_ptr<Decoding>> PrefillInEngine(const ChatRequest& request,
+                                                            std::span<const TokenId> tokens,
+                                                            const Interrupt& interrupt) {
+    ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
+    ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
+    // The engine's own prefix cache would show one user how far their text agrees with another's.
+    const std::string& user = request.prefill.prompt().user();
+    completion.salt =
+        request.prefill.reuse().mode() == v1::MODE_FULL || user.empty()
+            ? NewSecret()
+            : HashOfKey(FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).Finish());
+    ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
+    return JoinAnswer(model_, {}, std::move(started.decoding));
+  }
+
+  absl::StatusOr<Completion> Describe(const ChatRequest& request, const EngineIdentity& engine,
+                                      std::span<const TokenId> tokens,
+                                      const Interrupt& interrupt) const {
+    const int context = std::min(engine.context, model_.config.context);
+    if (tokens.size() >= context) {
+      return OutOfRange("the prompt has {} tokens, but the engine's context is {}", tokens.size(),
+                        context);
+    }
+    return Completion{
+        request,
+        interrupt,
+        engine.model,
+        tokens,
+        std::min<int>(request.max_tokens.value_or(INT32_MAX), context - tokens.size()),
+        request.forces_call()
+            ? CallSchema(request, model_.chat_template->call_format().arguments_key)
+            : request.schema};
+  }
+
+  // Only the corrector can read a stored note, so a prompt that names one still needs it.
+  absl::StatusOr<std::vector<TokenId>> TokensWithoutKv(const ChatRequest& request,
+                                                       const absl::Status& fault) const {
+    const v1::Prompt& prompt = request.prefill.prompt();
+    size_t bytes = 0;
+    for (const v1::ChatMessage& message : prompt.chat().messages()) {
+      for (const v1::Part& part : message.parts()) {
+        bytes += part.text().size();
+        if (part.memory().id().empty() || !part.text().empty()) continue;
+        if (absl::IsDeadlineExceeded(fault)) return fault;
+        v1::PlanRequest asked;
+        *asked.mutable_prompt() = prompt;
+        *asked.mutable_session() = request.prefill.session();
+        ASSIGN_OR_RETURN(const auto plan, corrector_.Plan({request.tenant}, asked));
+        return std::vector(plan.token_ids().begin(), plan.token_ids().end());
+      }
+    }
+    if (bytes > model_.config.context * model_.tokenizer->longest_token_bytes()) {
+      return OutOfRange("{} bytes of text are past the model's context", bytes);
+    }
+    ASSIGN_OR_RETURN(const auto messages, ToChatMessages(prompt.chat()));
+    ASSIGN_OR_RETURN(const auto segments,
+                     RenderChat(*model_.chat_template, prompt.chat(), messages));
+    std::vector<TokenId> tokens;
+    for (const Segment& segment : segments)
+      std::ranges::copy(segment.tokens, back_inserter(tokens));
+    return tokens;
+  }
+
+  static PromptReport OwnPrefillReport(int tokens, const char* reason, const absl::Status& fault) {
+    PromptReport report{.tokens = tokens, .transfer = "none", .loaded_tokens = 0};
+    report.prefill.set_fresh_tokens(tokens);
+    report.prefill.set_live_tokens(tokens);
+    report.prefill.mutable_fallback()->set_reason(reason);
+    report.prefill.mutable_fallback()->set_detail(Message(fault));
+    return report;
+  }
+
+  const ModelText& model_;
+  const EngineOptions options_;
+  KvStager& corrector_;
+  const std::unique_ptr<Connector> connector_;
+  EngineCheck check_{model_, corrector_, *connector_};
+  const std::string salt_secret_ = NewSecret();
+};
+
+}  // namespace
+
+absl::Status CheckEngineOptions(const EngineOptions& options) {
+  if (options.is_outside() == options.url.empty()) {
+    return InvalidArgument("--engine vllm or llama-server and --engine-url go together");
+  }
+  if (options.kind == "llama-server" && !std::filesystem::is_directory(options.slot_folder)) {
+    return InvalidArgument("--slot-save-path must name the folder of llama-server's same flag");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> AskModelName(KvStager& corrector) {
+  v1::PlanRequest request;
+  request.mutable_prompt()->mutable_segments()->add_parts()->mutable_tokens()->add_ids(0);
+  const absl::Time end = absl::Now() + kCorrectorStartPatience;
+  for (bool first = true;; first = false) {
+    const absl::StatusOr<v1::PlanResponse> plan = corrector.Plan({}, request);
+    if (plan.ok()) return plan->model();
+    if (!absl::IsUnavailable(plan.status()) || absl::Now() > end) return plan.status();
+    if (first) spdlog::info("there is no --model, so waiting for the corrector");
+    absl::SleepFor(absl::Milliseconds(250));
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> MakeOutsideEngine(const ModelText& model,
+                                                          const EngineOptions& options,
+                                                          KvStager& corrector) {
+  auto engine = std::make_unique<OutsideEngine>(model, options, corrector);
+  absl::Status status = engine->Readiness();
+  if (absl::IsFailedPrecondition(status)) return status;
+  if (!status.ok()) spdlog::warn("not ready yet: {}", Message(status));
+  return engine;
+}
+
+}  // namespace memshift
