@@ -29,7 +29,9 @@ def need_loss(weights: Tensor, rows: Tensor) -> Tensor:
     lengths = rows[:, -2].unique_consecutive(return_counts=True)[1].tolist()
     divergences = [
         torch.nn.functional.kl_div(
-            (notes[:, :-2] @ weights).log_softmax(0), notes[:, -1] / notes[:, -1].sum(), reduction="sum"
+            (notes[:, :-2] @ weights).log_softmax(0),
+            notes[:, -1] / notes[:, -1].sum(),
+            reduction="sum",
         )
         for notes in rows.split(lengths)
     ]

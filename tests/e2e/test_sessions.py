@@ -17,10 +17,11 @@ def say(text):
     return {"role": "user", "content": text}
 
 
-def test_a_turn_computes_and_sends_only_what_is_new(serve, user):
+def test_a_turn_computes_and_sends_only_what_is_new(serve, tier, user):
+    worker = tier.worker(serve, "--kv-pool", "32MiB")
     before = 0
     for messages in prompts(transcript(3)):
-        reply = turn(serve, user, messages, 4, session="s", kv_budget=150)
+        reply = turn(worker, user, messages, 4, session="s", kv_budget=150)
         report, size = reply["memshift"], reply["usage"]["prompt_tokens"]
         assert sum(report[kind] for kind in KINDS) == size
         assert report["fresh_tokens"] <= size - before
@@ -28,7 +29,7 @@ def test_a_turn_computes_and_sends_only_what_is_new(serve, user):
         assert report["kv_bytes"] <= (size - before + report["recalled_tokens"]) * ROW_BYTES
         before = size
     assert report["dropped_tokens"] > 0
-    retry = turn(serve, user, messages, 4, session="s", kv_budget=150)
+    retry = turn(worker, user, messages, 4, session="s", kv_budget=150)
     assert (retry["memshift"]["fresh_tokens"], retry["memshift"]["kv_bytes"]) == (0, 0)
     assert answer(retry) == answer(reply)
 

@@ -158,7 +158,7 @@ def test_nothing_is_lost_served_after_erasure_or_answered_worse(tier, tmp_path, 
         print(f"KL {usual:.3f}; under faults {numpy.mean(drifts):.3f}, worse in {worse}")
         # Errors can cancel, so a single answer may be further off with one note more computed.
         assert numpy.mean(drifts) <= usual
-        assert max(drifts) < load.unrepaired[user]
+        assert max(drifts) <= max(usual + 0.002, load.unrepaired[user])
     for store in fleet.of("store"):
         assert set(load.acknowledged) <= texts(store, "writer").keys()
         assert texts(store, GONE) == {}

@@ -38,7 +38,7 @@ def test_the_stores_own_suite_passes(postgres):
     chosen = "MemoryService*:Watch*:ChunkService*-*Slack*:*Compaction*:*ResumesFromACursor*"
     subprocess.run([suite, f"--gtest_filter={chosen}"], env=env, check=True)
     assert (
-        int(postgres.sql("SELECT count(*) FROM pg_tables WHERE tablename = 'memshift_rows'", url))
+        int(postgres.sql("SELECT count(*) FROM pg_tables WHERE tablename = 'memshift_notes'", url))
         > 20
     )
 
@@ -165,19 +165,68 @@ def test_a_folder_moves_across_whole_and_a_backup_brings_it_back(tier, postgres,
     check(tier.start("store", data=tmp_path / "backup"))
 
 
+def test_odd_bytes_times_and_receipts_read_the_same_after_a_move_to_postgresql(tier, postgres):
+    odd = ["\0", "\0\0", "\1", "\1\1", "\1\2", "\2", "'\"\\u0000", "é東😀", "NULL", "{a,b}"]
+    times = [(-62135596800, 1), (-1, 999_999_999), (0, 0), (253402300799, 999_999_999)]
+    owner = {"user": "a\0\1b"}
+    notes = [
+        {"owner": owner, "id": id, "text": f"tea {id}" + " cup" * 250_000 * (index > 3)}
+        | {"create_time": {"seconds": seconds, "nanos": nanos}, "metadata": '{"a":1.50}'}
+        | {"expire_time": {"seconds": 4 * 10**9, "nanos": nanos}}
+        for index, id in enumerate(odd)
+        for seconds, nanos in [times[index % 4]]
+    ]
+
+    def everything(store):
+        def call(name, **fields):
+            return Reflected(store).call("MemoryService", name, **fields)
+
+        seen = [call("BatchPutMemories", memories=notes, request_id="once")]
+        token = ""
+        while token := (
+            page := call("ListMemories", owner=owner, page_token=token)
+        ).next_page_token:
+            seen.append(page)
+        seen += [page, call("GetUsage", owner=owner), call("GetUsage"), call("GetEncodingContext")]
+        seen.append(call("SearchMemories", owner=owner, query="tea null", limit=3))
+        with memshift.Client(store.grpc) as client:
+            return [
+                *(reply.SerializeToString() for reply in seen),
+                client.get_many(odd[::-1], user=owner["user"]),
+            ]
+
+    store = tier.start("store")
+    Reflected(store).call("MemoryService", "SetEncodingContext", text="An\0invented note")
+    embedded = everything(store)
+    store.stop()
+    tier.records = postgres.new_database()
+    assert run("migrate", "--data", tier.data, "--records", tier.records).returncode == 0
+    for moved, before in zip(everything(tier.start("store")), embedded, strict=True):
+        assert moved == before
+
+
+def test_an_operator_can_query_the_notes(shared, postgres, tier):
+    memory(shared("a"), "put", "--id", "home", "--metadata", '{"city": "Porto"}', "Ana moved.")
+    query = "SELECT owner, id, text FROM memshift_notes WHERE metadata::jsonb ->> 'city' = 'Porto'"
+    assert postgres.sql(query, tier.records) == "ana|home|Ana moved."
+
+
 def test_a_database_that_goes_back_in_time_has_its_erasures_repeated(shared, postgres, tier):
     store = shared("a")
     memory(store, "put", "marzipan", user=GONE)
-    postgres.sql("CREATE TABLE earlier AS TABLE memshift_rows", tier.records)
+    tables = ["memshift_notes", "memshift_usage", "memshift_erasures"]
+    for table in tables:
+        postgres.sql(f"CREATE TABLE earlier_{table} AS TABLE {table}", tier.records)
     memory(store, "erase", "--force", user=GONE)
     store.stop()
-    postgres.sql("TRUNCATE memshift_rows; INSERT INTO memshift_rows TABLE earlier", tier.records)
+    for table in tables:
+        postgres.sql(f"TRUNCATE {table}; INSERT INTO {table} TABLE earlier_{table}", tier.records)
     assert texts(shared("a"), GONE) == {}
 
 
 def test_a_newer_database_or_a_wrong_url_gets_one_line_without_the_password(shared, postgres, tier):
     shared("a").stop()
-    postgres.sql("INSERT INTO memshift_migrations VALUES (2)", tier.records)
+    postgres.sql("INSERT INTO memshift_migrations VALUES (3)", tier.records)
     assert "upgrade memshift" in refusal(tier.data, "--records", tier.records)
     assert "does not exist" in refusal(tier.data, "--records", postgres.url("none"))
     assert "hunter2" not in refusal(tier.data, "--records", "postgress://ana:hunter2@127.0.0.1/a")

@@ -57,7 +57,27 @@ def test_a_backup_restores_without_the_user_who_was_erased_since(tier, tmp_path,
     check_whole(tier)
 
 
-def test_a_postgresql_dump_opens(tier, postgres):
+@pytest.fixture
+def first_schema(tier, postgres):
     tier.records = postgres.new_database()
     postgres.load((RELEASE / "postgres.sql").read_text(), tier.records)
+    return lambda statement: postgres.sql(statement, tier.records)
+
+
+def test_a_postgresql_dump_moves_into_tables(tier, first_schema):
+    kinds = {"notes": "n", "receipts": "r", "contexts": "c", "erasures": "e", "sessions": "s"}
+    rows = "SELECT count(*) FROM memshift_rows WHERE substr(key, 1, 1) = '{}'"
+    before = {table: first_schema(rows.format(kind)) for table, kind in kinds.items()}
+    tier.start("store").stop()
+    assert {t: first_schema(f"SELECT count(*) FROM memshift_{t}") for t in kinds} == before
+    assert first_schema("SELECT to_regclass('memshift_rows')") == ""
     check_whole(tier)
+
+
+def test_a_migration_that_meets_damage_changes_nothing(tier, first_schema):
+    rows = first_schema("SELECT count(*) FROM memshift_rows")
+    first_schema("UPDATE memshift_rows SET value = '\\x01ff' WHERE substr(key, 1, 1) = 'n'")
+    with pytest.raises(RuntimeError, match="note is damaged"):
+        tier.start("store")
+    assert first_schema("SELECT max(version) FROM memshift_migrations") == "1"
+    assert first_schema("SELECT count(*) FROM memshift_rows") == rows

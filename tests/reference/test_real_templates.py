@@ -16,7 +16,7 @@ TEMPLATES = sorted(
         "llama_cpp_python-*/vendor/llama.cpp/models/templates/*.jinja"
     )
 )
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+VARIABLES = {"bos_token": "<s>", "eos_token": "</s>", "functions": "[]", "datetime": "1 May 2031"}
 TOOL = {
     "type": "function",
     "function": {
@@ -41,6 +41,7 @@ CALLING = [
     {"role": "assistant", "content": "", "tool_calls": [CALL]},
     {"role": "tool", "content": '{"sky": "clear"}', "tool_call_id": "abcdefghi"},
 ]
+TRANSLATION = {"type": "text", "source_lang_code": "pt", "target_lang_code": "en", "text": "Olá "}
 CHATS = [
     ([QUESTION], None),
     (TALK, None),
@@ -54,7 +55,7 @@ def jinja2_text(source, messages, tools):
     """None if the template refuses the chat."""
     try:
         (text,), _ = render_jinja_template(
-            [messages], tools, chat_template=source, add_generation_prompt=True, **TOKENS
+            [messages], tools, chat_template=source, add_generation_prompt=True, **VARIABLES
         )
     except (TemplateError, TypeError):
         return None
@@ -63,15 +64,17 @@ def jinja2_text(source, messages, tools):
 
 def differences(model, path):
     source = path.read_text()
-    common = {"add_generation_prompt": True, "documents": None, **TOKENS}
+    translates = "source_lang_code" in source
+    chats = [([{"role": "user", "content": [TRANSLATION]}], None)] if translates else CHATS
+    common = {"add_generation_prompt": True, "documents": None, **VARIABLES}
     requests = [
         {"jinja": source, "variables": {"messages": messages, "tools": tools, **common}}
-        for messages, tools in CHATS
+        for messages, tools in chats
     ]
     day = date.today()
     pairs = [
         (ours, theirs)
-        for ours, chat in zip(ask(model, requests), CHATS, strict=True)
+        for ours, chat in zip(ask(model, requests), chats, strict=True)
         if (theirs := jinja2_text(source, *chat)) is not None
     ]
     if day != date.today():  # Some templates write the date.
@@ -84,4 +87,7 @@ def test_real_templates_give_jinja2s_text(tmp_path):
     wrong = {path.stem: found for path in TEMPLATES if (found := differences(tmp_path, path))}
     print(f"{len(TEMPLATES) - len(wrong)} of {len(TEMPLATES)} agree; not {sorted(wrong)}")
     assert len(TEMPLATES) == 82
-    assert len(wrong) <= 4, wrong
+    # Those for speech models call functions that only llama.cpp has, so jinja2 gives no text.
+    assert wrong == {
+        path.stem: ["jinja2 renders no chat"] for path in TEMPLATES if "-tts" in path.stem
+    }

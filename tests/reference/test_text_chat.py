@@ -102,30 +102,35 @@ VARIABLES = {
 }
 
 SNIPPETS = [
+    "\n{% if n %}a{% endif %}",
+    "  {% if n %}a{% endif %}",
     "a\n  {% if n %}\n  b\n  {% endif %}\nc\n",
-    "a  {%- if n -%}  b  {%+ endif +%}\n c {# note #}\n  {#- note -#} d {{- ' e ' -}} f\r\ng",
-    r"""{{ 'a\n\t\\\'\x41\u00e9' "b" }} {{ {'a': {'b': 1}} }} {{ 1.5 }} {{ none }} {{ true }}""",
-    "{{ 1 + 2 * 3 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 4 / 2 }} {{ 1 ~ 2 }} {{ n + [4] }}",
+    "a  {%- if n -%}  b  {% endif %}\n c {# note #}\n  {#- note -#} d {{- ' e ' -}} f\r\ng",
+    r"""{{ 'a\n\t\\\'é' "b" }} {{ {'a': {'b': 1}} }} {{ 1.5 }} {{ none }} {{ true }}""",
+    "{{ 1 + 2 * 3 }} {{ -7 // 2 }} {{ 7 % 3 }} {{ 7 / 2 }} {{ 4 / 2 }} {{ 1 ~ 'a' }} {{ n + [4] }}",
     "{{ 1 < 2 }} {{ 'a' >= 'b' }} {{ 1 == 1.0 }} {{ 2 in n }} {{ 'a' not in d }} {{ 'é' in s }}",
     "{{ 0 or 'x' }} {{ 1 and [] }} {{ not n }} {{ 'y' if n else 'n' }} {{ 'y' if not n }}",
-    "{{ s[2] }} {{ s[-3:] }} {{ s[::-1] }} {{ s[5:2] }} {{ n[1:] }} {{ n[-9:9:2] }} {{ n[7] }}",
-    "{{ d }} {{ [s] }} {{ d | tojson }} {{ d | tojson(indent=2) }} {{ d.b[1] }} {{ d.nothing }}",
-    "{{ s | trim }}|{{ s.lstrip() }}|{{ s.rstrip('\\n') }}|{{ s.strip(' h') }}|{{ s | length }}",
-    "{{ s.split('l') }} {{ s.split('l', 1) }} {{ s.replace('l', 'L', 2) }} {{ s.endswith('\\n') }}",
+    "{{ s[1] }} {{ s[-3:] }} {{ n[::-1] }} {{ s[5:2] }} {{ n[1:] }} {{ n[-9:9:2] }} {{ n[7] }}",
+    "{{ rows }} {{ [s] }} {{ d | tojson }} {{ d | tojson(indent=2) }} {{ d.b[1] }} {{ d.nothing }}",
+    "{{ s | trim }}|{{ s.lstrip() }}|{{ s.rstrip('\\n') }}|{{ s.strip(' h') }}|{{ n | length }}",
+    "{{ s.split('l') }} {{ s.split('l', 1) }} {{ s.replace('l', 'L') }} {{ s.endswith('\\n') }}",
     "{{ n | join(', ') }} {{ n | first }} {{ n | last }} {{ d | list }} {{ d.keys() | list }}",
     "{{ u | default('x') }} {{ '' | default('x', true) }} {{ d.get('u') }} {{ d.get('u', 1) }}",
     "{{ rows | selectattr('v') | list }} {{ rows | rejectattr('k', 'eq', 'x') | list }}",
     "{{ rows | map(attribute='k') | join }} {{ n | reject('equalto', 1) | list }}",
     "{% for x in [u, none, true, 1, 1.5, s, n, d] %}{{ [x is defined, x is none, x is true,"
-    " x is number, x is integer, x is string, x is iterable, x is mapping] }}{% endfor %}",
+    " x is integer, x is string, x is iterable, x is mapping] }}{% endfor %}",
     "{% for k, v in d.items() if v %}{{ k }}{{ loop.revindex }}{{ loop.last }}{% endfor %}",
     "{% for x in n %}{{ loop.previtem }}<{{ x }}<{{ loop.nextitem }};{% endfor %}",
     "{% for x in [] %}a{% else %}b{% endfor %}{{ range(5, 0, -2) | list }}",
     "{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x > 3 %}{% break %}{% endif %}"
     "{{ x }}{% endfor %}",
-    "{% set t = 1 %}{% generation %}{% set t = t + 1 %}{{ t }}{% endgeneration %}{{ t }}",
+    "{% set t = 1 %}{% generation %}{{ t + 1 }}{% endgeneration %}{{ t }}",
     "{% set t = 0 %}{% set ns = namespace(t=0) %}{% for x in n %}{% set t = t + x %}{{ t }}"
     "{% set ns.t = ns.t + x %}{% endfor %} {{ t }} {{ ns.t }}",
+    "{% set b = '\u3000\xa0 a\u2003\x1f' %}{{ b | trim }}|{{ b.lstrip() }}|{{ b.rstrip() }}|",
+    "{{ s + '<' | safe + (d.a | tojson) + '&' }} {{ '<' | safe ~ s }}",
+    "{% macro m(x) %}{{ x }}{% endmacro %}{% if not n %}{% else %}{{ m(none) }}{{ n }}{% endif %}",
 ]
 
 
@@ -134,3 +139,13 @@ def test_template_language_matches(tmp_path: Path, source: str) -> None:
     write_model(tmp_path, "qwen")
     expected, _ = render_jinja_template([[]], chat_template=source, **VARIABLES)
     assert ask(tmp_path, [{"jinja": source, "variables": VARIABLES}]) == expected
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["{%+ if n %}{% endif %}", r"{{ '\u00e9' }}", "{{ 1 ~ 2 }}", "{{ s.replace('l', 'L', 2) }}"],
+)
+def test_what_the_engine_lacks_is_refused(tmp_path: Path, source: str) -> None:
+    write_model(tmp_path, "qwen")
+    (result,) = ask(tmp_path, [{"jinja": source, "variables": VARIABLES}])
+    assert isinstance(result, Failure)

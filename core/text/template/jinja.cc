@@ -1,6 +1,3 @@
-// The library has one flag on each part of a string, meant for a client's text, and drops it in
-// filters such as `join` and `tojson`. Here the flag marks trusted text instead, so what loses it
-// is encoded as plain characters, and never the other way round.
 #include "core/text/template/jinja.h"
 
 #include <jinja/parser.h>
@@ -8,6 +5,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "core/text/template/amend.h"
 
 namespace memshift {
 namespace {
@@ -40,57 +38,6 @@ jinja::value ToValue(const nlohmann::ordered_json& json) {
   return dict;
 }
 
-// The value of an expression, with no trust.
-struct Untrusted final : jinja::expression {
-  jinja::value execute_impl(jinja::context& context) const override {
-    jinja::value value = inner->execute(context);
-    if (!jinja::is_val<jinja::value_string>(value)) return value;
-    return jinja::mk_val<jinja::value_string>(value->as_string().str());
-  }
-  void visit(jinja::context& context) const override { inner->visit(context); }
-
-  jinja::statement_ptr inner;
-};
-
-bool IsReplace(const jinja::statement* name) {
-  const auto* identifier = dynamic_cast<const jinja::identifier*>(name);
-  return identifier != nullptr && identifier->val == "replace";
-}
-
-// `replace` alone would hand the trust of a text on to what it puts into it. This gives that text,
-// unless only the template's own is put in.
-jinja::statement_ptr* TextThatTakesOthers(jinja::statement& node) {
-  auto* const filter = dynamic_cast<jinja::filter_expression*>(&node);
-  auto* const call = dynamic_cast<jinja::call_expression*>(filter ? filter->filter.get() : &node);
-  if (call == nullptr || std::ranges::all_of(call->args, jinja::is_stmt<jinja::string_literal>))
-    return nullptr;
-  if (filter != nullptr) return IsReplace(call->callee.get()) ? &filter->operand : nullptr;
-  auto* const method = dynamic_cast<jinja::member_expression*>(call->callee.get());
-  return method != nullptr && IsReplace(method->property.get()) ? &method->object : nullptr;
-}
-
-void TrustLiterals(jinja::program& program) {
-  jinja::context context;
-  context.visitor = [&](bool, const jinja::statement* node,
-                        const std::vector<jinja::visitor_pair>& children) {
-    for (const auto& [label, group] : children) {
-      for (const jinja::statement* child : group) {
-        if (child != nullptr) child->visit(context);
-      }
-    }
-    if (const auto* literal = dynamic_cast<const jinja::string_literal*>(node)) {
-      static_cast<jinja::value_string_t&>(*literal->constant).mark_input();
-    } else if (jinja::statement_ptr* text =
-                   TextThatTakesOthers(const_cast<jinja::statement&>(*node))) {
-      auto wrapped = std::make_unique<Untrusted>();
-      wrapped->pos = node->pos;
-      wrapped->inner = std::move(*text);
-      *text = std::move(wrapped);
-    }
-  };
-  for (const jinja::statement_ptr& statement : program.body) statement->visit(context);
-}
-
 // Without the library's account of where it was, and without any byte that is no text.
 std::string CauseOf(const std::exception& error) {
   std::string cause = error.what();
@@ -105,9 +52,10 @@ std::string CauseOf(const std::exception& error) {
 }  // namespace
 
 absl::StatusOr<JinjaTemplate> JinjaTemplate::Parse(const std::string& source) try {
-  auto program =
-      std::make_shared<jinja::program>(jinja::parse_from_tokens(jinja::lexer().tokenize(source)));
-  TrustLiterals(*program);
+  // The lexer drops a source's first character if a block follows, so an empty comment goes first.
+  auto program = std::make_shared<jinja::program>(
+      jinja::parse_from_tokens(jinja::lexer().tokenize("{##}\n" + source)));
+  Amend(*program);
   JinjaTemplate parsed;
   parsed.program_ = std::move(program);
   return parsed;

@@ -120,8 +120,8 @@ TEST_F(Prefixes, APrefixIsCutBackToTheStartOfAMemoryThatItEndsInside) {
 
 TEST_F(Prefixes, WithdrawingANoteDropsAllThatAttendedToIt) {
   for (const Mode mode : {Mode::kRepair, Mode::kExact}) reuser_.Run(prompt_, {.mode = mode});
-  reuser_.memory->Withdraw(std::bind_front(std::equal_to(), "B"));
-  EXPECT_EQ(reuser_.memory->repaired().bytes(), 0);
+  reuser_.memory->Withdraw({"B"});
+  EXPECT_EQ(reuser_.memory->repaired().size(), 0);
   const auto report = reuser_.Run(prompt_, {.mode = Mode::kExact, .notes_read_at = 0}).report;
   EXPECT_EQ(report.exact_tokens, 50);
   // That request had read the note before it was withdrawn, so its KV is not kept either.

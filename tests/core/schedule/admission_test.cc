@@ -61,10 +61,10 @@ TEST_F(AdmissionTest, AFloodEvictsItsOwnAndLeavesAnotherTenantItsShare) {
   Fill(sessions_, "flood", 30);
   Fill(cache_, "flood", 500);
   const Rows first = Must(scheduler_.Admit(evictor_, "flood", 30, Uninterrupted));
-  const Rows second = Must(scheduler_.Admit(evictor_, "flood", 30, Uninterrupted));
-  EXPECT_TRUE(Waits("flood", 10));
+  const Rows second = Must(scheduler_.Admit(evictor_, "flood", 20, Uninterrupted));
+  EXPECT_TRUE(Waits("flood", 10));  // It would leave the other no rows to start in.
   EXPECT_EQ(cache_.holdings(), (Holdings{{"quiet", 20}}));
-  EXPECT_EQ(sessions_.holdings(), (Holdings{{"quiet", 20}}));
+  EXPECT_EQ(sessions_.holdings(), (Holdings{{"flood", 10}, {"quiet", 20}}));
 }
 
 TEST_F(AdmissionTest, ATenantWithinItsShareWaitsForAFloodAndKeepsItsCache) {

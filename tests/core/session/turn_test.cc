@@ -193,13 +193,13 @@ TEST_P(Turns, AWithdrawnNoteEndsEverySessionThatAttendedToIt) {
   agent.Say(Conversation(2), {}, "other");
   chat[0].notes = "B";
   agent.Say(chat);
-  agent.memory->Withdraw(std::bind_front(std::equal_to(), "A"));
-  agent.table.Withdraw(std::bind_front(std::equal_to(), "A"));
+  agent.memory->Withdraw({"A"});
+  agent.table.Withdraw({"A"});
   EXPECT_FALSE(agent.table.Find({"tenant", "ana", "s"}));
   EXPECT_TRUE(agent.table.Find({"tenant", "ana", "other"}));
   const auto withdraw = [&] {
-    agent.memory->Withdraw(std::bind_front(std::equal_to(), "B"));
-    agent.table.Withdraw(std::bind_front(std::equal_to(), "B"));
+    agent.memory->Withdraw({"B"});
+    agent.table.Withdraw({"B"});
     return absl::OkStatus();
   };
   Must(agent.Try(chat, {}, "s", withdraw));

@@ -100,6 +100,10 @@ TEST_F(ChatTemplateTest, ACutMemoryBecomesPlainText) {
             "(258)<s>[1:y]");
 }
 
+TEST_F(ChatTemplateTest, ATemplateThatCutsACharacterInTwoIsRefused) {
+  EXPECT_THAT(Show("{{ messages[0].content[:1] }}", {{"é"}}), FailsWith(InvalidArgument, "UTF-8"));
+}
+
 TEST_F(ChatTemplateTest, StartsWithAtMostOneBos) {
   EXPECT_EQ(Must(Show("{{ bos_token }}<s>a", {})), "(258)a");
 }

@@ -11,11 +11,12 @@
 #include "client/cpp/channel.h"
 #include "memshift/v1/chunk.grpc.pb.h"
 #include "proto/limits.h"
-#include "services/common/grpc_status.h"
 #include "services/memory_store/records/keys.h"
 #include "tests/support/running_store.h"
 
 namespace memshift {
+
+inline absl::Status FromGrpc(const grpc::Status& status) { return CallStatus(status, "the store"); }
 
 using Parts = std::vector<std::string>;
 

@@ -23,7 +23,7 @@ TEST(NoteDatabase, FiltersLeaveOutPostingsAndHideNoRow) {
   ASSERT_EQ(tables.size(), 1);
   EXPECT_LT(tables.begin()->second->num_filter_entries, 10);
 
-  const RocksReader rows(db);
+  const RowReader rows(db);
   for (const std::string& key : keys) EXPECT_EQ(Must(rows.Get(key)), key);
   const auto count = [&](const std::string& prefix) {
     int found = 0;

@@ -1,5 +1,6 @@
 #include "services/common/http_host.h"
 #include "services/worker/engines/connector.h"
+#include "services/worker/engines/remote_stager.h"
 #include "tests/support/status.h"
 
 namespace memshift {
@@ -18,7 +19,7 @@ TEST(Vllm, IsToldTheSamplingAndAnAnswerThatItAbortsIsAnError) {
   Must(engine.Start());
   const EngineOptions options{.kind = "vllm", .url = "http://" + engine.address()};
   const ModelConfig config;
-  const CorrectorClient corrector(engine.address());
+  RemoteStager corrector{CorrectorClient(engine.address())};
   const ChatRequest request =
       Must(ParseChatRequest(R"({"messages":[{"role":"user","content":"a"}],"top_p":0.5})",
                             {.sampling = {.temperature = 0.25, .top_p = 0.75, .top_k = 20}}));

@@ -1,0 +1,155 @@
+#include "core/text/template/amend.h"
+
+#include <span>
+
+#include "absl/strings/str_replace.h"
+
+namespace memshift {
+namespace {
+
+using Change = std::function<jinja::value(const jinja::value&)>;
+
+struct Changed final : jinja::expression {
+  jinja::value execute_impl(jinja::context& context) const override {
+    return change(inner->execute(context));
+  }
+  jinja::statement_ptr inner;
+  Change change;
+};
+
+void Wrap(jinja::statement_ptr& node, Change change) {
+  auto wrapped = std::make_unique<Changed>();
+  wrapped->pos = node->pos;
+  wrapped->inner = std::move(node);
+  wrapped->change = std::move(change);
+  node = std::move(wrapped);
+}
+
+void WrapText(jinja::statement_ptr& node, std::function<void(jinja::string&)> change) {
+  Wrap(node, [change = std::move(change)](const jinja::value& value) -> jinja::value {
+    if (!jinja::is_val<jinja::value_string>(value)) return value;
+    jinja::string text = value->as_string();
+    change(text);
+    return jinja::mk_val<jinja::value_string>(std::move(text));
+  });
+}
+
+// Python's str.isspace.
+size_t BlankBytes(std::string_view text, bool at_start) {
+  for (const std::string_view blank :
+       {" ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\x1c",   "\x1d",
+        "\x1e",   "\x1f",   "\u0085", "\u00a0", "\u1680", "\u2000", "\u2001", "\u2002",
+        "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008", "\u2009", "\u200a",
+        "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"}) {
+    if (at_start ? text.starts_with(blank) : text.ends_with(blank)) return blank.size();
+  }
+  return 0;
+}
+
+void StripEnd(jinja::string& text, bool start) {
+  for (size_t index = 0; index < text.parts.size(); ++index) {
+    std::string& part = text.parts[start ? index : text.parts.size() - 1 - index].val;
+    std::string_view rest = part;
+    while (const size_t bytes = BlankBytes(rest, start))
+      rest = rest.substr(start ? bytes : 0, rest.size() - bytes);
+    part = std::string(rest);
+    if (!part.empty()) return;
+  }
+}
+
+// `subject | name(arguments)` or `subject.name(arguments)`.
+struct Applied {
+  jinja::statement_ptr* subject = nullptr;
+  std::string_view name;
+  std::span<const jinja::statement_ptr> arguments;
+};
+
+Applied AppliedBy(jinja::statement& node) {
+  auto* const filter = dynamic_cast<jinja::filter_expression*>(&node);
+  jinja::statement* name = filter != nullptr ? filter->filter.get() : &node;
+  Applied applied{.subject = filter != nullptr ? &filter->operand : nullptr};
+  if (auto* const call = dynamic_cast<jinja::call_expression*>(name)) {
+    applied.arguments = call->args;
+    name = call->callee.get();
+    if (auto* const method = dynamic_cast<jinja::member_expression*>(name)) {
+      applied.subject = &method->object;
+      name = method->property.get();
+    }
+  }
+  const auto* const identifier = dynamic_cast<const jinja::identifier*>(name);
+  if (identifier != nullptr && applied.subject != nullptr) applied.name = identifier->val;
+  return applied;
+}
+
+bool IsSafe(jinja::statement& node) {
+  const auto* const sum = dynamic_cast<jinja::binary_expression*>(&node);
+  if (sum == nullptr) return AppliedBy(node).name == "safe";
+  return sum->op.value == "+" && (IsSafe(*sum->left) || IsSafe(*sum->right));
+}
+
+void EscapeMarkup(jinja::string& text) {
+  for (jinja::string_part& part : text.parts) {
+    absl::StrReplaceAll(
+        {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}, &part.val);
+  }
+}
+
+void PrintEveryValue(jinja::statements& body) {
+  for (jinja::statement_ptr& node : body) {
+    if (!jinja::is_stmt<jinja::expression>(node)) continue;
+    Wrap(node, [](const jinja::value& value) -> jinja::value {
+      if (value->is_undefined() || jinja::is_val<jinja::value_string>(value)) return value;
+      return jinja::mk_val<jinja::value_string>(value->as_string().str());
+    });
+  }
+}
+
+template <typename Block>
+void PrintEveryValue(jinja::statement& node, jinja::statements Block::* body) {
+  if (auto* const block = dynamic_cast<Block*>(&node)) PrintEveryValue(block->*body);
+}
+
+void AmendNode(jinja::statement& node) {
+  const auto [subject, name, arguments] = AppliedBy(node);
+  if (const auto* literal = dynamic_cast<const jinja::string_literal*>(&node)) {
+    static_cast<jinja::value_string_t&>(*literal->constant).mark_input();
+  } else if (name == "replace" &&
+             !std::ranges::all_of(arguments, jinja::is_stmt<jinja::string_literal>)) {
+    // It would hand the trust of a text on to what it puts into it.
+    WrapText(*subject, [](jinja::string& text) { text = jinja::string(text.str()); });
+  } else if ((name == "trim" || name.ends_with("strip")) && arguments.empty()) {
+    if (name != "rstrip") WrapText(*subject, [](jinja::string& text) { StripEnd(text, true); });
+    if (name != "lstrip") WrapText(*subject, [](jinja::string& text) { StripEnd(text, false); });
+  } else if (auto* sum = dynamic_cast<jinja::binary_expression*>(&node); sum && IsSafe(*sum)) {
+    for (jinja::statement_ptr* side : {&sum->left, &sum->right}) {
+      if (!IsSafe(**side)) WrapText(*side, EscapeMarkup);
+    }
+  }
+  PrintEveryValue(node, &jinja::if_statement::body);
+  PrintEveryValue(node, &jinja::if_statement::alternate);
+  PrintEveryValue(node, &jinja::for_statement::body);
+  PrintEveryValue(node, &jinja::for_statement::default_block);
+  PrintEveryValue(node, &jinja::set_statement::body);
+  PrintEveryValue(node, &jinja::macro_statement::body);
+  PrintEveryValue(node, &jinja::filter_statement::body);
+  PrintEveryValue(node, &jinja::call_statement::body);
+}
+
+}  // namespace
+
+void Amend(jinja::program& program) {
+  jinja::context context;
+  context.visitor = [&](bool, const jinja::statement* node,
+                        const std::vector<jinja::visitor_pair>& children) {
+    for (const auto& [label, group] : children) {
+      for (const jinja::statement* child : group) {
+        if (child != nullptr) child->visit(context);
+      }
+    }
+    AmendNode(const_cast<jinja::statement&>(*node));
+  };
+  for (const jinja::statement_ptr& statement : program.body) statement->visit(context);
+  PrintEveryValue(program.body);
+}
+
+}  // namespace memshift
