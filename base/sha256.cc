@@ -2,8 +2,7 @@
 
 #include <openssl/evp.h>
 
-#include <cstdint>
-
+#include "absl/strings/escaping.h"
 #include "base/status.h"
 
 namespace memshift {
@@ -14,8 +13,11 @@ FieldHasher::FieldHasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
 
 FieldHasher& FieldHasher::Add(std::string_view field) {
   const uint64_t size = field.size();
-  EVP_DigestUpdate(context_.get(), &size, sizeof size);
-  EVP_DigestUpdate(context_.get(), field.data(), field.size());
+  return AddRaw({reinterpret_cast<const char*>(&size), sizeof size}).AddRaw(field);
+}
+
+FieldHasher& FieldHasher::AddRaw(std::string_view bytes) {
+  EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
   return *this;
 }
 
@@ -24,5 +26,7 @@ std::string FieldHasher::Finish() {
   EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
   return digest;
 }
+
+std::string FieldHasher::FinishHex() { return absl::BytesToHexString(Finish()); }
 
 }  // namespace memshift

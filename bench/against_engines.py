@@ -9,20 +9,18 @@ import json
 import os
 import random
 import statistics
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 import memshift
-from comparison.contenders import DTYPE, Transformers, tuned_vllm
+from comparison.contenders import DTYPE, Ours, Setup, Transformers, tuned_vllm
 from comparison.timing import milliseconds
 from comparison.workload import Workload
 from memshift.transformers import prefill
 from servers import engines
-from servers.process import free_port
 
 
 @dataclass
@@ -95,18 +93,13 @@ def main() -> None:
     flags = parser.parse_args()
     random.seed(1)
     notes = Workload(flags.model).notes(flags.notes)
-    corrector = f"127.0.0.1:{free_port()}"
-    serve = ["--model", flags.model, "--grpc", corrector, "--threads", flags.threads]
     result = {"model": flags.model, "dtype": DTYPE, "threads": flags.threads}
-    with (
-        tempfile.TemporaryDirectory() as data,
-        engines.memshift("serve", *serve, "--data", data, "--device", "cpu"),
-        memshift.Client(corrector) as client,
-    ):
-        client.warm(notes, user="bench")
+    with ExitStack() as stack:
+        ours = Ours.serve(Setup(stack, flags.model, flags.threads))
+        ours.client.warm(notes, user="bench")
         for name in flags.engines:
-            with through[name](flags, corrector) as sides:
-                result[name] = compare(sides, client, notes, flags.rounds)
+            with through[name](flags, ours.address) as sides:
+                result[name] = compare(sides, ours.client, notes, flags.rounds)
     print(json.dumps(result, indent=2))
 
 

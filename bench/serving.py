@@ -1,6 +1,7 @@
 """Times one `serve` under a flood, or beside another build of it."""
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -17,57 +18,30 @@ import httpx
 import numpy
 from comparison.timing import Json, in_turns, ratio, spread
 from comparison.workload import Workload, prompt
-from servers.process import free_port, run_server
+from servers import engines
 
-BINARY = Path(__file__).parents[1] / "build/bin/memshift"
 CLIENTS = 16
+# The bias keeps an answer from ending early, in SmolLM2's vocabulary.
+GREEDY = {"temperature": 0, "logit_bias": {"2": -100}}
 
 
 class Serve:
     def __init__(self, stack: ExitStack, binary: Path, model: str) -> None:
-        folder, port = stack.enter_context(tempfile.TemporaryDirectory()), free_port()
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         keys = ["--keys", f"{folder}/keys"]
-        self.keys = {
-            tenant: subprocess.check_output(
-                [binary, "key", "add", *keys, "--tenant", tenant], text=True
-            ).strip()
-            for tenant in ("quiet", "flood")
-        }
-        command = [
-            binary,
-            "serve",
-            "--model",
-            model,
-            "--data",
-            f"{folder}/data",
-            "--audit-rate",
-            "0",
-        ]
-        ports = ["--grpc", "127.0.0.1:0", "--http", f"127.0.0.1:{port}"]
-        self.server = stack.enter_context(run_server([*command, *keys, *ports], port, "/healthz"))
-        self.http = stack.enter_context(
-            httpx.Client(base_url=self.server.url, timeout=900, trust_env=False)
-        )
+        add = [str(binary), "key", "add", *keys, "--tenant"]
+        self.keys = {to: subprocess.check_output([*add, to]).strip() for to in ("quiet", "flood")}
+        flags = [*keys, "--model", model, "--data", f"{folder}/data", "--audit-rate", "0"]
+        serve = engines.memshift("serve", *flags, "--grpc", "127.0.0.1:0", binary=binary)
+        self.server = stack.enter_context(serve)
+        self.http = httpx.Client(base_url=self.server.url, timeout=900, trust_env=False)
 
     def ask(
-        self,
-        messages: object,
-        tokens: int = 1,
-        tenant: str = "quiet",
-        user: str = "ana",
-        **reuse: object,
+        self, chat: object, tokens: int = 1, tenant: str = "quiet", user: str = "ana", **reuse: str
     ) -> Json:
-        # The bias keeps an answer from ending early, in SmolLM2's vocabulary.
-        body = {
-            "messages": messages,
-            "max_tokens": tokens,
-            "temperature": 0,
-            "logit_bias": {"2": -100},
-        }
-        key = {"Authorization": f"Bearer {self.keys[tenant]}"}
-        reply = self.http.post(
-            "/v1/chat/completions", json=body | {"user": user, "memshift": reuse}, headers=key
-        )
+        body = {"messages": chat, "max_tokens": tokens, "user": user, "memshift": reuse}
+        key = {b"Authorization": b"Bearer " + self.keys[tenant]}
+        reply = self.http.post("/v1/chat/completions", json=body | GREEDY, headers=key)
         return dict(reply.raise_for_status().json())
 
 
@@ -101,11 +75,8 @@ def flood(serve: Serve, work: Workload, rounds: int) -> Json:
             flooded += quiet()
             stop.set()
         assert all(sender.result() for sender in senders)
-    p95 = {
-        "idle": float(numpy.percentile(idle, 95)),
-        "flooded": float(numpy.percentile(flooded, 95)),
-    }
-    return {"p95_ms": p95, "ratio": p95["flooded"] / p95["idle"], "requests": len(idle)}
+    alone, beside = numpy.percentile([idle, flooded], 95, axis=1).tolist()
+    return {"idle_p95_ms": alone, "flooded_p95_ms": beside, "ratio": beside / alone}
 
 
 def at_once(work: Callable[[int], object]) -> None:
@@ -131,16 +102,13 @@ def against(sides: dict[str, Serve], work: Workload, rounds: int) -> Json:
     texts = [work.text(1000) for _ in range(CLIENTS)]
     result: Json = {"peak_mib": {name: peak_mib(serve, texts) for name, serve in sides.items()}}
     notes = work.notes(40)
-    for serve in sides.values():
-        while (
-            "fallback"
-            in serve.ask(prompt(random.sample(notes, 40)).messages, method="cover")["memshift"]
-        ):
-            time.sleep(10)  # The notes are being encoded.
 
     def some(seed: int, count: int) -> object:
         return prompt(random.Random(seed).sample(notes, count)).messages
 
+    for serve, seed in itertools.product(sides.values(), [-1001, -1002]):
+        while serve.ask(some(seed, 40), method="cover")["memshift"]["chunk_misses"]:
+            time.sleep(10)  # The notes are being encoded.
     cases: dict[str, Callable[[Serve, int], object]] = {
         "first token, full": lambda serve, seed: serve.ask(some(seed, 10), mode="full"),
         "first token, 10 notes": lambda serve, seed: serve.ask(some(seed, 10), method="cover"),
@@ -151,30 +119,22 @@ def against(sides: dict[str, Serve], work: Workload, rounds: int) -> Json:
         ),
     }
     for title, case in cases.items():
-        times = in_turns(
-            title,
-            {name: partial(case, serve) for name, serve in sides.items()},
-            range(1, rounds + 1),
-        )
-        result[title] = {
-            "ms": spread(times["this"])["median"],
-            "ratio": ratio(times["this"], times["other"]),
-        }
+        asks = {name: partial(case, serve) for name, serve in sides.items()}
+        times = in_turns(title, asks, range(1, rounds + 1))
+        result[title] = {"ms": spread(times["this"])["median"], **ratio(*times.values())}
     return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument(
-        "--against", type=Path, help="another build's binary; without it, the flood"
-    )
+    parser.add_argument("--against", type=Path, help="another build's binary; else the flood")
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     random.seed(1)
     work = Workload(flags.model)
     with ExitStack() as stack:
-        this = Serve(stack, BINARY, flags.model)
+        this = Serve(stack, engines.BINARY, flags.model)
         if flags.against:
             sides = {"this": this, "other": Serve(stack, flags.against, flags.model)}
             print(json.dumps(against(sides, work, flags.rounds), indent=2))

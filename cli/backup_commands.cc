@@ -1,6 +1,6 @@
 #include "base/status.h"
 #include "cli/commands.h"
-#include "cli/credential_flags.h"
+#include "cli/server_flags.h"
 #include "cli/terminal.h"
 #include "services/common/address.h"
 #include "services/memory_store/files/folder_tools.h"

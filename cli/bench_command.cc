@@ -1,7 +1,6 @@
 #include "cli/commands.h"
-#include "cli/credential_flags.h"
 #include "cli/server_flags.h"
-#include "cli/terminal.h"
+#include "cli/show_report.h"
 #include "eval/speed/load.h"
 #include "eval/speed/long_session.h"
 #include "eval/speed/speed.h"
@@ -21,9 +20,8 @@ struct BenchFlags {
 
 absl::Status RunBench(const BenchFlags& flags) {
   ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
-  ASSIGN_OR_RETURN(const auto result, MeasureSpeed(*scratch.node, flags.speed, CheckStopSignal));
-  Print(flags.json ? result.dump() + "\n" : FormatSpeed(result));
-  return absl::OkStatus();
+  return ShowReport(MeasureSpeed(*scratch.node, flags.speed, CheckStopSignal), flags.json,
+                    FormatSpeed);
 }
 
 void AddSessionBench(Command command) {
@@ -39,10 +37,8 @@ void AddSessionBench(Command command) {
   command.Add("--json", flags.json, "Print the results as JSON");
   command.OnRun([&flags] {
     ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
-    ASSIGN_OR_RETURN(const auto result,
-                     MeasureLongSession(*scratch.node, flags.session, CheckStopSignal));
-    Print(flags.json ? result.dump() + "\n" : FormatLongSession(result));
-    return absl::OkStatus();
+    return ShowReport(MeasureLongSession(*scratch.node, flags.session, CheckStopSignal), flags.json,
+                      FormatLongSession);
   });
 }
 

@@ -1,7 +1,6 @@
 #include "cli/command.h"
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <cstdio>
 #include <optional>
 #include <type_traits>

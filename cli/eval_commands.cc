@@ -4,12 +4,9 @@
 #include "cli/terminal.h"
 #include "eval/doctor/suitability.h"
 #include "eval/locomo/evaluate.h"
-#include "eval/locomo/report.h"
 #include "eval/replay/replay.h"
-#include "eval/training/adapter_examples.h"
-#include "eval/training/cue_examples.h"
+#include "eval/training/examples.h"
 #include "eval/values/evaluate.h"
-#include "eval/values/report.h"
 #include "proto/limits.h"
 #include "services/common/process.h"
 

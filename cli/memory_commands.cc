@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <iostream>
@@ -8,10 +7,10 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "cli/commands.h"
-#include "cli/credential_flags.h"
 #include "cli/import/command.h"
 #include "cli/note_json.h"
-#include "cli/print_json.h"
+#include "cli/server_flags.h"
+#include "cli/show_report.h"
 #include "client/cpp/memory_client.h"
 #include "proto/limits.h"
 #include "services/common/address.h"

@@ -1,6 +1,5 @@
 #include "base/status.h"
 #include "cli/commands.h"
-#include "cli/credential_flags.h"
 #include "cli/server_flags.h"
 #include "services/common/process.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/status.h"
 #include "cli/commands.h"
-#include "cli/credential_flags.h"
-#include "cli/print_json.h"
+#include "cli/server_flags.h"
+#include "cli/show_report.h"
 #include "client/cpp/session_client.h"
 #include "services/common/address.h"
 

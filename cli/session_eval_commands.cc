@@ -3,9 +3,7 @@
 #include "cli/server_flags.h"
 #include "cli/show_report.h"
 #include "eval/sessions/evaluate.h"
-#include "eval/sessions/history.h"
-#include "eval/training/cue_examples.h"
-#include "eval/training/head_examples.h"
+#include "eval/training/examples.h"
 #include "services/common/process.h"
 
 namespace memshift {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <google/protobuf/util/json_util.h>
+
 #include "cli/terminal.h"
 #include "eval/harness/summary.h"
 
@@ -10,6 +12,15 @@ inline absl::Status ShowReport(const absl::StatusOr<Report>& report, bool json,
   RETURN_IF_ERROR(report.status());
   Print(json ? report->dump(-1, ' ', false, Report::error_handler_t::replace) + "\n"
              : Harmless(format(*report)));
+  return absl::OkStatus();
+}
+
+inline absl::Status PrintJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = options.preserve_proto_field_names = true;
+  std::string text;
+  if (!MessageToJsonString(message, &text, options).ok()) return Internal("cannot print as JSON");
+  Print(text + "\n");
   return absl::OkStatus();
 }
 

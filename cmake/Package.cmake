@@ -3,6 +3,9 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS memshift DESTINATION bin COMPONENT server)
 install(FILES LICENSE DESTINATION share/doc/memshift RENAME copyright COMPONENT server)
+install(FILES ${llama}/LICENSE DESTINATION share/doc/memshift/llama.cpp COMPONENT server)
+install(FILES ${XGRAMMAR_FOLDER}/LICENSE ${XGRAMMAR_FOLDER}/NOTICE
+        DESTINATION share/doc/memshift/xgrammar COMPONENT server)
 if(MEMSHIFT_CUDA)
   install(TARGETS memshift_cuda DESTINATION lib COMPONENT cuda)
 endif()

@@ -18,9 +18,9 @@ def model_folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "*.safetensors"]))
 
 
-def memshift(role: str, *flags: object) -> AbstractContextManager[Running]:
+def memshift(role: str, *flags: object, binary: Path = BINARY) -> AbstractContextManager[Running]:
     port = free_port()
-    command = [BINARY, role, "--http", f"127.0.0.1:{port}", *flags]
+    command = [binary, role, "--http", f"127.0.0.1:{port}", *flags]
     return run_server(command, port, "/healthz")
 
 
@@ -53,14 +53,6 @@ def llama_server(
     gguf: Path, slots: Path, *flags: object, port: int = 0, native: bool = False
 ) -> AbstractContextManager[Running]:
     port = port or free_port()
-    command = [
-        NATIVE_LLAMA if native else "llama-server",
-        "-m",
-        gguf,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--offline",
-    ]
+    program = NATIVE_LLAMA if native else "llama-server"
+    command = [program, "-m", gguf, "--host", "127.0.0.1", "--port", port, "--offline"]
     return run_server([*command, "--slot-save-path", slots, *flags], port, "/health")

@@ -2,7 +2,6 @@
 // batches, and an empty call.
 #include <prometheus/registry.h>
 
-#include <algorithm>
 #include <random>
 #include <thread>
 

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "cli/import/parsers.h"
+#include "cli/import/record.h"
 #include "cli/note_json.h"
 #include "core/text/tokenizer/unicode.h"
 

@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "cli/import/parsers.h"
+#include "cli/import/record.h"
 #include "cli/note_json.h"
 
 namespace memshift {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
-#include "cli/import/parsers.h"
+#include "cli/import/record.h"
 
 namespace memshift {
 namespace {

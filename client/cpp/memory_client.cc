@@ -2,36 +2,33 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <iterator>
 
-#include "absl/time/clock.h"
 #include "base/status.h"
 #include "proto/limits.h"
 
 namespace memshift {
-namespace {
 
 // A server cannot parse a request with other bytes in a string, and so cannot say what is wrong.
-absl::Status CheckUtf8(const char* field, const std::string& text) {
-  const auto length = utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                         text.size(), nullptr, 0, UTF8PROC_STABLE);
-  return length < 0 ? InvalidArgument("the {} is not valid UTF-8", field) : absl::OkStatus();
+absl::Status MemoryClient::CheckUtf8(const google::protobuf::Message& message) {
+  const auto& reader = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reader.ListFields(message, &fields);
+  for (const auto* field : fields) {
+    if (field->type() == field->TYPE_STRING && !field->is_repeated()) {
+      const std::string text = reader.GetString(message, field);
+      if (utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()), text.size(), nullptr, 0,
+                             UTF8PROC_STABLE) < 0)
+        return InvalidArgument("the {} is not valid UTF-8", field->name());
+    } else if (field->type() == field->TYPE_MESSAGE && field->is_repeated()) {
+      for (int i = 0; i < reader.FieldSize(message, field); ++i)
+        RETURN_IF_ERROR(CheckUtf8(reader.GetRepeatedMessage(message, field, i)));
+    } else if (field->type() == field->TYPE_MESSAGE) {
+      RETURN_IF_ERROR(CheckUtf8(reader.GetMessage(message, field)));
+    }
+  }
+  return absl::OkStatus();
 }
-
-absl::Status CheckName(const v1::Owner& owner, const std::string& id = "") {
-  RETURN_IF_ERROR(CheckUtf8("user", owner.user()));
-  RETURN_IF_ERROR(CheckUtf8("space", owner.space()));
-  return CheckUtf8("id", id);
-}
-
-absl::Status CheckMemory(const v1::Memory& memory) {
-  RETURN_IF_ERROR(CheckName(memory.owner(), memory.id()));
-  RETURN_IF_ERROR(CheckUtf8("text", memory.text()));
-  return CheckUtf8("metadata", memory.metadata());
-}
-
-}  // namespace
 
 v1::Owner UserOwner(const std::string& user) {
   v1::Owner owner;
@@ -54,20 +51,15 @@ absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::Memory& memory
 }
 
 absl::StatusOr<v1::PutMemoryResponse> MemoryClient::Put(const v1::PutMemoryRequest& request) const {
-  RETURN_IF_ERROR(CheckMemory(request.memory()));
-  RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
-  RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
   return Call<v1::PutMemoryResponse>(request);
 }
 
 absl::StatusOr<v1::BatchPutMemoriesResponse> MemoryClient::BatchPut(
     const v1::BatchPutMemoriesRequest& request) const {
-  for (const v1::Memory& memory : request.memories()) RETURN_IF_ERROR(CheckMemory(memory));
   return Call<v1::BatchPutMemoriesResponse>(request);
 }
 
 absl::StatusOr<v1::Memory> MemoryClient::Get(const v1::Owner& owner, const std::string& id) const {
-  RETURN_IF_ERROR(CheckName(owner, id));
   v1::GetMemoryRequest request;
   *request.mutable_owner() = owner;
   request.set_id(id);
@@ -78,10 +70,7 @@ absl::StatusOr<v1::Memory> MemoryClient::Get(const v1::Owner& owner, const std::
 absl::StatusOr<std::vector<v1::Memory>> MemoryClient::BatchGet(
     const std::vector<v1::MemoryName>& names) const {
   v1::BatchGetMemoriesRequest request;
-  for (const v1::MemoryName& name : names) {
-    RETURN_IF_ERROR(CheckName(name.owner(), name.id()));
-    *request.add_names() = name;
-  }
+  request.mutable_names()->Add(names.begin(), names.end());
   ASSIGN_OR_RETURN(auto response, Call<v1::BatchGetMemoriesResponse>(request));
   return std::vector<v1::Memory>(std::make_move_iterator(response.mutable_memories()->begin()),
                                  std::make_move_iterator(response.mutable_memories()->end()));
@@ -90,8 +79,6 @@ absl::StatusOr<std::vector<v1::Memory>> MemoryClient::BatchGet(
 absl::StatusOr<v1::ListMemoriesResponse> MemoryClient::List(
     const v1::Owner& owner, int page_size, const std::string& page_token,
     const std::string& metadata_filter) const {
-  RETURN_IF_ERROR(CheckUtf8("filter", metadata_filter));
-  RETURN_IF_ERROR(CheckName(owner));
   v1::ListMemoriesRequest request;
   *request.mutable_owner() = owner;
   request.set_page_size(page_size);
@@ -120,18 +107,12 @@ absl::Status MemoryClient::Delete(const v1::Owner& owner, const std::string& id)
 }
 
 absl::Status MemoryClient::Delete(const v1::DeleteMemoryRequest& request) const {
-  RETURN_IF_ERROR(CheckName(request.owner(), request.id()));
-  RETURN_IF_ERROR(CheckUtf8("request id", request.request_id()));
-  RETURN_IF_ERROR(CheckUtf8("etag", request.if_etag()));
   return Call<v1::DeleteMemoryResponse>(request).status();
 }
 
 absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(
     const v1::Owner& owner, const std::string& query, int limit,
     const std::string& metadata_filter) const {
-  RETURN_IF_ERROR(CheckUtf8("filter", metadata_filter));
-  RETURN_IF_ERROR(CheckName(owner));
-  RETURN_IF_ERROR(CheckUtf8("query", query));
   v1::SearchMemoriesRequest request;
   *request.mutable_owner() = owner;
   request.set_query(query);
@@ -141,21 +122,18 @@ absl::StatusOr<v1::SearchMemoriesResponse> MemoryClient::Search(
 }
 
 absl::StatusOr<v1::GetUsageResponse> MemoryClient::Usage(const v1::Owner& owner) const {
-  RETURN_IF_ERROR(CheckName(owner));
   v1::GetUsageRequest request;
   *request.mutable_owner() = owner;
   return Call<v1::GetUsageResponse>(request);
 }
 
 absl::StatusOr<v1::EraseOwnerResponse> MemoryClient::Erase(const v1::Owner& owner) const {
-  RETURN_IF_ERROR(CheckName(owner));
   v1::EraseOwnerRequest request;
   *request.mutable_owner() = owner;
   return Call<v1::EraseOwnerResponse>(request);
 }
 
 absl::Status MemoryClient::SetEncodingContext(const std::string& text) const {
-  RETURN_IF_ERROR(CheckUtf8("context", text));
   v1::SetEncodingContextRequest request;
   request.set_text(text);
   return Call<v1::SetEncodingContextResponse>(request).status();

@@ -53,8 +53,10 @@ class MemoryClient {
  private:
   template <typename Response>
   absl::StatusOr<Response> Call(const RpcClient::Message& request) const {
+    if (absl::Status text = CheckUtf8(request); !text.ok()) return text;
     return rpc_.Ask<Response>({absl::Now() + timeout_}, request);
   }
+  static absl::Status CheckUtf8(const google::protobuf::Message& message);
 
   RpcClient rpc_;
   absl::Duration timeout_;

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "core/hub/remote.h"
 
@@ -47,15 +48,9 @@ std::optional<std::string> ModelCache::MainCommit() const {
 
 absl::Status ModelCache::SetMainCommit(const std::string& commit) const {
   if (MainCommit() == commit) return absl::OkStatus();
-  return WithLock(locks_ / "main.lock", "the model", [&] {
-    const fs::path draft = locks_ / "main.draft";
-    if (!(std::ofstream(draft) << commit << std::flush)) {
-      return absl::ErrnoToStatus(errno, "cannot write " + draft.string());
-    }
-    fs::create_directories(folder_ / "refs");
-    fs::rename(draft, folder_ / "refs/main");
-    return absl::OkStatus();
-  });
+  fs::create_directories(folder_ / "refs");
+  return WithLock(locks_ / "main.lock", "the model",
+                  [&] { return ReplaceFile(folder_ / "refs/main", commit); });
 }
 
 fs::path ModelCache::Snapshot(const std::string& commit) const {

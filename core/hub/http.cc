@@ -28,8 +28,6 @@ class Request {
     Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     Set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_limit.count()));
     Set(CURLOPT_ERRORBUFFER, error_.data());
-    Set(CURLOPT_HEADERFUNCTION, &OnHeader);
-    Set(CURLOPT_HEADERDATA, this);
     // Unlike the curl program, the library does not read these.
     for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
       const char* bundle = std::getenv(name);
@@ -81,20 +79,11 @@ class Request {
       return Unavailable("cannot fetch {}: {}", url_,
                          error_[0] != '\0' ? error_.data() : curl_easy_strerror(result));
     }
-    response_.code = Code();
-    return response_;
-  }
-
-  static size_t OnHeader(char* data, size_t /*unit*/, size_t size, void* context) {
-    auto& headers = static_cast<Request*>(context)->response_.headers;
-    const std::string line(data, size);
-    if (line.starts_with("HTTP/")) {
-      headers.clear();  // They were a redirect's or a proxy's.
-    } else if (const size_t colon = line.find(':'); colon != std::string::npos) {
-      headers[absl::AsciiStrToLower(line.substr(0, colon))] =
-          std::string(absl::StripAsciiWhitespace(line.substr(colon + 1)));
-    }
-    return size;
+    HttpResponse response{Code()};
+    for (curl_header* at = nullptr;
+         (at = curl_easy_nextheader(handle_.get(), CURLH_HEADER, -1, at));)
+      response.headers[absl::AsciiStrToLower(at->name)] = at->value;
+    return response;
   }
 
   static size_t OnBody(char* data, size_t /*unit*/, size_t size, void* context) {
@@ -109,7 +98,6 @@ class Request {
 
   std::string url_;
   std::array<char, CURL_ERROR_SIZE> error_{};
-  HttpResponse response_;
   const BodySink* sink_ = nullptr;
   absl::Status sink_status_;
   uint64_t offset_ = 0;

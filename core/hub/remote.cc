@@ -1,19 +1,17 @@
 #include "core/hub/remote.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "base/progress_line.h"
+#include "base/sha256.h"
 #include "base/status.h"
-#include "core/hub/progress.h"
 
 namespace memshift::hub {
 namespace {
@@ -23,6 +21,12 @@ namespace fs = std::filesystem;
 constexpr int kMaxFruitlessAttempts = 3;
 constexpr size_t kSha256Digits = 64;
 
+std::string Bytes(double count) {
+  if (count >= 1e9) return fmt::format("{:.2f} GB", count / 1e9);
+  return count >= 1e6 ? fmt::format("{:.0f} MB", count / 1e6)
+                      : fmt::format("{:.1f} kB", count / 1e3);
+}
+
 uint64_t SizeOrZero(const fs::path& path) {
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
@@ -30,19 +34,11 @@ uint64_t SizeOrZero(const fs::path& path) {
 }
 
 std::string Sha256OfFile(const fs::path& path) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free);
-  EVP_DigestInit(context.get(), EVP_sha256());
+  FieldHasher hasher;
   std::ifstream file(path, std::ios::binary);
-  std::vector<char> buffer(1 << 20);
-  while (file.read(buffer.data(), buffer.size()).gcount() > 0) {
-    EVP_DigestUpdate(context.get(), buffer.data(), file.gcount());
-  }
-  std::array<unsigned char, kSha256Digits / 2> digest{};
-  EVP_DigestFinal(context.get(), digest.data(), nullptr);
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  for (std::string buffer(1 << 20, 0); file.read(buffer.data(), buffer.size()).gcount() > 0;)
+    hasher.AddRaw(std::string_view(buffer).substr(0, file.gcount()));
+  return hasher.FinishHex();
 }
 
 absl::Status Verify(const RemoteFile& file, const fs::path& path) {
@@ -120,8 +116,9 @@ absl::Status Remote::Transfer(const RemoteFile& file, const fs::path& partial) c
 
   const uint64_t have = SizeOrZero(partial);
   if (file.size == 0 || have < file.size) {
-    std::optional<Progress> progress;
-    if (settings_.show_progress) progress.emplace(file.name, have, file.size);
+    std::optional<ProgressLine> progress;
+    if (settings_.show_progress)
+      progress.emplace("downloading " + file.name + ": ", Bytes, have, file.size);
     const auto write = [&](uint64_t offset, std::string_view bytes) {
       while (!bytes.empty()) {
         const ssize_t written = pwrite(descriptor, bytes.data(), bytes.size(), offset);

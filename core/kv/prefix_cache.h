@@ -3,10 +3,8 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "base/fair_lru.h"
 #include "base/mutex.h"
 #include "base/tags.h"

@@ -1,7 +1,6 @@
 #include "core/model/config.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "base/file.h"
 #include "nlohmann/json.hpp"

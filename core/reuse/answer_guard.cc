@@ -1,7 +1,6 @@
 #include "core/reuse/answer_guard.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "core/reuse/question.h"

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "absl/time/clock.h"
-#include "core/model/sampler.h"
 
 namespace memshift {
 

@@ -19,7 +19,14 @@ class SharedPrefixes {
   explicit SharedPrefixes(int share_after) : share_after_(share_after) {}
 
   // Counts this user as a sender of the prefix with this hash, and tells whether it is shared.
-  bool Send(const std::string& tenant, const std::string& prefix, uint64_t user, bool is_declared);
+  bool Send(const std::string& tenant, const std::string& prefix, uint64_t user, bool is_declared) {
+    const MutexLock lock(mutex_);
+    const auto entry = by_hash_.Insert(tenant, prefix, std::make_shared<Prefix>(), 1);
+    Prefix& known = *entry;
+    if (!known.is_shared && share_after_ > 0) known.senders.insert(user);
+    known.is_shared |= is_declared || (share_after_ > 0 && known.senders.size() >= share_after_);
+    return known.is_shared;
+  }
 
  private:
   static constexpr int kMostPrefixes = 1 << 16;

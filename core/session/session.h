@@ -5,7 +5,6 @@
 #include <deque>
 #include <memory>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "eval/values/report.h"
+#include "eval/values/evaluate.h"
 
 namespace memshift {
 namespace {
@@ -98,11 +98,9 @@ std::string FormatSuitability(const Report& report) {
                     Cell(entry, "right_of_exact", 2), Cell(entry, "kl", 3), Cell(entry, "top1", 2),
                     Cell(entry, "speedup", 1)});
   }
-  return fmt::format(
-      "{} on {}: {} questions about values in notes. Exact got {} right.\n\n{}\n{}\n",
-      report["model"].get<std::string>(), report["device"].get<std::string>(),
-      Cell(report["ratios"][0], "cases", 0), Cell(report, "exact_right", 0), FormatTable(rows),
-      Verdict(report));
+  return fmt::format("{}: {} questions about values in notes. Exact got {} right.\n\n{}\n{}\n",
+                     MachineOf(report), Cell(report["ratios"][0], "cases", 0),
+                     Cell(report, "exact_right", 0), FormatTable(rows), Verdict(report));
 }
 
 }  // namespace memshift

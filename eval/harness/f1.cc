@@ -1,18 +1,16 @@
 #include "eval/harness/f1.h"
 
-#include <libstemmer.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <iterator>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "base/status.h"
 #include "core/text/tokenizer/unicode.h"
+#include "core/text/words/stems.h"
 
 namespace memshift {
 namespace {
@@ -29,17 +27,6 @@ std::string Normalized(std::string_view text) {
   return plain;
 }
 
-std::string PorterStem(const std::string& word) {
-  if (word.size() <= 2) return word;  // As in NLTK, which the official scorer uses.
-  thread_local const std::unique_ptr<sb_stemmer, void (*)(sb_stemmer*)> stemmer(
-      sb_stemmer_new("porter", "UTF_8"), sb_stemmer_delete);
-  MEMSHIFT_CHECK(stemmer != nullptr);
-  const sb_symbol* stem =
-      sb_stemmer_stem(stemmer.get(), reinterpret_cast<const sb_symbol*>(word.data()), word.size());
-  MEMSHIFT_CHECK(stem != nullptr);
-  return {stem, stem + sb_stemmer_length(stemmer.get())};
-}
-
 std::vector<std::string> Pieces(std::string_view text, char separator) {
   return absl::StrSplit(absl::string_view(text.data(), text.size()), separator);
 }
@@ -48,7 +35,8 @@ std::vector<std::string> SortedStems(std::string_view text) {
   std::vector<std::string> stems;
   for (const std::string& word : Pieces(Normalized(text), ' ')) {
     if (word.empty() || word == "a" || word == "an" || word == "the" || word == "and") continue;
-    stems.push_back(PorterStem(word));
+    // NLTK, which the official scorer uses, leaves short words alone.
+    stems.emplace_back(word.size() <= 2 ? std::string_view(word) : Stem(word, Stemmer::kPorter));
   }
   std::ranges::sort(stems);
   return stems;

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 
-#include "eval/harness/machine.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/sha256.h"
 
 namespace memshift {
 
@@ -22,7 +25,32 @@ void Put(const std::string& name, const Estimate& estimate, Report& report) {
 }
 
 Report DescribeMachine(const Runtime& runtime) {
-  return {{"model", runtime.name}, {"device", runtime.backend->traits().name}, {"cpu", CpuName()}};
+  std::ifstream file("/proc/cpuinfo");
+  std::map<std::string, std::string> facts{{"model name", "an unnamed CPU"}};
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    const std::pair<std::string, std::string> fact = absl::StrSplit(line, absl::MaxSplits(": ", 1));
+    facts[std::string(absl::StripAsciiWhitespace(fact.first))] = fact.second;
+  }
+  const std::string cpu = fmt::format("{} (family {}, model {})", facts["model name"],
+                                      facts["cpu family"], facts["model"]);
+  return {{"model", runtime.name}, {"device", runtime.backend->traits().name}, {"cpu", cpu}};
+}
+
+std::string MachineOf(const Report& report) {
+  return fmt::format("{} on {}, {}", report.value("model", ""), report.value("device", ""),
+                     report.value("cpu", ""));
+}
+
+absl::Status MakeReportFolder(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  return error ? InvalidArgument("--out {}: {}", folder, error.message()) : absl::OkStatus();
+}
+
+std::string ReportStem(const std::string& folder, const std::string& kind,
+                       std::string_view settings) {
+  const std::string hash = FieldHasher().Add(settings).FinishHex().substr(0, 12);
+  return std::filesystem::path(folder) / (kind + "-" + hash);
 }
 
 Report Summarize(const Trial::Results& results, size_t outcome) {

@@ -18,8 +18,14 @@ std::vector<double> Column(const Trial::Results& results, size_t outcome, double
 // Sets `name`, and `name`_interval.
 void Put(const std::string& name, const Estimate& estimate, Report& report);
 
-// The model, the device and the CPU.
+// The model, the device and the CPU, whose family and model tell generations of one name apart.
 Report DescribeMachine(const Runtime& runtime);
+std::string MachineOf(const Report& report);
+
+absl::Status MakeReportFolder(const std::string& folder);
+// A path with no extension. Runs that differ in their `settings` have different ones.
+std::string ReportStem(const std::string& folder, const std::string& kind,
+                       std::string_view settings);
 
 // The cases, kl, top1, ttft_ms and speedup of one outcome. `results` is not empty.
 Report Summarize(const Trial::Results& results, size_t outcome);

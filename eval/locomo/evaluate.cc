@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
+#include "base/progress_line.h"
 #include "base/sha256.h"
 #include "eval/harness/journal.h"
-#include "eval/harness/progress.h"
-#include "eval/locomo/report.h"
 
 namespace memshift {
 namespace {
@@ -66,15 +64,13 @@ class LocomoRun {
     return absl::OkStatus();
   }
 
-  // Runs that differ in anything have different files.
   absl::StatusOr<std::string> FileStem() {
     ASSIGN_OR_RETURN(const std::string settings, trial_->Digest());
     FieldHasher hasher;
     hasher.Add(settings);
     for (const std::string& name : names_) hasher.Add(name);
     for (const Case& made : cases_) hasher.AddArray(std::span(made.prompt.tokens));
-    const std::string name = "locomo-" + absl::BytesToHexString(hasher.Finish().substr(0, 6));
-    return (std::filesystem::path(options_.out) / name).string();
+    return ReportStem(options_.out, "locomo", hasher.Finish());
   }
 
   absl::Status RunCases(Journal& journal) {
@@ -86,7 +82,7 @@ class LocomoRun {
       ids.push_back(questions_[i].id);
     }
     const size_t resumed = cases_.size() - left.size();
-    TrialProgress progress("questions", resumed, cases_.size());
+    ProgressLine progress("questions", resumed, cases_.size());
     for (size_t done = 0; done < left.size();) {
       const auto results = trial_->RunSome(std::span(left).subspan(done), [&](double more) {
         progress.Update(resumed + done + more);
@@ -189,9 +185,7 @@ absl::StatusOr<Report> EvaluateLocomo(const LocomoOptions& options) {
   // All that can be wrong in the flags or the file is found before the model loads.
   ASSIGN_OR_RETURN(auto variants, ChooseVariants(options));
   ASSIGN_OR_RETURN(auto questions, LoadLocomoCases(options.sample));
-  std::error_code error;
-  std::filesystem::create_directories(options.out, error);
-  if (error) return InvalidArgument("--out {}: {}", options.out, error.message());
+  RETURN_IF_ERROR(MakeReportFolder(options.out));
   ASSIGN_OR_RETURN(const auto runtime, Runtime::Load(options.runtime));
   return LocomoRun(options, *runtime, std::move(variants), std::move(questions)).Run();
 }

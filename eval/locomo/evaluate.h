@@ -1,7 +1,7 @@
 // `memshift eval locomo`. docs/quality.md gives the method.
 #pragma once
 
-#include "eval/harness/summary.h"
+#include "eval/harness/report_page.h"
 #include "eval/locomo/cases.h"
 
 namespace memshift {
@@ -16,5 +16,6 @@ struct LocomoOptions {
 };
 
 absl::StatusOr<Report> EvaluateLocomo(const LocomoOptions& options);
+ReportPage LocomoPage(const Report& report);
 
 }  // namespace memshift

@@ -1,4 +1,4 @@
-#include "eval/locomo/memories.h"
+#include "eval/locomo/cases.h"
 
 #include <algorithm>
 #include <cmath>

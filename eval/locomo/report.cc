@@ -1,6 +1,5 @@
-#include "eval/locomo/report.h"
 
-#include "eval/harness/f1.h"
+#include "eval/locomo/evaluate.h"
 
 namespace memshift {
 namespace {
@@ -14,11 +13,10 @@ constexpr char kLegend[] =
     "reverse order. Brackets hold paired 95% intervals.";
 
 std::string Heading(const Report& report) {
-  return fmt::format("LoCoMo {}: {} questions of {} tokens on average. {} on {}, {}",
+  return fmt::format("LoCoMo {}: {} questions of {} tokens on average. {}",
                      report["shape"].get<std::string>(),
                      Cell(report["methods"]["full"], "cases", 0), Cell(report, "prompt_tokens", 0),
-                     report["model"].get<std::string>(), report["device"].get<std::string>(),
-                     report["cpu"].get<std::string>());
+                     MachineOf(report));
 }
 
 std::vector<Table> Tables(const Report& report) {

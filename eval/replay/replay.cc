@@ -4,9 +4,7 @@
 #include <bit>
 #include <map>
 
-#include "base/file.h"
-#include "client/cpp/memory_client.h"
-#include "eval/harness/progress.h"
+#include "base/progress_line.h"
 #include "eval/replay/request_log.h"
 
 namespace memshift {
@@ -68,7 +66,7 @@ absl::StatusOr<Report> Replay(const ReplayOptions& options) {
 
   Trial::Results all;
   std::map<size_t, Trial::Results> by_size;
-  TrialProgress progress("requests", 0, cases.size());
+  ProgressLine progress("requests", 0, cases.size());
   while (all.size() < cases.size()) {
     ASSIGN_OR_RETURN(const auto results,
                      trial->RunSome(std::span(cases).subspan(all.size()),
@@ -103,9 +101,8 @@ std::string FormatReplay(const Report& report) {
   };
   for (const Report& entry : report["sizes"]) add("Up to " + Cell(entry, "most_tokens", 0), entry);
   add("All", report["all"]);
-  std::string text = fmt::format("{} on {}: repair against exact prefix caching\n\n{}",
-                                 report["model"].get<std::string>(),
-                                 report["device"].get<std::string>(), FormatTable(rows));
+  std::string text = fmt::format("{}: repair against exact prefix caching\n\n{}", MachineOf(report),
+                                 FormatTable(rows));
   if (const int plain = report["without_memories"]; plain > 0) {
     text += fmt::format(
         "\nRequests with no part marked as a memory, and so nothing to repair: {}\n", plain);

@@ -3,10 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "base/sha256.h"
+#include "base/progress_line.h"
 #include "core/model/sampler.h"
-#include "eval/harness/progress.h"
 
 namespace memshift {
 namespace {
@@ -143,23 +141,17 @@ Report Describe(const SessionRunner& runner, const std::vector<Contender>& conte
 absl::StatusOr<Report> EvaluateSessions(const SessionsOptions& options) {
   ASSIGN_OR_RETURN(std::vector<Contender> contenders, ChooseContenders(options));
   ASSIGN_OR_RETURN(const auto runner, SessionRunner::Create(options.runner, contenders.size()));
-  std::error_code error;
-  std::filesystem::create_directories(options.out, error);
-  if (error) return InvalidArgument("--out {}: {}", options.out, error.message());
+  RETURN_IF_ERROR(MakeReportFolder(options.out));
   {
-    TrialProgress progress("runs", 0, runner->runs().size());
+    ProgressLine progress("runs", 0, runner->runs().size());
     for (const RecordedRun& run : runner->runs()) {
       RETURN_IF_ERROR(ReplayRun(*runner, run, contenders));
       progress.Update(contenders.front().runs.size());
     }
   }
   Report report = Describe(*runner, contenders);
-  const std::string name =
-      absl::BytesToHexString(FieldHasher()
-                                 .Add(report.dump(-1, ' ', false, Report::error_handler_t::replace))
-                                 .Finish()
-                                 .substr(0, 6));
-  const std::string stem = (std::filesystem::path(options.out) / ("sessions-" + name)).string();
+  const std::string stem = ReportStem(
+      options.out, "sessions", report.dump(-1, ' ', false, Report::error_handler_t::replace));
   report["report"] = stem + ".html";
   RETURN_IF_ERROR(SessionsPage(report).Write(report, stem));
   return report;

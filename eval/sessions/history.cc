@@ -1,11 +1,10 @@
-#include "eval/sessions/history.h"
+#include "eval/sessions/evaluate.h"
 
 #include <algorithm>
 #include <random>
 
 #include "absl/time/clock.h"
-#include "core/model/sampler.h"
-#include "eval/harness/progress.h"
+#include "base/progress_line.h"
 
 namespace memshift {
 namespace {
@@ -112,7 +111,7 @@ absl::StatusOr<Report> EvaluateHistory(const SessionRunOptions& options,
   ASSIGN_OR_RETURN(const auto runner, SessionRunner::Create(options, std::size(names) + 2));
   HistoryTrial trial(*runner, options, notes);
   Trial::Results results;
-  TrialProgress progress("runs", 0, runner->runs().size());
+  ProgressLine progress("runs", 0, runner->runs().size());
   for (const RecordedRun& run : runner->runs()) {
     auto outcomes = trial.Run(run, questions[results.size() % questions.size()]);
     if (absl::IsOutOfRange(outcomes.status())) continue;  // The notes take it past the context.

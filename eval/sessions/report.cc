@@ -11,21 +11,19 @@ ReportPage SessionsPage(const Report& report) {
     work.push_back({name, Cell(entry, "peak_rows", 0), Cell(entry, "reads_of_full", 2),
                     Cell(entry, "tokens_reused", 3)});
   }
-  return {
-      .title = "What pruning costs",
-      .heading = fmt::format("{} runs of {} tokens on average, with {} copied values, at a budget "
-                             "of {}. {} on {}, {}",
-                             Cell(report["methods"]["full"], "cases", 0),
-                             Cell(report, "run_tokens", 0), Cell(report, "values", 0),
-                             Cell(report, "kv_budget", 0), report["model"].get<std::string>(),
-                             report["device"].get<std::string>(), report["cpu"].get<std::string>()),
-      .legend =
-          "KL is from the unpruned run, over the assistant's tokens in turns past the "
-          "budget. Figures are means over runs. Brackets hold paired 95% intervals.",
-      .tables = {quality, work},
-      .x_figure = "argument_recall",
-      .x_title = "Argument recall",
-      .y_title = "KL from the unpruned run"};
+  return {.title = "What pruning costs",
+          .heading = fmt::format(
+              "{} runs of {} tokens on average, with {} copied values, at a budget "
+              "of {}. {}",
+              Cell(report["methods"]["full"], "cases", 0), Cell(report, "run_tokens", 0),
+              Cell(report, "values", 0), Cell(report, "kv_budget", 0), MachineOf(report)),
+          .legend =
+              "KL is from the unpruned run, over the assistant's tokens in turns past the "
+              "budget. Figures are means over runs. Brackets hold paired 95% intervals.",
+          .tables = {quality, work},
+          .x_figure = "argument_recall",
+          .x_title = "Argument recall",
+          .y_title = "KL from the unpruned run"};
 }
 
 }  // namespace memshift

@@ -1,4 +1,4 @@
-#include "eval/speed/load_plan.h"
+#include "eval/speed/load.h"
 
 #include <google/protobuf/util/json_util.h>
 

@@ -3,9 +3,7 @@
 #include <map>
 
 #include "client/cpp/chat_client.h"
-#include "core/schedule/runtime.h"
-#include "eval/harness/machine.h"
-#include "eval/harness/statistics.h"
+#include "eval/harness/summary.h"
 #include "eval/harness/synthetic_text.h"
 
 namespace memshift {
@@ -61,8 +59,7 @@ absl::StatusOr<nlohmann::ordered_json> MeasureLongSession(const Node& node,
     RETURN_IF_ERROR(add("assistant", options.answer_tokens));
   }
 
-  nlohmann::ordered_json result{
-      {"model", runtime.name}, {"device", runtime.backend->traits().name}, {"cpu", CpuName()}};
+  Report result = DescribeMachine(runtime);
   for (const int side : {0, 1}) {
     for (const auto& [name, values] : figures[side])
       result[kSessionSides[side]][name] = Median(values);
@@ -71,10 +68,9 @@ absl::StatusOr<nlohmann::ordered_json> MeasureLongSession(const Node& node,
 }
 
 std::string FormatLongSession(const nlohmann::ordered_json& result) {
-  std::string text = fmt::format(
-      "{} on {}, {}. Medians of the timed turns.\n{:18}{:>12}{:>12}{:>8}\n",
-      result["model"].get<std::string>(), result["device"].get<std::string>(),
-      result["cpu"].get<std::string>(), "", kSessionSides[0], kSessionSides[1], "ratio");
+  std::string text =
+      fmt::format("{}. Medians of the timed turns.\n{:18}{:>12}{:>12}{:>8}\n", MachineOf(result),
+                  "", kSessionSides[0], kSessionSides[1], "ratio");
   for (const auto& [name, value] : result[kSessionSides[0]].items()) {
     const double whole = value;
     const double pruned = result[kSessionSides[1]][name];

@@ -1,13 +1,13 @@
 #include "eval/speed/speed.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <map>
 
 #include "client/cpp/chat_client.h"
 #include "client/cpp/corrector_client.h"
-#include "core/schedule/runtime.h"
-#include "eval/harness/machine.h"
-#include "eval/harness/statistics.h"
+#include "eval/harness/summary.h"
 #include "eval/harness/synthetic_text.h"
 
 namespace memshift {
@@ -78,13 +78,9 @@ class SpeedBench {
       : node_(node), options_(options), interrupt_(interrupt) {}
 
   absl::StatusOr<Result> Run() {
-    Result result{{"model", runtime_.name},
-                  {"device", runtime_.backend->traits().name},
-                  {"cpu", CpuName()},
-                  {"rounds", options_.rounds},
-                  {"full_prefill", Result::array()},
-                  {"reuse", Result::array()},
-                  {"next_turn", Result::array()}};
+    Result result = DescribeMachine(runtime_);
+    result["rounds"] = options_.rounds;
+    for (const char* list : {"full_prefill", "reuse", "next_turn"}) result[list] = Result::array();
     for (const int tokens : options_.prefill_tokens) {
       ASSIGN_OR_RETURN(result["full_prefill"].emplace_back(), FullPrefill(tokens));
     }
@@ -92,7 +88,9 @@ class SpeedBench {
     for (const int count : options_.note_counts) RETURN_IF_ERROR(Reuse(count, result));
     ASSIGN_OR_RETURN(result["decode_tokens_per_second"], Decode());
     result["weights_mib"] = runtime_.model->weight_bytes() / 1048576.0;
-    result["peak_resident_mib"] = PeakResidentMib();
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    result["peak_resident_mib"] = usage.ru_maxrss / 1024.0;
     return result;
   }
 

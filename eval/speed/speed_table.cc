@@ -1,5 +1,5 @@
+#include "eval/harness/summary.h"
 #include "eval/speed/speed.h"
-#include "fmt/core.h"
 
 namespace memshift {
 namespace {
@@ -33,11 +33,10 @@ std::string TableRows(const Result& comparisons, const char* kind) {
 
 std::string FormatSpeed(const Result& result) {
   std::string text = fmt::format(
-      "{} on {}, {}\nTime to first token at an HTTP client: the median of {} rounds, and each "
+      "{}\nTime to first token at an HTTP client: the median of {} rounds, and each "
       "stage's share.\n\n{:<28} tokens computed       ms    least-most  plan  queue  fetch  compute"
       "  transfer  http\n",
-      result["model"].get<std::string>(), result["device"].get<std::string>(),
-      result["cpu"].get<std::string>(), result["rounds"].get<int>(), "");
+      MachineOf(result), result["rounds"].get<int>(), "");
   for (const Result& series : result["full_prefill"]) {
     text += Row("full prefill", series,
                 fmt::format("{:.0f} tokens/s", series["tokens_per_second"].get<double>()));

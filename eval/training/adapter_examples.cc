@@ -1,4 +1,4 @@
-#include "eval/training/adapter_examples.h"
+#include "eval/training/examples.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "eval/training/cue_examples.h"
+#include "eval/training/examples.h"
 
 #include <fstream>
 #include <nlohmann/json.hpp>

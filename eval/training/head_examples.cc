@@ -1,11 +1,11 @@
-#include "eval/training/head_examples.h"
+#include "eval/training/examples.h"
 
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
+#include "base/progress_line.h"
 #include "core/session/intent.h"
-#include "eval/harness/progress.h"
 
 namespace memshift {
 namespace {
@@ -65,7 +65,7 @@ absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::stri
   Retention rule = *intent;
   std::vector<float> labels;
   rule.rank = [&](const Pruning& pruning) { return WriteExample(pruning, labels, file); };
-  TrialProgress progress("runs", 0, runner->runs().size());
+  ProgressLine progress("runs", 0, runner->runs().size());
   int done = 0;
   for (const RecordedRun& run : runner->runs()) {
     for (const RecordedTurn& turn : run.turns) {

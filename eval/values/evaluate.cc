@@ -4,14 +4,13 @@
 #include <atomic>
 #include <thread>
 
-#include "absl/strings/escaping.h"
 #include "base/mutex.h"
+#include "base/progress_line.h"
 #include "base/sha256.h"
 #include "client/cpp/chat_client.h"
 #include "client/cpp/corrector_client.h"
 #include "eval/harness/journal.h"
-#include "eval/harness/progress.h"
-#include "eval/values/report.h"
+#include "eval/values/evaluate.h"
 #include "services/node/scratch_node.h"
 
 namespace memshift::values {
@@ -53,13 +52,15 @@ class Evaluation {
         fmt::format("{} {} {}", node_.runtime().model->fingerprint(),
                     node_.runtime().backend->traits().name, options_.node.worker.engine.kind);
     const CorrectorOptions& corrector = options_.node.corrector;
-    const std::string stem = FileStem(
-        "values", fmt::format("{} {} {} {} {} {} {}", of_exact, reuse_.dump(), corrector.codec,
-                              corrector.encoding_context + node_.runtime().model->adapter_digest(),
-                              corrector.default_recompute.value_or(-1), options_.timed,
-                              options_.noise_floor));
-    ASSIGN_OR_RETURN(exact_,
-                     Journal::Open(FileStem("values-exact", of_exact) + ".jsonl", {"exact"}));
+    const std::string stem =
+        ReportStem(options_.out, "values",
+                   fmt::format("{} {} {} {} {} {} {}", of_exact, reuse_.dump(), corrector.codec,
+                               corrector.encoding_context + node_.runtime().model->adapter_digest(),
+                               corrector.default_recompute.value_or(-1), options_.timed,
+                               options_.noise_floor));
+    ASSIGN_OR_RETURN(
+        exact_,
+        Journal::Open(ReportStem(options_.out, "values-exact", of_exact) + ".jsonl", {"exact"}));
     ASSIGN_OR_RETURN(run_,
                      Journal::Open(stem + ".partial.jsonl", {"exact", "repair", "reordered"}));
 
@@ -79,16 +80,9 @@ class Evaluation {
   }
 
  private:
-  static std::string ShortHash(const std::string& text) {
-    return absl::BytesToHexString(FieldHasher().Add(text).Finish().substr(0, 6));
-  }
-
   static std::string KeyOf(const Question& question) {
-    return question.id + " " + ShortHash(RequestOf(question, {}).dump());
-  }
-
-  std::string FileStem(const std::string& name, const std::string& settings) const {
-    return (std::filesystem::path(options_.out) / (name + "-" + ShortHash(settings))).string();
+    return question.id + " " +
+           FieldHasher().Add(RequestOf(question, {}).dump()).FinishHex().substr(0, 12);
   }
 
   absl::Status AskAll(std::span<const Question> questions, int at_once, bool timed) {
@@ -179,16 +173,14 @@ class Evaluation {
   Journal exact_ GUARDED_BY(mutex_);
   Journal run_ GUARDED_BY(mutex_);
   int done_ GUARDED_BY(mutex_) = 0;
-  TrialProgress progress_ GUARDED_BY(mutex_){"questions", 0, options_.questions};
+  ProgressLine progress_ GUARDED_BY(mutex_){"questions", 0, options_.questions};
 };
 
 }  // namespace
 
 absl::StatusOr<Report> Evaluate(const Options& options) {
   if (options.method) RETURN_IF_ERROR(FindMethod(*options.method).status());
-  std::error_code error;
-  std::filesystem::create_directories(options.out, error);
-  if (error) return InvalidArgument("--out {}: {}", options.out, error.message());
+  RETURN_IF_ERROR(MakeReportFolder(options.out));
   ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(options.node));
   return Evaluation(options, *scratch.node).Run();
 }

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include "eval/values/questions.h"
 
 #include "eval/harness/summary.h"
 #include "services/node/node.h"
@@ -26,5 +27,18 @@ struct Options {
 
 // Starts all three roles, and asks each question as a client would.
 absl::StatusOr<Report> Evaluate(const Options& options);
+
+// Of each question's outcomes.
+enum Side : size_t { kExact, kRepair, kReordered };
+
+// 1 for each question that this side answered rightly, and else 0.
+std::vector<double> RightAnswers(std::span<const Question> questions, const Trial::Results& results,
+                                 size_t side);
+
+Report Describe(std::span<const Question> questions, const Trial::Results& results,
+                bool noise_floor);
+
+// The result of Evaluate as tables.
+std::string Format(const Report& report);
 
 }  // namespace memshift::values

@@ -1,7 +1,6 @@
 // Seeded chats whose right answer is a value that stands in one or two of their notes.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "eval/values/report.h"
+#include "eval/values/evaluate.h"
 
 #include <algorithm>
 #include <map>
@@ -90,12 +90,11 @@ std::string Format(const Report& report) {
   }
   for (const auto& [kind, entry] : report["kinds"].items()) add(kind, entry);
   return fmt::format(
-      "{} on {}: right values in the answers to {} questions\n\n{}\n"
+      "{}: right values in the answers to {} questions\n\n{}\n"
       "Lost counts the questions that only exact got right. Reordered is exact with the notes in "
       "another order.\nGuard is the share of answers in which it stepped in, and cost the share of "
       "the notes that was computed.\n{}",
-      report["model"].get<std::string>(), report["device"].get<std::string>(),
-      report["split"].get<std::string>(), FormatTable(rows), times);
+      MachineOf(report), report["split"].get<std::string>(), FormatTable(rows), times);
 }
 
 }  // namespace memshift::values

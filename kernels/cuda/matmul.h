@@ -2,7 +2,6 @@
 
 #include <cublasLt.h>
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <tuple>

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <map>
 
-#include "base/mutex.h"
 #include "kernels/cuda/launch.h"
 
 namespace memshift::gpu {

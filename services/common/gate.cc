@@ -8,8 +8,8 @@
 #include "base/status.h"
 #include "core/text/tokenizer/unicode.h"
 #include "proto/limits.h"
+#include "services/common/defaults.h"
 #include "services/common/overload.h"
-#include "services/common/tenant.h"
 
 namespace memshift {
 
@@ -65,7 +65,7 @@ absl::StatusOr<KeyOwner> Gate::Identify(const Claim& claim, Access needed) const
   const std::string hash = absl::StartsWithIgnoreCase(claim.authorization, kScheme)
                                ? HashOfKey(claim.authorization.substr(sizeof kScheme - 1))
                                : "";
-  KeyOwner owner{DefaultTenant(), Access::kService};
+  KeyOwner owner{kDefaultTenant, Access::kService};
   if (file_) {
     const auto found = file_->keys.find(hash);
     if (found == file_->keys.end()) return Unauthenticated("the API key is missing or unknown");

@@ -1,18 +1,15 @@
 #include "services/common/key_file.h"
 
-#include <openssl/sha.h>
-
-#include <array>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "base/file.h"
 #include "base/secret.h"
+#include "base/sha256.h"
 #include "base/status.h"
 #include "proto/limits.h"
-#include "services/common/tenant.h"
+#include "services/common/defaults.h"
 
 namespace memshift {
 namespace {
@@ -55,7 +52,7 @@ absl::StatusOr<KeyFile> KeyFile::Parse(const std::string& text) try {
       return InvalidArgument("a key's sha256 lacks its 64 digits");
     KeyOwner& owner = read.keys[hash];
     ASSIGN_OR_RETURN(owner.access, AccessOf(key.at("role")));
-    owner.tenant = key.value("tenant", owner.access == Access::kService ? DefaultTenant() : "");
+    owner.tenant = key.value("tenant", owner.access == Access::kService ? kDefaultTenant : "");
     if (owner.tenant.empty() || owner.tenant.size() > kMaxNameBytes) {
       return InvalidArgument("a key needs a tenant of 1 to {} bytes", kMaxNameBytes);
     }
@@ -68,11 +65,7 @@ absl::StatusOr<KeyFile> KeyFile::Parse(const std::string& text) try {
   return InvalidArgument("it is malformed: {}", error.what());
 }
 
-std::string HashOfKey(const std::string& key) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), digest.data());
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
-}
+std::string HashOfKey(const std::string& key) { return FieldHasher().AddRaw(key).FinishHex(); }
 
 absl::StatusOr<std::string> AddKey(const std::string& path, const std::string& tenant,
                                    const std::string& role) {
@@ -90,10 +83,7 @@ absl::StatusOr<std::string> AddKey(const std::string& path, const std::string& t
   const std::string text =
       file.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
   RETURN_IF_ERROR(KeyFile::Parse(text).status());
-  // A running server never sees half of it.
-  RETURN_IF_ERROR(WriteFile(path + ".new", text));
-  std::filesystem::rename(path + ".new", path, error);
-  if (error) return FailedPrecondition("{}: {}", path, error.message());
+  RETURN_IF_ERROR(ReplaceFile(path, text));  // A running server never sees half of it.
   return key;
 }
 

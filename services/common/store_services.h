@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "services/common/gate.h"
 #include "services/common/store_api.h"

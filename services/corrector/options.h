@@ -7,7 +7,7 @@
 #include "absl/time/time.h"
 #include "core/kv/codec.h"
 #include "core/reuse/shared_prefixes.h"
-#include "services/common/session_ttl.h"
+#include "services/common/defaults.h"
 
 namespace memshift {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "services/common/session_ttl.h"
+#include "services/common/defaults.h"
 
 namespace memshift {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "services/common/session_ttl.h"
+#include "services/common/defaults.h"
 
 namespace memshift {
 

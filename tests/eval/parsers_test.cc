@@ -3,7 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "eval/harness/variant.h"
-#include "eval/locomo/memories.h"
+#include "eval/locomo/cases.h"
 #include "eval/replay/request_log.h"
 #include "tests/support/status.h"
 

@@ -8,6 +8,10 @@
 namespace memshift {
 namespace {
 
+constexpr int kMostCallDepth = 64;
+
+bool IsJsonBlank(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
+
 // The length of the longest end of `text` with which `marker` starts.
 size_t MarkerOverlap(std::string_view text, std::string_view marker) {
   size_t size = std::min(text.size(), marker.size());
@@ -47,14 +51,29 @@ void CallReader::Take(char byte, Found& found) {
     }
     state_ = State::kObject;
     object_start_ = held_.size();
-    object_ = JsonPrefix();
+    depth_ = 0;
   }
-  if (!object_.Push(byte)) {
+  if (!FollowObject(byte)) {
     GiveUp(found);
     return TakeText(byte, found);
   }
   held_ += byte;
-  if (object_.complete() && !TakeCall(found)) GiveUp(found);
+  if (depth_ == 0 && !TakeCall(found)) GiveUp(found);
+}
+
+// Finds where an object ends, and leaves its grammar to the parser. False for a byte that no JSON
+// has there, so that prose is not held back and a broken call does not hide the next.
+bool CallReader::FollowObject(char byte) {
+  using enum State;
+  if (state_ != kObject) {
+    state_ = state_ == kEscape ? kString : byte == '\\' ? kEscape : byte == '"' ? kObject : kString;
+    return static_cast<unsigned char>(byte) >= ' ';
+  }
+  if (depth_ == 0 && byte != '{') return false;
+  if (byte == '"') state_ = kString;
+  depth_ += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
+  constexpr std::string_view kBare = R"({}[]":,+-.0123456789Etruefalsn)";
+  return depth_ <= kMostCallDepth && (IsJsonBlank(byte) || kBare.find(byte) != kBare.npos);
 }
 
 // Blanks are held too, since those before a call belong to it.

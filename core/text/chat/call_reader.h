@@ -4,7 +4,6 @@
 #include <string_view>
 #include <vector>
 
-#include "core/text/chat/json_prefix.h"
 #include "core/text/chat/tools.h"
 
 namespace memshift {
@@ -26,10 +25,11 @@ class CallReader {
   std::string Flush();
 
  private:
-  enum class State { kText, kBeforeObject, kObject };
+  enum class State { kText, kBeforeObject, kObject, kString, kEscape };
 
   void Take(char byte, Found& found);
   void TakeText(char byte, Found& found);
+  bool FollowObject(char byte);
   bool TakeCall(Found& found);
   void GiveUp(Found& found);
 
@@ -38,7 +38,7 @@ class CallReader {
   State state_;
   std::string held_;
   size_t object_start_ = 0;  // in held_
-  JsonPrefix object_;
+  int depth_ = 0;
   bool after_call_ = false;  // Nothing but a call's trimmings has come since the last one.
 };
 

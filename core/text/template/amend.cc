@@ -3,6 +3,7 @@
 #include <span>
 
 #include "absl/strings/str_replace.h"
+#include "core/text/tokenizer/unicode.h"
 
 namespace memshift {
 namespace {
@@ -34,16 +35,12 @@ void WrapText(jinja::statement_ptr& node, std::function<void(jinja::string&)> ch
   });
 }
 
-// Python's str.isspace.
+// Of the character at one end, if Python takes it for a blank.
 size_t BlankBytes(std::string_view text, bool at_start) {
-  for (const std::string_view blank :
-       {" ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\x1c",   "\x1d",
-        "\x1e",   "\x1f",   "\u0085", "\u00a0", "\u1680", "\u2000", "\u2001", "\u2002",
-        "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008", "\u2009", "\u200a",
-        "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"}) {
-    if (at_start ? text.starts_with(blank) : text.ends_with(blank)) return blank.size();
-  }
-  return 0;
+  if (text.empty()) return 0;
+  const auto [form, size, code] = at_start ? FirstCharacter(text) : LastCharacter(text);
+  const bool is_whole = at_start || FirstCharacter(text.substr(text.size() - size)).code == code;
+  return is_whole && (IsWhitespace(code) || (code >= 0x1C && code <= 0x1F)) ? size : 0;
 }
 
 void StripEnd(jinja::string& text, bool start) {

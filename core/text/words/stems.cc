@@ -77,20 +77,20 @@ std::string Fold(std::string_view text) {
   return folded;
 }
 
-// Valid until the thread's next call.
-std::string_view Stem(std::string_view word) {
+}  // namespace
+
+std::string_view Stem(std::string_view word, Stemmer kind) {
+  using Owned = std::unique_ptr<sb_stemmer, void (*)(sb_stemmer*)>;
+  thread_local const Owned english(sb_stemmer_new("english", "UTF_8"), sb_stemmer_delete);
+  thread_local const Owned porter(sb_stemmer_new("porter", "UTF_8"), sb_stemmer_delete);
   constexpr size_t kLongestEnglishWord = 64;
   if (word.size() > kLongestEnglishWord) return word;
-  thread_local const std::unique_ptr<sb_stemmer, void (*)(sb_stemmer*)> stemmer(
-      sb_stemmer_new("english", "UTF_8"), sb_stemmer_delete);
+  sb_stemmer* const stemmer = (kind == Stemmer::kPorter ? porter : english).get();
   MEMSHIFT_CHECK(stemmer != nullptr);
-  const sb_symbol* stem = sb_stemmer_stem(stemmer.get(), Unsigned(word), word.size());
+  const sb_symbol* stem = sb_stemmer_stem(stemmer, Unsigned(word), word.size());
   MEMSHIFT_CHECK(stem != nullptr);
-  return {reinterpret_cast<const char*>(stem),
-          static_cast<size_t>(sb_stemmer_length(stemmer.get()))};
+  return {reinterpret_cast<const char*>(stem), static_cast<size_t>(sb_stemmer_length(stemmer))};
 }
-
-}  // namespace
 
 void ForEachWord(std::string_view text, absl::FunctionRef<void(std::string_view)> visit) {
   const std::string folded = Fold(text) + ' ';

@@ -6,6 +6,10 @@
 
 namespace memshift {
 
+enum class Stemmer { kEnglish, kPorter };
+// Valid until the thread's next call.
+std::string_view Stem(std::string_view word, Stemmer kind = Stemmer::kEnglish);
+
 // Visits the words of UTF-8 text as search compares them: runs of letters and digits in NFKC,
 // case-folded and cut to their English stem. Scripts written without spaces give each character
 // and each pair of neighbours.

@@ -5,7 +5,6 @@
 #include "absl/strings/escaping.h"
 #include "client/cpp/token_ranges.h"
 #include "proto/limits.h"
-#include "services/common/durations.h"
 #include "services/common/running_work.h"
 #include "services/corrector/sessions/session_messages.h"
 

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <memory>
-#include <string>
 #include <thread>
 
 #include "base/mutex.h"

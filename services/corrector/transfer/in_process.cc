@@ -1,12 +1,12 @@
 #include "services/corrector/transfer/in_process.h"
 
-#include "services/common/tenant.h"
+#include "services/common/defaults.h"
 
 namespace memshift {
 namespace {
 
 Caller AsService(Caller caller) {
-  if (caller.tenant.empty()) caller.tenant = DefaultTenant();
+  if (caller.tenant.empty()) caller.tenant = kDefaultTenant;
   caller.is_service = true;
   return caller;
 }

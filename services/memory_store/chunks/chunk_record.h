@@ -5,8 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
-
 namespace memshift {
 
 // All that the store knows of one write of a chunk, but for its parts' bytes.

@@ -8,7 +8,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "base/file.h"
 #include "base/secret.h"
 #include "services/memory_store/records/bytes.h"
 

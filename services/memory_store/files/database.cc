@@ -10,7 +10,6 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "base/mutex.h"
 #include "base/status.h"
 #include "services/memory_store/records/keys.h"
 

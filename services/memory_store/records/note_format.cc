@@ -1,7 +1,6 @@
 #include "services/memory_store/records/note_format.h"
 
 #include "absl/strings/escaping.h"
-#include "absl/time/clock.h"
 #include "base/sha256.h"
 #include "core/text/words/stems.h"
 #include "services/memory_store/records/bytes.h"

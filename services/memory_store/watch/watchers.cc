@@ -1,7 +1,6 @@
 #include "services/memory_store/watch/watchers.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/status.h"
 #include "services/memory_store/records/keys.h"

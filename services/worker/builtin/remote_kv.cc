@@ -4,7 +4,6 @@
 
 #include "absl/time/clock.h"
 #include "base/cache.h"
-#include "client/cpp/shared_ring.h"
 #include "services/worker/builtin/kv_receiver.h"
 
 namespace memshift {

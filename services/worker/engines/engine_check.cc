@@ -2,7 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "services/worker/engines/model_check.h"
+#include "services/worker/engines/engine_check.h"
 
 namespace memshift {
 namespace {

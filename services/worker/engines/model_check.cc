@@ -1,4 +1,4 @@
-#include "services/worker/engines/model_check.h"
+#include "services/worker/engines/engine_check.h"
 
 #include <spdlog/spdlog.h>
 

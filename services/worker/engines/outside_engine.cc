@@ -8,7 +8,6 @@
 #include "base/sha256.h"
 #include "base/status.h"
 #include "services/common/chat_messages.h"
-#include "services/common/key_file.h"
 #include "services/worker/api/format_fields.h"
 #include "services/worker/engines/answer_start.h"
 #include "services/worker/engines/engine_check.h"
@@ -124,7 +123,7 @@ class OutsideEngine final : public Engine {
     completion.salt =
         request.prefill.reuse().mode() == v1::MODE_FULL || user.empty()
             ? NewSecret()
-            : HashOfKey(FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).Finish());
+            : FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).FinishHex();
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
     return JoinAnswer(model_, {}, std::move(started.decoding));
   }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "base/status.h"
 #include "services/worker/engines/connector.h"
 #include "services/worker/engines/engine_http.h"

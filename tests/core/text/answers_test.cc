@@ -2,46 +2,11 @@
 
 #include <nlohmann/json.hpp>
 #include <random>
-#include <regex>
 
 #include "core/text/chat/call_reader.h"
-#include "core/text/chat/json_prefix.h"
 
 namespace memshift {
 namespace {
-
-TEST(JsonPrefix, CompletesExactlyTheObjectsThatAParserTakes) {
-  const std::string whole =
-      R"({"a": [1, -0.5e+3, 0, 20E1, true, null, {}, [], "x\n\u00e9\\"], "b": {"c": false}})";
-  const std::string_view alphabet = "{}[]\",:\\ 01-+.eEtunx\n";
-  std::mt19937 random(3);
-  const std::regex huge("[eE][+]?[0-9]{3}");
-  int accepted = 0;
-  for (int round = 0; round < 10000; ++round) {
-    std::string text = whole;
-    for (int edits = random() % 3; edits > 0; --edits) {
-      text.replace(random() % (text.size() - 1), random() % 3, random() % 2,
-                   alphabet[random() % alphabet.size()]);
-    }
-    JsonPrefix prefix;
-    const bool complete = std::ranges::all_of(text, [&](char byte) { return prefix.Push(byte); }) &&
-                          prefix.complete();
-    const auto parsed = nlohmann::json::parse(text, nullptr, false);
-    // The parser also refuses numbers past a double.
-    if (std::regex_search(text, huge)) continue;
-    ASSERT_EQ(complete, parsed.is_object()) << text;
-    accepted += complete;
-  }
-  EXPECT_GT(accepted, 3000);
-}
-
-TEST(JsonPrefix, BoundsDepth) {
-  const auto takes = [](JsonPrefix prefix, const std::string& text) {
-    return std::ranges::all_of(text, [&](char byte) { return prefix.Push(byte); });
-  };
-  EXPECT_TRUE(takes(JsonPrefix(), R"({"a":)" + std::string(63, '[') + std::string(63, ']') + "}"));
-  EXPECT_FALSE(takes(JsonPrefix(), R"({"a":)" + std::string(64, '[')));
-}
 
 // The text, and then each call, as an answer gives them however it is cut.
 std::string ReadCalls(const char* source, std::string_view answer, bool opened = false) {
@@ -73,6 +38,35 @@ TEST(CallReader, ReadsQwensCallsAmongText) {
   EXPECT_EQ(ReadCalls("", R"(<tool_call>{"name": "f"}</tool_call> Done.)"), " Done.|f{}");
   EXPECT_EQ(ReadCalls("", "<tool_call>{\"name\": \"f\"}\n</tool_"), "|f{}");
   EXPECT_EQ(ReadCalls("", R"({"name": "g", "arguments": {}})", /*opened=*/true), "|g{}");
+}
+
+TEST(CallReader, FindsExactlyTheCallsThatAParserTakes) {
+  const std::string whole =
+      R"({"a": [1, -0.5e+3, 0, 20E1, true, null, {}, [], "x\n\u00e9\\\"}"], "b": {"c": false}})";
+  const std::string_view alphabet = "{}[]\",:\\ 01-+.eEtunx\n";
+  std::mt19937 random(3);
+  int calls = 0;
+  for (int round = 0; round < 2000; ++round) {
+    std::string text = whole;
+    for (int edits = random() % 3; edits > 0; --edits) {
+      text.replace(1 + random() % (text.size() - 2), random() % 2, random() % 2,
+                   alphabet[random() % alphabet.size()]);
+    }
+    const auto parsed = nlohmann::ordered_json::parse(text, nullptr, false);
+    if (!parsed.is_object()) continue;
+    ++calls;
+    ASSERT_EQ(ReadCalls("", R"(<tool_call>{"name": "f", "arguments": )" + text + "}"),
+              "|f" + parsed.dump());
+  }
+  EXPECT_GT(calls, 600);
+}
+
+TEST(CallReader, ABrokenOrDeepCallHidesNoLaterOne) {
+  const std::string deep = R"({"a":)" + std::string(64, '[');
+  for (const std::string broken : {R"({"name": "f", )", "{\"name\": \"f\n", deep.c_str()}) {
+    EXPECT_THAT(ReadCalls("", "<tool_call>" + broken + R"(<tool_call>{"name": "g"})"),
+                testing::EndsWith("|g{}"));
+  }
 }
 
 TEST(CallReader, ReadsLlamasAndMistralsBareCalls) {
