@@ -1,4 +1,4 @@
-"""Times memshift against other engines, and against itself. docs/performance.md has the method."""
+"""Times memshift against other engines, and against itself, as docs/judge/speed.md describes."""
 
 import argparse
 import itertools

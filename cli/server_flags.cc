@@ -87,8 +87,7 @@ void AddRoleFlags(Command command, NodeOptions& options) {
   if (roles.corrector || roles.worker) {
     AddModelFlags(command, options.runtime, /*optional=*/!roles.corrector);
     command.AddBytes("--kv-pool", options.kv_pool,
-                     "The KV of running requests, for each of corrector and worker; 0 is 1GiB, or "
-                     "an eighth of a GPU");
+                     "The KV of running requests and caches; 0 is 1GiB, or an eighth of a GPU");
   }
   if (roles.corrector) AddCorrectorFlags(command, options.corrector);
   if (roles.worker) AddWorkerFlags(command, options.worker);

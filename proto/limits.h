@@ -1,4 +1,5 @@
-// The API's limits, which servers enforce and clients plan around. docs/memory.md lists them.
+// The API's limits, which servers enforce and clients plan around. docs/connect/notes.md lists
+// them.
 #pragma once
 
 #include <cstddef>

@@ -36,7 +36,7 @@ class ChatClient {
   // `patience` bounds each wait for more of the reply.
   explicit ChatClient(const Endpoint& server, absl::Duration patience = absl::Minutes(10));
 
-  // `request` is the body that docs/chat.md describes, and is always streamed.
+  // `request` is the body that docs/connect/chat.md describes, and is always streamed.
   absl::StatusOr<ChatResult> Chat(
       nlohmann::json request,
       const std::function<void(const std::string&)>& on_text = [](const std::string&) {});

@@ -12,7 +12,7 @@ namespace memshift {
 
 // POSIX shared memory through which one stream at a time passes its blocks: block i goes in slot
 // i mod kSlots, once the reader has counted block i - kSlots as consumed. A ring is reused, because
-// new pages cost more than copying through them. docs/corrector.md gives the layout.
+// new pages cost more than copying through them. docs/reference/formats.md gives the layout.
 class SharedRing {
  public:
   static constexpr int kSlots = 8;

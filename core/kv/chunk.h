@@ -15,7 +15,7 @@ namespace memshift {
 // and then shares it as const.
 //
 // Outside the device it is a list of parts, each a group of layers. Parts do not depend on the
-// number of ranks; docs/formats.md gives their layout.
+// number of ranks; docs/reference/formats.md gives their layout.
 class Chunk {
  public:
   // The contents are undefined.

@@ -2,7 +2,7 @@
 //   phi_j = [k_j | m | k_j * m | rule_j]
 //   c_j   = attention from phi_j to the latest message's k rows: 4 heads of 32
 //   s_j   = rule_j + alpha * MLP([phi_j | c_j])                   256 wide, GELU
-// docs/formats.md gives its file.
+// docs/reference/formats.md gives its file.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// `memshift doctor --model`. docs/evaluation.md gives the method.
+// `memshift doctor --model`. docs/judge/measuring.md gives the method.
 #pragma once
 
 #include "eval/harness/summary.h"

@@ -1,4 +1,4 @@
-// `memshift eval locomo`. docs/quality.md gives the method.
+// `memshift eval locomo`. docs/judge/answers.md gives the method.
 #pragma once
 
 #include "eval/harness/report_page.h"

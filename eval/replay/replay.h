@@ -1,4 +1,4 @@
-// `memshift eval replay`. docs/evaluation.md gives the method.
+// `memshift eval replay`. docs/judge/measuring.md gives the method.
 #pragma once
 
 #include "eval/harness/summary.h"

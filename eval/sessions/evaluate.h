@@ -1,4 +1,4 @@
-// `memshift eval sessions`. docs/evaluation.md gives the method.
+// `memshift eval sessions`. docs/judge/measuring.md gives the method.
 #pragma once
 
 #include <span>
@@ -18,7 +18,7 @@ absl::StatusOr<Report> EvaluateSessions(const SessionsOptions& options);
 ReportPage SessionsPage(const Report& report);
 
 // `memshift eval history`: what it costs to change the notes in front of a long history.
-// docs/evaluation.md gives the method.
+// docs/judge/measuring.md gives the method.
 // The history of each run is cut at the sample's `min_history`.
 absl::StatusOr<Report> EvaluateHistory(const SessionRunOptions& options,
                                        std::span<const char* const> notes,

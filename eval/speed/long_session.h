@@ -1,4 +1,4 @@
-// `memshift bench sessions`. docs/pruning.md gives the method.
+// `memshift bench sessions`. docs/judge/answers.md gives the method.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-// Times a running node from an HTTP client. docs/performance.md gives the method.
+// Times a running node from an HTTP client. docs/judge/speed.md gives the method.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 """Trains the head of `intentkv-learned` on OpenAI-format transcripts.
 
 The model stays frozen. memshift itself replays the transcripts and gives the head's inputs, so they
-are those of service. core/session/head.h has the formula, and docs/sessions.md the method.
+are those of service. core/session/head.h has the formula.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-// `memshift eval values`. docs/evaluation.md gives the method.
+// `memshift eval values`. docs/judge/measuring.md gives the method.
 #pragma once
 
 #include <optional>

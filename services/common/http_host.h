@@ -17,7 +17,7 @@ struct HttpHostOptions {
   HttpHandler screen = [](HttpExchange&) { return absl::OkStatus(); };
 };
 
-// An HTTP/1.1 port, with a thread for each connection. docs/security.md gives its limits.
+// An HTTP/1.1 port, with a thread for each connection. docs/operate/security.md gives its limits.
 class HttpHost {
  public:
   explicit HttpHost(HttpHostOptions options);

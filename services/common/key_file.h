@@ -1,4 +1,4 @@
-// The file of API keys and tenants' limits. docs/security.md describes it.
+// The file of API keys and tenants' limits. docs/operate/security.md describes it.
 #pragma once
 
 #include <map>

@@ -15,7 +15,7 @@ namespace memshift {
 // What metrics and reports call a failed chunk lookup.
 std::string FaultName(const absl::Status& status);
 
-// docs/operations.md lists these. Threads may share one.
+// docs/reference/flags.md lists these. Threads may share one.
 class CorrectorMetrics {
  public:
   explicit CorrectorMetrics(prometheus::Registry& registry);

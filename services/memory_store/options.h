@@ -13,7 +13,7 @@ struct StoreOptions {
   std::string records;  // The URL of a PostgreSQL database. Empty keeps them in the data folder.
   int record_connections = 8;
   std::string compression = "lz4";  // Of notes: "lz4" or "none". KV is never compressed.
-  // The bytes of the chunks that are kept. docs/memory.md gives the slack of their folder.
+  // The bytes of the chunks that are kept. docs/operate/running.md gives the slack of their folder.
   int64_t kv_disk_budget = int64_t{8} << 30;
   int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' dropped rows.
   absl::Duration session_ttl = kDefaultSessionTtl;

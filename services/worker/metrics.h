@@ -4,7 +4,7 @@
 
 namespace memshift {
 
-// docs/reference/metrics.md lists these.
+// docs/reference/flags.md lists these.
 struct WorkerMetrics {
   using CounterFamily = prometheus::Family<prometheus::Counter>;
 

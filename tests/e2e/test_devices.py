@@ -64,7 +64,7 @@ def test_every_way_of_handing_over_gives_one_answer(tier, tiny, notes, ranks):
     corrector = tier.start("serve", *simulated("--tensor-parallel", ranks), model=tiny)
     Reflected(corrector).warm("", *notes)
     workers = [
-        (corrector, "cuda_ipc"),
+        (corrector, "same_pool"),
         (tier.worker(corrector, *simulated("--tensor-parallel", ranks), model=tiny), "cuda_ipc"),
     ]
     for flags, env, transfer in [

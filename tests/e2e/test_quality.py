@@ -136,11 +136,17 @@ def test_each_codec_is_read_back_from_the_store_and_takes_less_of_it(tier, notes
         trailer = client.prefill(prompt)[2]
         assert metric(corrector, 'corrector_chunk_lookups_total{result="stored"}') == 1
         logits[codec] = list(trailer.logits)
+        if codec == "bf16":
+            unread = {"segments": {"parts": [parts[0], parts[2]]}}
+            lost = kl(logits[codec], list(client.prefill(unread)[2].logits))
         assert corrector.stop() == 0
     assert sizes["int4"] <= 0.33 * sizes["bf16"]
     assert sizes["int2"] <= 0.21 * sizes["bf16"]
     assert kl(logits["bf16"], logits["int8"]) < 0.005
-    assert kl(logits["bf16"], logits["int8"]) < kl(logits["bf16"], logits["int2"]) < 1
+    int8, int4, int2 = (kl(logits["bf16"], logits[codec]) for codec in ("int8", "int4", "int2"))
+    print(f"KL {int8:.4f}, {int4:.4f} and {int2:.4f}; {lost:.4f} without the note")
+    assert int8 < int4 < lost / 200
+    assert int4 < int2 < lost / 30
 
 
 def test_the_audit_measures_repaired_requests_only(tier, serve, notes):

@@ -7,7 +7,7 @@ namespace memshift {
 inline constexpr Codec kCodecs[] = {Codec::kBf16, Codec::kInt8, Codec::kInt4, Codec::kInt2};
 
 // A batch of chunks of awkward sizes, with fresh KV for some or all of their tokens. The chunks are
-// written byte by byte as docs/formats.md gives them.
+// written byte by byte as docs/reference/formats.md gives them.
 class ChunkTest : public DeviceTest {
  protected:
   static constexpr int kLayers = 3;

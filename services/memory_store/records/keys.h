@@ -1,4 +1,5 @@
-// The keys of both databases, as docs/formats.md lays them out. Names must be within the limits.
+// The keys of both databases, as docs/reference/formats.md lays them out. Names must be within the
+// limits.
 #pragma once
 
 #include <cstdint>

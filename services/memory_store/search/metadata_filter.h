@@ -9,8 +9,8 @@
 
 namespace memshift {
 
-// Conditions on a note's metadata, with the operators of mem0 and LangGraph. docs/memory.md lists
-// them. For one thread.
+// Conditions on a note's metadata, with the operators of mem0 and LangGraph. docs/connect/notes.md
+// lists them. For one thread.
 class MetadataFilter {
  public:
   MetadataFilter() = default;

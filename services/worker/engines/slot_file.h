@@ -1,4 +1,4 @@
-// The file in which llama-server saves and restores a slot's KV. docs/engines.md gives its layout.
+// The file in which llama-server saves and restores a slot's KV.
 #pragma once
 
 #include <cstdint>

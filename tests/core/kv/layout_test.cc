@@ -46,7 +46,7 @@ TEST(KvPool, AnySplitReadsWhatAnyOtherHolds) {
   EXPECT_THAT(shape.CheckSplit(0), FailsWith(InvalidArgument, "0 ranks"));
 }
 
-// A part as docs/formats.md gives it.
+// A part as docs/reference/formats.md gives it.
 std::string Part(std::vector<uint32_t> header, size_t bytes, std::mt19937& random) {
   std::string part =
       "MSKV" + std::string(reinterpret_cast<char*>(header.data()), 4 * header.size());

@@ -31,7 +31,7 @@ TEST_P(Repairs, ErrorFallsWithTheRatioAndThePrefixIsUntouched) {
   }
 }
 
-TEST_P(Repairs, OddPromptsAreAllAnswered) {
+TEST_P(Repairs, OnOddPromptsEveryMethodBeatsNaiveAndIsCachedAsComputed) {
   Reuser reuser(*backend_);
   const auto a = reuser.Note('A');
   const auto one = reuser.Note('O', 1);
@@ -44,15 +44,18 @@ TEST_P(Repairs, OddPromptsAreAllAnswered) {
                                                {Text(1)},
                                                {a, Text(5), one, Text(1), a}}) {
     const PrefillResult full = reuser.Run(prompt, {.mode = Mode::kFull});
+    const auto drift = [&](const Method* method, double ratio) {
+      const auto first = reuser.Run(prompt, {.method = method, .ratio = ratio});
+      const auto cached = reuser.Run(prompt, {.method = method, .ratio = ratio});
+      EXPECT_LT(MeanKl(first.logits, cached.logits), kSameKl) << method->name << ratio;
+      return MeanKl(full.logits, first.logits);
+    };
+    const double naive = drift(Must(FindMethod("naive")), 0);
     for (const Method& method : Methods()) {
-      for (const double ratio : {0.0, 0.1, 1.0}) {
-        // The second time, all of it is cached.
-        for (int time = 0; time < 2; ++time) {
-          const auto result = reuser.Run(prompt, {.method = &method, .ratio = ratio});
-          EXPECT_LT(MeanKl(full.logits, result.logits),
-                    ratio == 1 && method.name != "naive" ? kSameKl : 2);
-        }
-      }
+      if (method.name == "naive") continue;
+      EXPECT_LT(drift(&method, 0), 1.2 * naive + kSameKl) << method.name;
+      EXPECT_LT(drift(&method, 0.1), std::max(0.99 * naive, kSameKl)) << method.name;
+      EXPECT_LT(drift(&method, 1), kSameKl) << method.name;
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Shared memory for KV from a corrector on this host. docs/corrector.md has its layout."""
+"""Shared memory for KV from a corrector on this host, as docs/reference/formats.md has it."""
 
 import mmap
 import os

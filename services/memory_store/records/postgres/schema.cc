@@ -7,8 +7,8 @@
 namespace memshift::postgres {
 namespace {
 
-// The one at index n makes version n + 1. Once released, it never changes. docs/formats.md
-// describes the tables.
+// The one at index n makes version n + 1. Once released, it never changes.
+// docs/reference/formats.md describes the tables.
 constexpr const char* kMigrations[] = {R"(
   CREATE TABLE memshift_rows (key bytea PRIMARY KEY, value bytea NOT NULL);
   CREATE TABLE memshift_log (id bigint NOT NULL, head bigint NOT NULL);
