@@ -3,6 +3,7 @@ include(GoogleTest)
 
 memshift_test(base memshift_base)
 memshift_test(kernels memshift_kernels)
+target_compile_options(kernels_test PRIVATE -fno-sanitize=thread) # Its plain loops would take minutes.
 memshift_test(core/hub memshift_hub memshift_services_common)
 memshift_test(core/text memshift_text)
 memshift_test(core/kv memshift_kernels memshift_kv)

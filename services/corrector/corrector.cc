@@ -45,6 +45,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   planned.options.reuse.spare_rows = delivery.spare_rows;
 
   RETURN_IF_ERROR(Plan(caller, request, planned));
+  if (delivery.check_size) RETURN_IF_ERROR(delivery.check_size(planned.built.prompt.tokens.size()));
 
   ASSIGN_OR_RETURN(Admission admission, Admit(caller, computed));
   if (delivery.on_admitted) RETURN_IF_ERROR(delivery.on_admitted(planned.plan));

@@ -31,7 +31,8 @@ struct Delivery {
   std::function<absl::Status(const v1::PlanResponse&)> on_admitted;
   OnLayer on_layer;
   std::function<absl::Status(ComputedPrompt&)> deliver;
-  int spare_rows = 0;  // as in PrefillOptions
+  int spare_rows = 0;                                  // as in PrefillOptions
+  std::function<absl::Status(int tokens)> check_size;  // before any wait for rows; may be null
 };
 
 // Turns prompts into KV in its pool. Threads may share one.

@@ -160,8 +160,7 @@ def test_deleting_a_note_takes_its_kv_however_its_text_arrived_and_no_other(tier
         send(name)
     assert held()[:2] == (5, 2)
     client.delete("gone", **owner)
-    quote = 1536  # The row of the mark that the template puts before the escaped text.
-    eventually(lambda: held()[:3] == (1, 1, pool + quote) and 0 < held()[3] < chunks)
+    eventually(lambda: held()[:3] == (1, 1, pool) and 0 < held()[3] < chunks)
 
 
 @pytest.mark.parametrize("restarts", [False, True])

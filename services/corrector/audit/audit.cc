@@ -93,10 +93,10 @@ absl::Status ShadowAudit::Audit(const Sample& sample, const Interrupt& interrupt
     return chunks;
   };
   const int room = runtime_.config.context - std::ssize(prompt.tokens) + 1;
-  const GenerationOptions greedy{.max_tokens = std::min(kAuditedTokens, room),
-                                 .priority = Priority::kIdle,
-                                 .tenant = options.tenant,
-                                 .interrupt = interrupt};
+  GenerationOptions greedy{.max_tokens = std::min(kAuditedTokens, room),
+                           .priority = Priority::kIdle};
+  greedy.tenant = options.tenant;  // In the braces, these make GCC 12 warn of an unset map.
+  greedy.interrupt = interrupt;
   const PrefillOptions full{
       .mode = Mode::kFull, .tenant = options.tenant, .priority = Priority::kIdle};
   std::vector<float> logits[2];

@@ -58,7 +58,9 @@ absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const Compute
 
 absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
                                                   const v1::StageRequest& request) {
-  RETURN_IF_ERROR(staging_.CheckRoom(caller.tenant));
+  const auto check_room = [&, budget = request.session().kv_budget()](int tokens) {
+    return staging_.CheckRoom(caller.tenant, budget > 0 ? std::min<int>(tokens, budget) : tokens);
+  };
   v1::PrefillRequest prefill;
   *prefill.mutable_prompt() = request.prompt();
   *prefill.mutable_reuse() = request.reuse();
@@ -86,7 +88,8 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
                      staging_.Put(caller.tenant, request.prompt().user(), std::move(dense)));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(corrector_.Prefill(caller, prefill, {.deliver = stage}));
+  RETURN_IF_ERROR(
+      corrector_.Prefill(caller, prefill, {.deliver = stage, .check_size = check_room}));
   return response;
 }
 

@@ -9,12 +9,12 @@
 
 namespace memshift {
 
-absl::Status Staging::CheckRoom(const std::string& tenant) {
+absl::Status Staging::CheckRoom(const std::string& tenant, int rows) {
   const MutexLock lock(mutex_);
-  return CheckRoom(tenant, 1);
+  return CheckShare(tenant, rows);
 }
 
-absl::Status Staging::CheckRoom(const std::string& tenant, int64_t rows) {
+absl::Status Staging::CheckShare(const std::string& tenant, int64_t rows) {
   std::map<std::string, int64_t> by_tenant;
   for (const auto& [ticket, entry] : by_ticket_) by_tenant[entry.tenant] += entry.rows->rows.size();
   const int64_t own = by_tenant[tenant];
@@ -31,7 +31,7 @@ absl::StatusOr<v1::StagedKv> Staging::Put(const std::string& tenant, const std::
   name.set_cache_salt(absl::BytesToHexString(
       FieldHasher().Add(name.ticket()).AddArray(std::span<const TokenId>(rows.tokens)).Finish()));
   const MutexLock lock(mutex_);
-  RETURN_IF_ERROR(CheckRoom(tenant, rows.rows.size()));
+  RETURN_IF_ERROR(CheckShare(tenant, rows.rows.size()));
   by_ticket_[name.ticket()] = {tenant, user, name.cache_salt(), absl::Now() + kLifetime,
                                std::make_shared<const DenseRows>(std::move(rows))};
   return name;

@@ -34,7 +34,7 @@ class Staging {
 
   // Staged rows cannot be evicted, so a tenant gets a share of the pool: half while no other has
   // any, and always room for one prompt. Past that it is RESOURCE_EXHAUSTED, in both.
-  absl::Status CheckRoom(const std::string& tenant);
+  absl::Status CheckRoom(const std::string& tenant, int rows);
   absl::StatusOr<v1::StagedKv> Put(const std::string& tenant, const std::string& user,
                                    DenseRows rows);
   absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const Caller& caller,
@@ -58,7 +58,7 @@ class Staging {
   };
 
   absl::StatusOr<Entry*> Lookup(const Caller& caller, const v1::StagedKv& name) REQUIRES(mutex_);
-  absl::Status CheckRoom(const std::string& tenant, int64_t rows) REQUIRES(mutex_);
+  absl::Status CheckShare(const std::string& tenant, int64_t rows) REQUIRES(mutex_);
   void DropExpired();
 
   const int pool_rows_;
