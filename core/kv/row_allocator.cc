@@ -94,7 +94,7 @@ std::optional<Rows> RowAllocator::Allocate(int count, const std::string& tenant,
   Rows rows;
   rows.allocator_ = this;
   {
-    const auto enough = [&] { return AvailableLocked() >= count; };
+    const auto enough = [&]() REQUIRES(mutex_) { return AvailableLocked() >= count; };
     const MutexLock lock(mutex_);
     if (!mutex_.Await(enough, patience)) return std::nullopt;
     const size_t reused = std::min<size_t>(count, freed_.size());

@@ -45,11 +45,13 @@ absl::Status Scheduler::TakeTurn(const Evictor& pool, const std::string& tenant,
   const MutexLock lock(mutex_);
   Tenant& state = tenants_[tenant];
   const auto own = want_turn_.insert(want_turn_.end(), tenant);
-  const auto order = [this](const std::string& name) {
+  const auto order = [this](const std::string& name) REQUIRES(mutex_) {
     return std::pair(held_back_.contains(name), tenants_.at(name).last_turn);
   };
-  const auto is_first = [&] { return std::ranges::find(want_turn_, tenant) == own; };
-  const auto is_next = [&] {
+  const auto is_first = [&]() REQUIRES(mutex_) {
+    return std::ranges::find(want_turn_, tenant) == own;
+  };
+  const auto is_next = [&]() REQUIRES(mutex_) {
     return !turn_is_taken_ && !held_back_.contains(tenant) &&
            std::ranges::min_element(want_turn_, {}, order) == own;
   };
@@ -90,10 +92,10 @@ absl::Status Scheduler::AwaitRows(Evictor& pool, const RowWaiter& waiter, int co
   RowAllocator& allocator = pool.pool().rows();
   const MutexLock lock(mutex_);
   want_rows_.push_back(&waiter);
-  const auto may_take = [&] {
+  const auto may_take = [&]() REQUIRES(mutex_) {
     return waiter.is_running || std::ranges::none_of(want_rows_, &RowWaiter::is_running);
   };
-  const auto gives_way = [&] {
+  const auto gives_way = [&]() REQUIRES(mutex_) {
     Holdings busy = allocator.busy_by_tenant();
     return waiter.is_running && std::ranges::none_of(want_rows_, [&](const RowWaiter* other) {
              return other->is_running && busy[other->tenant] > busy[waiter.tenant];
@@ -103,7 +105,8 @@ absl::Status Scheduler::AwaitRows(Evictor& pool, const RowWaiter& waiter, int co
   absl::Status status;
   while (status.ok()) {
     if (mutex_.Await(may_take, kInterruptPeriod)) {
-      if ((fresh = allocator.Allocate(count, waiter.tenant))) break;
+      fresh = allocator.Allocate(count, waiter.tenant);
+      if (fresh) break;
       const Evictor::Demand demand = DemandOf(pool, waiter.tenant, count);
       fresh = Unlocked(mutex_, [&] {
         pool.MakeRoom(demand);

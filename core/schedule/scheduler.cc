@@ -103,11 +103,12 @@ absl::StatusOr<absl::Duration> Scheduler::Run(const PassRequest& request) {
 void Scheduler::Loop() {
   const MutexLock lock(mutex_);
   while (true) {
-    mutex_.Await([this] { return stopping_ || !queue_.empty(); });
+    mutex_.Await([this]() REQUIRES(mutex_) { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
-    mutex_.Await([this] { return queue_.size() >= expected_jobs_; },
+    mutex_.Await([this]() REQUIRES(mutex_) { return queue_.size() >= expected_jobs_; },
                  last_foreground_ + kRegroupTime - absl::Now());
-    mutex_.Await([this] { return ForegroundWaits(); }, last_foreground_ + kIdleGap - absl::Now());
+    mutex_.Await([this]() REQUIRES(mutex_) { return ForegroundWaits(); },
+                 last_foreground_ + kIdleGap - absl::Now());
     charged_until_ = absl::Now();
     // A long step goes first, since short ones get their share between its layers.
     if (const Step step = TakeStep(/*is_short=*/false, nullptr); !step.empty()) {
@@ -235,7 +236,8 @@ void Scheduler::CutIn(const Step& outer, int depth) {
     const absl::Time start = absl::Now();
     RunStep(step, kShortDepth);
     if (absl::Now() - start < short_credit_)
-      mutex_.Await([this] { return queue_.size() >= expected_jobs_; }, kStreamGap);
+      mutex_.Await([this]() REQUIRES(mutex_) { return queue_.size() >= expected_jobs_; },
+                   kStreamGap);
     short_credit_ -= absl::Now() - start;
   }
   for (Step step; depth == 0 && !(step = TakeStep(false, &outer)).empty();) RunStep(step, 1);

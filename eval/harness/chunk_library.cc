@@ -13,15 +13,18 @@ absl::StatusOr<const ChunkEncoder*> ChunkLibrary::Encoder(const std::string& con
   return &encoders_.at(context);
 }
 
-absl::StatusOr<ChunkLibrary::Chunks> ChunkLibrary::Get(
-    const std::vector<std::span<const TokenId>>& notes, const std::string& context, Codec codec,
-    const Interrupt& interrupt) {
+absl::StatusOr<ChunkLibrary::Chunks> ChunkLibrary::Get(const Prompt& prompt,
+                                                       const std::string& context, Codec codec,
+                                                       const Interrupt& interrupt) {
   ASSIGN_OR_RETURN(const ChunkEncoder* encoder, Encoder(context));
   Cache<const Chunk>& cache = memory_.chunks();
-  Chunks chunks(notes.size());
+  Chunks chunks(prompt.memories.size());
+  std::vector<std::span<const TokenId>> notes;
   std::vector<std::string> keys;
-  keys.reserve(notes.size());
-  for (const auto& note : notes) keys.push_back(encoder->Digest(note));
+  for (const PromptMemory& note : prompt.memories) {
+    notes.push_back(std::span(prompt.tokens).subspan(note.first, note.tokens));
+    keys.push_back(encoder->Digest(notes.back()));
+  }
 
   const int most = std::min(encoder->capacity(), runtime_.backend->traits().batch_rows);
   for (size_t next = 0; next < notes.size();) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/reuse/encoder.h"
+#include "core/reuse/prompt.h"
 #include "core/schedule/runtime.h"
 
 namespace memshift {
@@ -20,14 +21,23 @@ class ChunkLibrary {
   // `context` is as LoadEncodingContext takes it.
   absl::StatusOr<const ChunkEncoder*> Encoder(const std::string& context);
 
-  // Null for a note that is too long to encode.
-  absl::StatusOr<Chunks> Get(const std::vector<std::span<const TokenId>>& notes,
-                             const std::string& context, Codec codec, const Interrupt& interrupt);
+  // One for each memory, and null if that is too long to encode.
+  absl::StatusOr<Chunks> Get(const Prompt& prompt, const std::string& context, Codec codec,
+                             const Interrupt& interrupt);
 
  private:
   const Runtime& runtime_;
   KvMemory& memory_;
   std::map<std::string, ChunkEncoder> encoders_;
 };
+
+// What a prefill asks for, out of the chunks of all its memories.
+inline auto FetchFrom(const ChunkLibrary::Chunks& chunks) {
+  return [&chunks](const std::vector<int>& wanted) {
+    ChunkLibrary::Chunks found(wanted.size());
+    std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
+    return found;
+  };
+}
 
 }  // namespace memshift

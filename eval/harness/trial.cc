@@ -167,11 +167,8 @@ absl::StatusOr<std::vector<ChunkLibrary::Chunks>> Trial::FindChunks(const Varian
   std::vector<ChunkLibrary::Chunks> chunks;
   for (const Case& given : cases) {
     const std::vector<PromptMemory>& memories = given.prompt.memories;
-    std::vector<std::span<const TokenId>> notes;
-    notes.reserve(memories.size());
-    for (const PromptMemory& memory : memories) notes.push_back(given.Tokens(memory));
-    ASSIGN_OR_RETURN(chunks.emplace_back(),
-                     library_->Get(notes, variant.context, variant.codec, options_.interrupt));
+    ASSIGN_OR_RETURN(chunks.emplace_back(), library_->Get(given.prompt, variant.context,
+                                                          variant.codec, options_.interrupt));
     if (!options_.cold) continue;
     for (size_t i = 0; i < memories.size(); ++i) {
       if (!used_notes_.contains(memories[i].key + given.user)) chunks.back()[i] = nullptr;
@@ -187,18 +184,13 @@ absl::StatusOr<PrefillResult> Trial::Start(KvMemory& memory, const Case& given,
                                            Outcome& outcome) const {
   options.tenant = kTenant;
   options.user = given.user;
-  const auto fetch = [&](const std::vector<int>& wanted) {
-    ChunkLibrary::Chunks found(wanted.size());
-    std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
-    return found;
-  };
   const absl::Time start = absl::Now();
   if (options.WantsGuard()) {
     ASSIGN_OR_RETURN(options.choice, ChoosePassages(runtime_, given.prompt, Caution::kNormal));
   }
   ASSIGN_OR_RETURN(PrefillResult result,
                    Prefill(*runtime_.scheduler, memory, given.prompt, options,
-                           {.interrupt = options_.interrupt, .fetch = fetch}));
+                           {.interrupt = options_.interrupt, .fetch = FetchFrom(chunks)}));
   outcome.ttft_ms = MillisecondsSince(start);
   if (options.mode == Mode::kRepair) outcome.cost = result.report.cost;
   for (const auto& chunk : chunks) outcome.chunk_bytes += chunk == nullptr ? 0 : chunk->bytes();

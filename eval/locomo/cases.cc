@@ -5,7 +5,6 @@
 
 #include "base/file.h"
 #include "client/cpp/memory_client.h"
-#include "eval/locomo/cases.h"
 #include "fmt/format.h"
 #include "proto/limits.h"
 #include "services/node/scratch_node.h"

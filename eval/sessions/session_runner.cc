@@ -49,12 +49,7 @@ int SessionRunner::BudgetOf(const RecordedRun& run) const {
 }
 
 absl::StatusOr<ChunkLibrary::Chunks> SessionRunner::Encode(const Prompt& prompt) {
-  std::vector<std::span<const TokenId>> notes;
-  notes.reserve(prompt.memories.size());
-  for (const PromptMemory& note : prompt.memories) {
-    notes.push_back(std::span(prompt.tokens).subspan(note.first, note.tokens));
-  }
-  return notes_->Get(notes, "default", options_.codec, options_.interrupt);
+  return notes_->Get(prompt, "default", options_.codec, options_.interrupt);
 }
 
 absl::StatusOr<TurnResult> SessionRunner::Turn(const std::string& tenant, const std::string& id,
@@ -62,15 +57,10 @@ absl::StatusOr<TurnResult> SessionRunner::Turn(const std::string& tenant, const 
   options.reuse.tenant = tenant;
   options.reuse.notes_read_at = memory_->version();
   ASSIGN_OR_RETURN(const ChunkLibrary::Chunks chunks, Encode(transcript.prompt));
-  const auto fetch = [&](const std::vector<int>& wanted) {
-    ChunkLibrary::Chunks found(wanted.size());
-    std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
-    return found;
-  };
   ASSIGN_OR_RETURN(const auto hold,
                    table_->Open({tenant, "", id}, memory_->version(), options_.interrupt));
   return RunTurn(*context_, *hold, transcript, options,
-                 {.interrupt = options_.interrupt, .fetch = fetch});
+                 {.interrupt = options_.interrupt, .fetch = FetchFrom(chunks)});
 }
 
 absl::StatusOr<std::vector<float>> SessionRunner::Follow(const TurnResult& turn,

@@ -82,13 +82,11 @@ absl::Status WriteNeedExamples(const RuntimeOptions& model, const LocomoSample& 
   for (size_t number = 0; number < questions.size(); ++number) {
     ASSIGN_OR_RETURN(const Case asked, Case::Ask(*runtime, questions[number].memories,
                                                  questions[number].question.text));
-    std::vector<std::span<const TokenId>> notes;
-    for (const PromptMemory& note : asked.prompt.memories) notes.push_back(asked.Tokens(note));
     ASSIGN_OR_RETURN(const Chunks chunks,
-                     library.Get(notes, "default", kDefaultCodec, Uninterrupted));
+                     library.Get(asked.prompt, "default", kDefaultCodec, Uninterrupted));
     measured.clear();
     RETURN_IF_ERROR(Prefill(*runtime->scheduler, *memory, asked.prompt, {.method = &measure},
-                            {.fetch = [&](const auto&) { return chunks; }})
+                            {.fetch = FetchFrom(chunks)})
                         .status());
     for (const auto& [cues, paid] : measured)
       WriteRow(file, cues, {static_cast<float>(number), paid});

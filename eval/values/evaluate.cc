@@ -10,7 +10,6 @@
 #include "client/cpp/chat_client.h"
 #include "client/cpp/corrector_client.h"
 #include "eval/harness/journal.h"
-#include "eval/values/evaluate.h"
 #include "services/node/scratch_node.h"
 
 namespace memshift::values {
@@ -58,6 +57,7 @@ class Evaluation {
                                corrector.encoding_context + node_.runtime().model->adapter_digest(),
                                corrector.default_recompute.value_or(-1), options_.timed,
                                options_.noise_floor));
+    const MutexLock lock(mutex_);
     ASSIGN_OR_RETURN(
         exact_,
         Journal::Open(ReportStem(options_.out, "values-exact", of_exact) + ".jsonl", {"exact"}));
@@ -66,7 +66,9 @@ class Evaluation {
 
     const int timed = std::min(options_.timed, options_.questions);
     // A process's first requests also pay for generating kernels and for touching new memory.
-    if (timed > 0) RETURN_IF_ERROR(Compare(MakeQuestions(split_, 1, 0)[0], true).status());
+    if (timed > 0)
+      RETURN_IF_ERROR(
+          Unlocked(mutex_, [&] { return Compare(MakeQuestions(split_, 1, 0)[0], true).status(); }));
     RETURN_IF_ERROR(AskAll(std::span(questions_).first(timed), 1, /*timed=*/true));
     RETURN_IF_ERROR(AskAll(std::span(questions_).subspan(timed), options_.parallel, false));
 
@@ -85,7 +87,8 @@ class Evaluation {
            FieldHasher().Add(RequestOf(question, {}).dump()).FinishHex().substr(0, 12);
   }
 
-  absl::Status AskAll(std::span<const Question> questions, int at_once, bool timed) {
+  absl::Status AskAll(std::span<const Question> questions, int at_once, bool timed)
+      REQUIRES(mutex_) {
     std::atomic<size_t> next = 0;
     absl::Status status;
     const auto work = [&] {
@@ -102,7 +105,7 @@ class Evaluation {
     };
     std::vector<std::jthread> threads(at_once);
     for (std::jthread& thread : threads) thread = std::jthread(work);
-    threads.clear();
+    Unlocked(mutex_, [&] { threads.clear(); });
     if (!absl::IsCancelled(status)) return status;
     return Cancelled("stopped after {} questions; the same command resumes", done_);
   }

@@ -288,7 +288,7 @@ class HttpHost::Server {
     shutdown(acceptor_->native_handle(), SHUT_RDWR);
     listener_.join();
     acceptor_.reset();
-    const auto ended = [this] { return threads_ == 0; };
+    const auto ended = [this]() REQUIRES(mutex_) { return threads_ == 0; };
     const MutexLock lock(mutex_);
     mutex_.Await(ended);
   }
@@ -309,7 +309,7 @@ class HttpHost::Server {
       error_code error;
       tcp::socket socket = acceptor_->accept(error);
       const MutexLock lock(mutex_);
-      if (mutex_.Await([this] { return stopping_; },
+      if (mutex_.Await([this]() REQUIRES(mutex_) { return stopping_; },
                        error ? absl::Milliseconds(50) : absl::ZeroDuration())) {
         return;
       }

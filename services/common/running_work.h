@@ -44,8 +44,9 @@ class RunningWork {
     }
     return [this, cancelled] {
       const auto ended = [&] {
-        return std::ranges::none_of(cancelled,
-                                    [this](uint64_t number) { return running_.contains(number); });
+        return std::ranges::none_of(cancelled, [this](uint64_t number) REQUIRES(mutex_) {
+          return running_.contains(number);
+        });
       };
       const MutexLock waiting(mutex_);
       mutex_.Await(ended);

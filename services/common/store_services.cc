@@ -114,7 +114,7 @@ class StoreServices::Chunks final : public v1::ChunkService::Service {
     ended_ = true;
     // A watcher that has stopped reading leaves its handler blocked in a write.
     const MutexLock lock(mutex_);
-    mutex_.Await([this] { return watches_.empty(); }, absl::Seconds(1));
+    mutex_.Await([this]() REQUIRES(mutex_) { return watches_.empty(); }, absl::Seconds(1));
     for (grpc::ServerContext* watch : watches_) watch->TryCancel();
   }
 

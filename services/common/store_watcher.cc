@@ -29,7 +29,7 @@ StoreWatcher::~StoreWatcher() {
 
 bool StoreWatcher::HasLease(absl::Duration patience) const {
   const absl::Time now = absl::Now();
-  const auto leased = [&] { return lease_end_ > now; };
+  const auto leased = [&]() REQUIRES(mutex_) { return lease_end_ > now; };
   const MutexLock lock(mutex_);
   return mutex_.Await(leased, patience);
 }
@@ -38,11 +38,11 @@ void StoreWatcher::Loop() {
   const MutexLock lock(mutex_);
   do {
     Unlocked(mutex_, [this] { Follow(sources_.Any()); });
-  } while (!mutex_.Await([this] { return stopping_; }, kRetryDelay));
+  } while (!mutex_.Await([this]() REQUIRES(mutex_) { return stopping_; }, kRetryDelay));
 }
 
 void StoreWatcher::Finish() {
-  const auto has_work = [this] { return stopping_ || !unfinished_.empty(); };
+  const auto has_work = [this]() REQUIRES(mutex_) { return stopping_ || !unfinished_.empty(); };
   const MutexLock lock(mutex_);
   for (mutex_.Await(has_work); !stopping_; mutex_.Await(has_work)) {
     const Unfinished work = unfinished_.front();

@@ -189,7 +189,7 @@ void Worker::RefreshMetrics() {
 }
 
 void Worker::Drain(absl::Duration grace) {
-  const auto idle = [this] { return running_ == 0; };
+  const auto idle = [this]() REQUIRES(mutex_) { return running_ == 0; };
   const MutexLock lock(mutex_);
   draining_ = true;
   mutex_.Await(idle, grace);

@@ -81,6 +81,7 @@ TEST(Cache, ThreadsThatShareOneStayWithinItsBudget) {
         const std::string key = std::to_string(number);
         ASSERT_EQ(*cache.Insert(key.substr(0, 1), key, std::make_shared<int>(number), 3, key),
                   number);
+        cache.Find(std::to_string(random() % 40));
         if (step % 7 == 0) cache.Drop(std::to_string(random() % 40));
         ASSERT_LE(cache.size(), 50);
       }

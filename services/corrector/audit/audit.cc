@@ -66,7 +66,7 @@ void ShadowAudit::DropWithdrawn() {
 }
 
 void ShadowAudit::BreakOff() {
-  const auto idle = [this] { return !auditing_; };
+  const auto idle = [this]() REQUIRES(mutex_) { return !auditing_; };
   const MutexLock lock(mutex_);
   ++requests_;
   mutex_.Await(idle);
@@ -129,8 +129,10 @@ absl::Status ShadowAudit::Audit(const Sample& sample, const Interrupt& interrupt
 }
 
 void ShadowAudit::Loop() {
-  const auto work = [this] { return stopping_ || (requests_ == 0 && !waiting_.empty()); };
-  const auto busy = [this] { return stopping_ || requests_ > 0; };
+  const auto work = [this]() REQUIRES(mutex_) {
+    return stopping_ || (requests_ == 0 && !waiting_.empty());
+  };
+  const auto busy = [this]() REQUIRES(mutex_) { return stopping_ || requests_ > 0; };
   const Interrupt interrupt = [&] {
     const MutexLock lock(mutex_);
     return busy() ? Cancelled("a request has come") : absl::OkStatus();

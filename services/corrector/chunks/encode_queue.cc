@@ -69,11 +69,11 @@ void EncodeQueue::AddHot(const std::vector<v1::NoteEvent>& notes) {
 
 void EncodeQueue::Drop(const TagTest& test) {
   const MutexLock lock(mutex_);
-  std::erase_if(missed_, [&](const Missed& missed) {
+  std::erase_if(missed_, [&](const Missed& missed) REQUIRES(mutex_) {
     return test(missed.note.tag) && missed_keys_.erase(missed.note.key) > 0;
   });
   if (std::ranges::none_of(building_, test)) return;
-  const auto built = [this, due = started_] { return ended_ >= due; };
+  const auto built = [this, due = started_]() REQUIRES(mutex_) { return ended_ >= due; };
   mutex_.Await(built);
 }
 
@@ -83,7 +83,7 @@ size_t EncodeQueue::size() const {
 }
 
 void EncodeQueue::Loop() {
-  const auto work = [this] {
+  const auto work = [this]() REQUIRES(mutex_) {
     return stopping_ || !missed_.empty() || !puts_.empty() || !hot_.empty();
   };
   for (bool hottest = true;;) {

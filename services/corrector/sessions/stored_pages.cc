@@ -76,7 +76,7 @@ std::vector<PageParts> StoredPages::Read(std::span<const PageName> names) {
 void StoredPages::Flush() {
   const MutexLock lock(mutex_);
   const uint64_t due = finished_ + jobs_.size();
-  const auto done = [&] { return finished_ >= due; };
+  const auto done = [&]() REQUIRES(mutex_) { return finished_ >= due; };
   mutex_.Await(done);
 }
 
@@ -88,7 +88,7 @@ absl::Status StoredPages::DropSession(const SessionName& session) {
 }
 
 void StoredPages::Loop() {
-  const auto work = [this] { return stopping_ || !jobs_.empty(); };
+  const auto work = [this]() REQUIRES(mutex_) { return stopping_ || !jobs_.empty(); };
   const MutexLock lock(mutex_);
   for (mutex_.Await(work); !jobs_.empty(); mutex_.Await(work)) {
     const Job first = jobs_.front();

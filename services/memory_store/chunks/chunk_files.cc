@@ -103,7 +103,7 @@ void ChunkFiles::StopReclaiming() {
 
 absl::Status ChunkFiles::WritePart(const ChunkRecord& chunk, const v1::ChunkPart& part,
                                    const Interrupt& interrupt) {
-  const auto has_room = [this] { return dead_bytes_ < 2 * step_; };
+  const auto has_room = [this]() REQUIRES(mutex_) { return dead_bytes_ < 2 * step_; };
   for (const MutexLock lock(mutex_); !mutex_.Await(has_room, kInterruptPeriod);) {
     RETURN_IF_ERROR(reclaim_status_);
     RETURN_IF_ERROR(interrupt());
@@ -254,7 +254,9 @@ absl::Status ChunkFiles::Tidy(bool reclaims, bool flushes) {
 }
 
 void ChunkFiles::ReclaimUntilStopped() {
-  const auto has_work = [this] { return stopping_ || !discarded_.empty() || dead_bytes_ >= step_; };
+  const auto has_work = [this]() REQUIRES(mutex_) {
+    return stopping_ || !discarded_.empty() || dead_bytes_ >= step_;
+  };
   for (const MutexLock lock(mutex_); !stopping_;) {
     const bool idle = !mutex_.Await(has_work, absl::Seconds(2));
     const int64_t reclaimed = dead_bytes_ >= step_ ? dead_bytes_ : 0;

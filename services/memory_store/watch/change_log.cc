@@ -42,8 +42,9 @@ absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,
                                        reader.rest().size() == sizeof(uint64_t));
   uint64_t position = cursor.empty() ? end_ : reader.Integer<uint64_t>();
   // A watcher may come from a store that was a little further on.
-  mutex_.Await([&] { return closed_ || !ours || position <= end_; }, absl::Seconds(1));
-  mutex_.Await([&] { return closed_ || !ours || position != end_; }, patience);
+  mutex_.Await([&]() REQUIRES(mutex_) { return closed_ || !ours || position <= end_; },
+               absl::Seconds(1));
+  mutex_.Await([&]() REQUIRES(mutex_) { return closed_ || !ours || position != end_; }, patience);
   if (closed_) return Unavailable("the store is stopping");
 
   Batch batch;

@@ -38,7 +38,7 @@ void Watchers::Recall(const std::vector<LoggedErasure>& erasures) {
 absl::StatusOr<Confirmations> Watchers::Await(const std::string& owner_hash) {
   const MutexLock lock(mutex_);
   // Those with leases from before a restart come back first, or have lost them.
-  mutex_.Await([this] { return closed_; }, all_known_ - absl::Now());
+  mutex_.Await([this]() REQUIRES(mutex_) { return closed_; }, all_known_ - absl::Now());
   // A later heartbeat comes after the event, so it renews only a watcher that has applied it.
   Confirmations heard;
   absl::Time last_end = absl::InfinitePast();
@@ -47,11 +47,14 @@ absl::StatusOr<Confirmations> Watchers::Await(const std::string& owner_hash) {
     heard.leased.insert(id);
     last_end = std::max(last_end, watcher.lease_end);
   }
-  const auto has_confirmed = [this, position = erased_at_[owner_hash]](const std::string& id) {
-    const auto found = by_id_.find(id);
-    return found != by_id_.end() && found->second.confirmed >= position;
+  const auto has_confirmed =
+      [this, position = erased_at_[owner_hash]](const std::string& id) REQUIRES(mutex_) {
+        const auto found = by_id_.find(id);
+        return found != by_id_.end() && found->second.confirmed >= position;
+      };
+  const auto done = [&]() REQUIRES(mutex_) {
+    return closed_ || std::ranges::all_of(heard.leased, has_confirmed);
   };
-  const auto done = [&] { return closed_ || std::ranges::all_of(heard.leased, has_confirmed); };
   mutex_.Await(done, last_end - absl::Now());
   if (closed_) return Unavailable("the store is stopping");
   std::ranges::copy_if(heard.leased, std::inserter(heard.confirmed, heard.confirmed.end()),

@@ -2,7 +2,6 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "services/worker/engines/engine_check.h"
 
 namespace memshift {
 namespace {
@@ -16,7 +15,7 @@ absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
                                                 const Interrupt& interrupt) {
   absl::StatusOr<EngineIdentity> engine = connector_.Identify(interrupt);
   const MutexLock lock(mutex_);
-  while (!mutex_.Await([this] { return !checking_; }, kInterruptPeriod)) {
+  while (!mutex_.Await([this]() REQUIRES(mutex_) { return !checking_; }, kInterruptPeriod)) {
     RETURN_IF_ERROR(interrupt());
   }
   // It may come back with other weights under the same name.

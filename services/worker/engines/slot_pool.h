@@ -18,7 +18,7 @@ class SlotPool {
   }
 
   absl::StatusOr<int> Take(const Interrupt& interrupt) {
-    const auto has_free = [this] { return taken_.size() < slots_; };
+    const auto has_free = [this]() REQUIRES(mutex_) { return taken_.size() < slots_; };
     const MutexLock lock(mutex_);
     while (!mutex_.Await(has_free, kInterruptPeriod)) {
       RETURN_IF_ERROR(interrupt());

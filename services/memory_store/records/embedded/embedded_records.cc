@@ -222,7 +222,7 @@ class EmbeddedRecords final : public Records {
   std::shared_ptr<void> Lock(const Stripes& stripes) {
     const MutexLock lock(mutex_);
     const auto own = writers_.insert(writers_.end(), stripes);
-    mutex_.Await([&] {
+    mutex_.Await([&]() REQUIRES(mutex_) {
       return std::none_of(writers_.begin(), own,
                           [&](const Stripes& other) { return (other & stripes).any(); });
     });

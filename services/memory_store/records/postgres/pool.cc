@@ -175,7 +175,7 @@ absl::Status Pool::AwaitServer() {
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> Pool::Take() {
-  const auto has_room = [this] { return free_ > 0; };
+  const auto has_room = [this]() REQUIRES(mutex_) { return free_ > 0; };
   {
     const MutexLock lock(mutex_);
     if (!mutex_.Await(has_room, kPoolPatience)) {
