@@ -8,7 +8,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Library headers are most of a file's compile time, so a folder's files compile in groups.
 set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 18)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 48)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # A project that fetches this one wants memshift::client, and none of the server's libraries.

@@ -21,7 +21,7 @@ memshift_fetch(BOOST_FOLDER ${name} https://conda.anaconda.org/conda-forge/linux
 function(third_party_library name)
   add_library(${name} STATIC ${ARGN})
   target_compile_options(${name} PRIVATE -O1 -w -ffunction-sections)
-  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF
+  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD_BATCH_SIZE 18
     CXX_COMPILER_LAUNCHER "env;CCACHE_BASEDIR=${PROJECT_SOURCE_DIR};${CMAKE_CXX_COMPILER_LAUNCHER}")
 endfunction()
 

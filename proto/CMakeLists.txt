@@ -9,9 +9,9 @@ foreach(proto ${protos})
             --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
     DEPENDS ${protos})
   list(APPEND generated ${base}.pb.cc ${base}.grpc.pb.cc)
+  set_source_files_properties(${base}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # protoc repeats its static names.
 endforeach()
 
 add_library(memshift_proto STATIC ${generated})
-set_target_properties(memshift_proto PROPERTIES UNITY_BUILD OFF) # protoc repeats its static names.
 target_include_directories(memshift_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(memshift_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
