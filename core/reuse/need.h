@@ -18,7 +18,7 @@ namespace memshift {
 using NeedCues = std::array<double, 8>;
 std::vector<NeedCues> FindNeedCues(const Repair& repair);
 
-// eval/training/fit_cues.py fits these.
+// eval/training/fit_cues.py arrives at others; docs/reference/reuse.md says why these stay.
 inline constexpr NeedCues kNeedWeights{-0.57, -0.76, 0.71, 1, 0.35, 1.25, 0.73, 0.54};
 
 // One for each reused token. They are positive, and sum to 1.
