@@ -31,13 +31,13 @@ constexpr double kLeastRarity = 0.4;  // of a word whose meaning is looked up
 constexpr size_t kNearInMeaning = 2;  // passages
 
 // How many of the best passages are taken.
-struct Reach {
+struct PassageLimits {
   double least;  // of the best score
   int tokens;    // at most, or else
   double share;  // of all the notes' tokens, if that is more
 };
-constexpr Reach kNormalReach{0.6, 96, 0.1};
-constexpr Reach kCautiousReach{0.5, 256, 0.4};
+constexpr PassageLimits kNormalLimits{0.6, 96, 0.1};
+constexpr PassageLimits kCautiousLimits{0.5, 256, 0.4};
 
 // Cuts a note into nearly equal passages, at the ends of lines or sentences where it can.
 void AddPassages(const Prompt& prompt, int memory, const Tokenizer& tokenizer,
@@ -86,7 +86,7 @@ class Chooser {
     const std::vector<double> scores = Scores();
     const double best = std::ranges::max(scores);
     const bool cautious = choice_.caution == Caution::kCautious;
-    const bool fits = NeedBest(scores, cautious ? kCautiousReach : kNormalReach);
+    const bool fits = NeedBest(scores, cautious ? kCautiousLimits : kNormalLimits);
     NeedLinked();
     NeedRetrieved(scores);
     const bool spelled = best >= kClearScore;
@@ -183,9 +183,9 @@ class Chooser {
   }
 
   // False if some that score well enough did not fit.
-  bool NeedBest(std::span<const double> scores, const Reach& reach) {
-    const double least = reach.least * std::ranges::max(scores);
-    const double room = std::max<double>(reach.tokens, reach.share * note_tokens_);
+  bool NeedBest(std::span<const double> scores, const PassageLimits& limits) {
+    const double least = limits.least * std::ranges::max(scores);
+    const double room = std::max<double>(limits.tokens, limits.share * note_tokens_);
     int taken = 0;
     for (const int index : BestFirst(scores)) {
       if (scores[index] < least || scores[index] <= 0) break;
@@ -223,7 +223,7 @@ class Chooser {
   void NeedRetrieved(std::span<const double> scores) {
     const auto [low, high] = std::ranges::minmax(prompt_.memories, {}, &PromptMemory::score);
     if (low.score == high.score) return;
-    int room = kNormalReach.tokens;
+    int room = kNormalLimits.tokens;
     for (const int index : BestFirst(scores)) {
       Passage& passage = passages_[index];
       if (prompt_.memories[passage.memory].score != high.score) continue;

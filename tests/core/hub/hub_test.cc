@@ -139,7 +139,7 @@ TEST_F(HubTest, FoldersAndBadNamesNeedNoRequest) {
 TEST_F(HubTest, DownloadsIntoTheStandardLayoutOnce) {
   testing::internal::CaptureStderr();
   const fs::path folder = Must(ResolveModel("acme/tiny"));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("model.safetensors: 100% of 1 MB"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("model.safetensors: 1 MB of 1 MB"));
   EXPECT_EQ(folder, model_ / "snapshots/c0ffee");
   EXPECT_EQ(Must(ReadFile(model_ / "refs/main")), "c0ffee");
   EXPECT_EQ(fs::read_symlink(folder / "model.safetensors"), fs::path("../../blobs") / kSha);
