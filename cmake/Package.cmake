@@ -21,7 +21,7 @@ install(FILES cmake/memshiftConfig.cmake cmake/ClientDependencies.cmake
         ${PROJECT_BINARY_DIR}/memshiftConfigVersion.cmake DESTINATION lib/cmake/memshift)
 foreach(header base/interrupt.h base/request_scope.h client/cpp/chat_client.h
         client/cpp/corrector_client.h client/cpp/endpoint.h client/cpp/memory_client.h
-        client/cpp/session_client.h proto/limits.h)
+        client/cpp/rpc.h client/cpp/session_client.h proto/limits.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION include/memshift/${folder})
 endforeach()
