@@ -68,7 +68,8 @@ def compare(sides: Sides, client: memshift.Client, notes: list[str], rounds: int
     for _ in range(rounds + 1):  # The first warms both sides up.
         parts = [memshift.memory_part(note) for note in random.sample(notes, len(notes))]
         content = [*parts, memshift.text_part("Who bought the bicycle?")]
-        prompt = memshift.Prompt([{"role": "user", "content": content}], user="bench")
+        chat = [{"role": "user", "content": content}]
+        prompt = memshift.Prompt(chat, user="bench", method="cover")
         tokens = client.plan(prompt).token_ids
         pairs.append((milliseconds(sides.alone, tokens), milliseconds(sides.ours, prompt)))
     alone, ours = map(statistics.median, zip(*pairs[1:], strict=True))
