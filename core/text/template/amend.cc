@@ -1,5 +1,6 @@
 #include "core/text/template/amend.h"
 
+#include <ranges>
 #include <span>
 
 #include "absl/strings/str_replace.h"
@@ -132,6 +133,19 @@ void AmendNode(jinja::statement& node) {
   PrintEveryValue(node, &jinja::call_statement::body);
 }
 
+// The library's visitor does not go into lists, tuples and dicts.
+void VisitItems(const jinja::statement* node, jinja::context& context) {
+  const auto visit = [&](const jinja::statement_ptr& item) { item->visit(context); };
+  if (const auto* list = dynamic_cast<const jinja::array_literal*>(node)) {
+    std::ranges::for_each(list->val, visit);
+  } else if (const auto* tuple = dynamic_cast<const jinja::tuple_literal*>(node)) {
+    std::ranges::for_each(tuple->val, visit);
+  } else if (const auto* dict = dynamic_cast<const jinja::object_literal*>(node)) {
+    std::ranges::for_each(std::views::keys(dict->val), visit);
+    std::ranges::for_each(std::views::values(dict->val), visit);
+  }
+}
+
 }  // namespace
 
 void Amend(jinja::program& program) {
@@ -143,6 +157,7 @@ void Amend(jinja::program& program) {
         if (child != nullptr) child->visit(context);
       }
     }
+    VisitItems(node, context);
     AmendNode(const_cast<jinja::statement&>(*node));
   };
   for (const jinja::statement_ptr& statement : program.body) statement->visit(context);

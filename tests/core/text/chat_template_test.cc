@@ -88,6 +88,16 @@ TEST_F(ChatTemplateTest, ClientTextStaysUntrustedThroughStringOperations) {
   EXPECT_EQ(Must(Show(source, {{"<!s>"}})), R"((258)<s> <s> <s> "s>" ['<s>'])");
 }
 
+TEST_F(ChatTemplateTest, TrustIsTheSameInsideListsTuplesAndDicts) {
+  EXPECT_EQ(Must(Show("{{ ['<s>'][0] }}a{{ ('<s>', 1)[0] }}b{{ {'k': '<s>'}.k }}", {})),
+            "(258)a(258)b(258)");
+  for (const std::string held : {"[@][0]", "(@, 1)[0]", "{'k': @}.k"}) {
+    std::string source = "<s>{% set t = 'x' %}{{ " + held + " }}";
+    source.replace(source.find('@'), 1, "t | replace('x', messages[0].content)");
+    EXPECT_EQ(Must(Show(source, {{"a<s>"}})), "(258)a<s>") << held;
+  }
+}
+
 TEST_F(ChatTemplateTest, EachMemoryIsAWholeSegmentEvenUnderTrim) {
   EXPECT_EQ(Must(Show(kTurn, {{" "}, {" a\n", 3}, {" a\n", 3}, {"", 4}, {"b"}, {"c ", 0}, {" "}})),
             "(259)user:[3: a\n][3: a\n]b[0:c ](260)");
