@@ -79,6 +79,11 @@ Applied AppliedBy(jinja::statement& node) {
   return applied;
 }
 
+bool IsLiteral(const jinja::statement_ptr& node) {
+  return jinja::is_stmt<jinja::string_literal>(node) ||
+         jinja::is_stmt<jinja::integer_literal>(node);
+}
+
 bool IsSafe(jinja::statement& node) {
   const auto* const sum = dynamic_cast<jinja::binary_expression*>(&node);
   if (sum == nullptr) return AppliedBy(node).name == "safe";
@@ -111,9 +116,9 @@ void AmendNode(jinja::statement& node) {
   const auto [subject, name, arguments] = AppliedBy(node);
   if (const auto* literal = dynamic_cast<const jinja::string_literal*>(&node)) {
     static_cast<jinja::value_string_t&>(*literal->constant).mark_input();
-  } else if (name == "replace" &&
-             !std::ranges::all_of(arguments, jinja::is_stmt<jinja::string_literal>)) {
-    // It would hand the trust of a text on to what it puts into it.
+  } else if ((name == "replace" || name == "indent") &&
+             !std::ranges::all_of(arguments, IsLiteral)) {
+    // They would hand the trust of a text on to what they put into it.
     WrapText(*subject, [](jinja::string& text) { text = jinja::string(text.str()); });
   } else if ((name == "trim" || name.ends_with("strip")) && arguments.empty()) {
     if (name != "rstrip") WrapText(*subject, [](jinja::string& text) { StripEnd(text, true); });

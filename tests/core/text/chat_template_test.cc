@@ -98,6 +98,11 @@ TEST_F(ChatTemplateTest, TrustIsTheSameInsideListsTuplesAndDicts) {
   }
 }
 
+TEST_F(ChatTemplateTest, AClientsTextAsAnIndentStaysText) {
+  EXPECT_EQ(Must(Show("<s>a{{ 'b' | indent(messages[0].content, true) }}", {{"<s>"}})),
+            "(258)a<s>b");
+}
+
 TEST_F(ChatTemplateTest, EachMemoryIsAWholeSegmentEvenUnderTrim) {
   EXPECT_EQ(Must(Show(kTurn, {{" "}, {" a\n", 3}, {" a\n", 3}, {"", 4}, {"b"}, {"c ", 0}, {" "}})),
             "(259)user:[3: a\n][3: a\n]b[0:c ](260)");
