@@ -16,11 +16,10 @@ from pathlib import Path
 
 import httpx
 import numpy
-from comparison.timing import Json, in_turns, ratio, spread
+from comparison.timing import CLIENTS, Json, at_once, in_turns, ratio, spread
 from comparison.workload import Workload, prompt
 from servers import engines
 
-CLIENTS = 16
 # The bias keeps an answer from ending early, in SmolLM2's vocabulary.
 GREEDY = {"temperature": 0, "logit_bias": {"2": -100}}
 
@@ -79,11 +78,6 @@ def flood(serve: Serve, work: Workload, rounds: int) -> Json:
     return {"idle_p95_ms": alone, "flooded_p95_ms": beside, "ratio": beside / alone}
 
 
-def at_once(work: Callable[[int], object]) -> None:
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        list(pool.map(work, range(CLIENTS)))
-
-
 def peak_mib(serve: Serve, texts: list[str]) -> int:
     """Over 16 conversations at once, each of three turns."""
 
@@ -93,7 +87,7 @@ def peak_mib(serve: Serve, texts: list[str]) -> int:
             reply = serve.ask(messages, 16, user=f"user{number}")
             messages += [reply["choices"][0]["message"], {"role": "user", "content": "Go on."}]
 
-    at_once(talk)
+    at_once(talk, range(CLIENTS))
     return serve.server.resident_mib("VmHWM")
 
 
@@ -115,7 +109,7 @@ def against(sides: dict[str, Serve], work: Workload, rounds: int) -> Json:
         "first token, 40 notes": lambda serve, seed: serve.ask(some(seed, 40), method="cover"),
         "64 tokens": lambda serve, seed: serve.ask(some(seed, 0), 64, mode="full"),
         "16 chats": lambda serve, seed: at_once(
-            lambda n: serve.ask(some(1000 * seed + n, 10), 8, method="cover")
+            lambda n: serve.ask(some(1000 * seed + n, 10), 8, method="cover"), range(CLIENTS)
         ),
     }
     for title, case in cases.items():

@@ -12,8 +12,8 @@ import memshift
 from servers import engines
 from servers.process import free_port
 
-from comparison.contenders import Ours, Setup, at_once
-from comparison.timing import Json, in_turns, ratio
+from comparison.contenders import Ours, Setup
+from comparison.timing import Json, at_once, in_turns, ratio
 from comparison.workload import USER, Workload, prompt
 
 MIXED_REQUESTS = 2000

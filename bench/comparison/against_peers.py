@@ -11,8 +11,8 @@ from functools import partial
 import memshift
 from servers import engines
 
-from comparison.contenders import CLIENTS, HAS_BF16, LLAMA, Ours, Peer, Setup, at_once
-from comparison.timing import Json, in_turns, milliseconds, ratio, spread
+from comparison.contenders import HAS_BF16, LLAMA, Ours, Peer, Setup
+from comparison.timing import CLIENTS, Json, at_once, in_turns, milliseconds, ratio, spread
 from comparison.workload import USER, Workload, prompt
 
 STORED_NOTES = 64

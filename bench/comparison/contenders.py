@@ -4,7 +4,6 @@ import ctypes
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +17,12 @@ from servers import engines
 from servers.gguf_file import write_gguf
 from servers.process import Running, free_port
 
-from comparison.timing import Json
+from comparison.timing import CLIENTS, Json, at_once
 
 HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
 # Without those instructions, bf16 products are several times slower than float32's.
 DTYPE = "bfloat16" if HAS_BF16 else "float32"
 LLAMA, LLAMA_REUSE = "llama.cpp", "llama.cpp --cache-reuse"  # Only the second serves many clients.
-CLIENTS = 16
 CONTEXT = 4352
 PROMPT_CACHE_MIB = 1024  # As large as ours. Its default, twice over, would take 16 GiB.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From <malloc.h>.
@@ -67,11 +65,6 @@ class Ours:
         reuse = {"method": prompt.method} | reuse
         fields = {"user": prompt.user, "max_tokens": tokens, "temperature": 0, "memshift": reuse}
         return dict(self.client.chat(prompt.messages, **fields))
-
-
-def at_once(work: Callable[[Any], object], inputs: Sequence[Any]) -> list[Any]:
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        return list(pool.map(work, inputs))
 
 
 def _over_http(setup: Setup, url: str, fields: Callable[[int], Json]) -> Peer:

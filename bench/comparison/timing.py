@@ -2,10 +2,12 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import psutil
 
+CLIENTS = 16
 QUIET_PERCENT = 20  # Of one core.
 QUIET_SECONDS = 0.15
 
@@ -26,6 +28,11 @@ def milliseconds(work: Callable[[Input], object], given: Input) -> float:
     start = time.perf_counter()
     work(given)
     return 1000 * (time.perf_counter() - start)
+
+
+def at_once(work: Callable[[Any], object], inputs: Sequence[Any]) -> list[Any]:
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return list(pool.map(work, inputs))
 
 
 def in_turns(

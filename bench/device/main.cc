@@ -150,7 +150,7 @@ class DeviceBench {
     for (Prompt& prompt : prompts) prompt = NewPrompt(tokens);
     return AtOnce(batch, [&](int i) {
       const auto fetch = [&](const std::vector<int>& wanted) {
-        std::vector<std::shared_ptr<const Chunk>> found(wanted.size());
+        Chunks found(wanted.size());
         std::ranges::transform(wanted, found.begin(), [&](int index) {
           return chunks_[std::stoi(prompts[i].memories[index].key)];
         });
@@ -259,7 +259,7 @@ class DeviceBench {
   const ModelConfig& config_ = runtime_.model->config();
   std::unique_ptr<KvMemory> memory_;
   std::vector<std::vector<TokenId>> notes_;
-  std::vector<std::shared_ptr<const Chunk>> chunks_;
+  Chunks chunks_;
   std::mt19937 random_{1};
   int prompts_ = 0;
 };

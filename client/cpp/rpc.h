@@ -33,7 +33,6 @@ class RpcClient {
 
   explicit RpcClient(const Endpoint& server);
 
-  const std::string& address() const { return server_.address; }
   // Waits up to `patience` for a connection.
   bool Connected(absl::Duration patience = absl::ZeroDuration()) const;
 

@@ -13,9 +13,8 @@ absl::StatusOr<const ChunkEncoder*> ChunkLibrary::Encoder(const std::string& con
   return &encoders_.at(context);
 }
 
-absl::StatusOr<ChunkLibrary::Chunks> ChunkLibrary::Get(const Prompt& prompt,
-                                                       const std::string& context, Codec codec,
-                                                       const Interrupt& interrupt) {
+absl::StatusOr<Chunks> ChunkLibrary::Get(const Prompt& prompt, const std::string& context,
+                                         Codec codec, const Interrupt& interrupt) {
   ASSIGN_OR_RETURN(const ChunkEncoder* encoder, Encoder(context));
   Cache<const Chunk>& cache = memory_.chunks();
   Chunks chunks(prompt.memories.size());

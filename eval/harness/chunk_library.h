@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/reuse/encoder.h"
-#include "core/reuse/prompt.h"
+#include "core/reuse/prefill.h"
 #include "core/schedule/runtime.h"
 
 namespace memshift {
@@ -13,8 +13,6 @@ namespace memshift {
 // once for all codecs.
 class ChunkLibrary {
  public:
-  using Chunks = std::vector<std::shared_ptr<const Chunk>>;
-
   // The chunks are kept in `memory`.
   ChunkLibrary(const Runtime& runtime, KvMemory& memory) : runtime_(runtime), memory_(memory) {}
 
@@ -32,9 +30,9 @@ class ChunkLibrary {
 };
 
 // What a prefill asks for, out of the chunks of all its memories.
-inline auto FetchFrom(const ChunkLibrary::Chunks& chunks) {
+inline auto FetchFrom(const Chunks& chunks) {
   return [&chunks](const std::vector<int>& wanted) {
-    ChunkLibrary::Chunks found(wanted.size());
+    Chunks found(wanted.size());
     std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
     return found;
   };

@@ -161,10 +161,10 @@ absl::Status Trial::AnswerGuarded(const Case& given, PrefillResult prefill,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<ChunkLibrary::Chunks>> Trial::FindChunks(const Variant& variant,
-                                                                    std::span<const Case> cases) {
-  if (variant.reordered) return std::vector<ChunkLibrary::Chunks>(cases.size());
-  std::vector<ChunkLibrary::Chunks> chunks;
+absl::StatusOr<std::vector<Chunks>> Trial::FindChunks(const Variant& variant,
+                                                      std::span<const Case> cases) {
+  if (variant.reordered) return std::vector<Chunks>(cases.size());
+  std::vector<Chunks> chunks;
   for (const Case& given : cases) {
     const std::vector<PromptMemory>& memories = given.prompt.memories;
     ASSIGN_OR_RETURN(chunks.emplace_back(), library_->Get(given.prompt, variant.context,
@@ -179,8 +179,7 @@ absl::StatusOr<std::vector<ChunkLibrary::Chunks>> Trial::FindChunks(const Varian
 }
 
 absl::StatusOr<PrefillResult> Trial::Start(KvMemory& memory, const Case& given,
-                                           PrefillOptions options,
-                                           const ChunkLibrary::Chunks& chunks,
+                                           PrefillOptions options, const Chunks& chunks,
                                            Outcome& outcome) const {
   options.tenant = kTenant;
   options.user = given.user;

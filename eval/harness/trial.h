@@ -66,12 +66,12 @@ class Trial {
       : runtime_(runtime), variants_(std::move(variants)), options_(std::move(options)) {}
 
   absl::StatusOr<PrefillResult> Start(KvMemory& memory, const Case& given, PrefillOptions options,
-                                      const ChunkLibrary::Chunks& chunks, Outcome& outcome) const;
+                                      const Chunks& chunks, Outcome& outcome) const;
   absl::StatusOr<Draft> DraftOf(KvMemory& memory, const Case& given,
                                 const PrefillResult& prefill) const;
   absl::Status AnswerGuarded(const Case& given, PrefillResult prefill, Outcome& outcome) const;
-  absl::StatusOr<std::vector<ChunkLibrary::Chunks>> FindChunks(const Variant& variant,
-                                                               std::span<const Case> cases);
+  absl::StatusOr<std::vector<Chunks>> FindChunks(const Variant& variant,
+                                                 std::span<const Case> cases);
   absl::Status Compare(const Variant& variant, std::span<const Case> cases,
                        std::span<const Draft> references, Results& results);
   std::string AnswerText(std::span<const TokenId> tokens) const;

@@ -48,7 +48,7 @@ int SessionRunner::BudgetOf(const RecordedRun& run) const {
   return options_.budget > 0 ? options_.budget : run.SystemTokens() + kUsualAllowance;
 }
 
-absl::StatusOr<ChunkLibrary::Chunks> SessionRunner::Encode(const Prompt& prompt) {
+absl::StatusOr<Chunks> SessionRunner::Encode(const Prompt& prompt) {
   return notes_->Get(prompt, "default", options_.codec, options_.interrupt);
 }
 
@@ -56,7 +56,7 @@ absl::StatusOr<TurnResult> SessionRunner::Turn(const std::string& tenant, const 
                                                const Transcript& transcript, TurnOptions options) {
   options.reuse.tenant = tenant;
   options.reuse.notes_read_at = memory_->version();
-  ASSIGN_OR_RETURN(const ChunkLibrary::Chunks chunks, Encode(transcript.prompt));
+  ASSIGN_OR_RETURN(const Chunks chunks, Encode(transcript.prompt));
   ASSIGN_OR_RETURN(const auto hold,
                    table_->Open({tenant, "", id}, memory_->version(), options_.interrupt));
   return RunTurn(*context_, *hold, transcript, options,

@@ -37,7 +37,7 @@ class SessionRunner {
   absl::StatusOr<TurnResult> Turn(const std::string& tenant, const std::string& id,
                                   const Transcript& transcript, TurnOptions options);
   // Encodes the prompt's memories, so that a turn finds them.
-  absl::StatusOr<ChunkLibrary::Chunks> Encode(const Prompt& prompt);
+  absl::StatusOr<Chunks> Encode(const Prompt& prompt);
   // The logits that lead to each token of `reply`.
   absl::StatusOr<std::vector<float>> Follow(const TurnResult& turn, std::span<const TokenId> reply);
   void EndSessions() { table_->WithdrawAll(); }

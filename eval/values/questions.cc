@@ -334,12 +334,6 @@ std::span<const Kind> Kinds(Split split) {
 
 }  // namespace
 
-std::vector<std::string_view> KindsOf(Split split) {
-  std::vector<std::string_view> names;
-  for (const Kind& kind : Kinds(split)) names.push_back(kind.name);
-  return names;
-}
-
 std::vector<Question> MakeQuestions(Split split, int count, uint32_t seed) {
   const bool tuning = split == Split::kTuning;
   std::vector<Question> questions;

@@ -25,11 +25,8 @@ inline constexpr int kAnswerTokens = 56;
 
 enum class Split { kTuning, kHeldOut };
 
-// The held-out split has every kind, and the tuning split only some.
-std::vector<std::string_view> KindsOf(Split split);
-
 // The kinds take turns, and every fifth question has 40 notes in place of 10. A larger count gives
-// the same questions and more.
+// the same questions and more. The held-out split has every kind, and the tuning split only some.
 std::vector<Question> MakeQuestions(Split split, int count, uint32_t seed);
 
 // The same with its notes in reverse order, but for the sources: a correction stays the later.

@@ -40,6 +40,14 @@ TEST(Values, EachWantedValueStandsInASourceInEitherOrder) {
   EXPECT_EQ(long_ones, 160);
 }
 
+std::vector<std::string_view> KindsOf(Split split) {
+  std::vector<std::string_view> kinds;
+  for (const Question& question : MakeQuestions(split, 100, 1)) {
+    if (std::ranges::count(kinds, question.kind) == 0) kinds.push_back(question.kind);
+  }
+  return kinds;
+}
+
 TEST(Values, ASeedGivesTheSameQuestionsAndSomeKindsAreHeldOut) {
   const auto last = [](int count, int seed) {
     return NotesOf(MakeQuestions(Split::kHeldOut, count, seed)[4]);

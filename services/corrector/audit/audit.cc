@@ -85,7 +85,7 @@ absl::Status ShadowAudit::Audit(const Sample& sample, const Interrupt& interrupt
   const auto fetch = [&, &notes = built.notes](const std::vector<int>& memories) {
     std::vector<const Note*> wanted(memories.size());
     std::ranges::transform(memories, wanted.begin(), [&](int index) { return &notes[index]; });
-    std::vector<std::shared_ptr<const Chunk>> chunks;
+    Chunks chunks;
     for (const auto& found :
          provider_.Find(wanted, sample.options.notes_read_at, absl::InfiniteFuture())) {
       chunks.push_back(found.value_or(nullptr));
