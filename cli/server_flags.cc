@@ -41,6 +41,8 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
 }
 
 void AddWorkerFlags(Command command, WorkerOptions& options) {
+  command.Add("--served-model-name", options.served_name,
+              "What replies call the model; by default its id, or its folder's name");
   command
       .Add("--transfer", options.transfer,
            "The fastest way to take KV that is tried; auto is CUDA IPC")
@@ -98,6 +100,9 @@ void AddRoleFlags(Command command, NodeOptions& options) {
                      "How much KV to keep on disk; the least recently used goes first");
     command.AddBytes("--recall-disk-budget", options.store.recall_disk_budget,
                      "The same for the rows that sessions drop");
+    command
+        .Add("--response-ttl", options.store.response_ttl, "Seconds that a stored response is kept")
+        .Range(1, 1e9);
     command
         .Add("--scrub-interval", options.store.scrub_interval,
              "Seconds between rewrites of the files that hold deleted notes")

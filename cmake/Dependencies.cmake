@@ -4,6 +4,7 @@ foreach(package CLI11 dnnl hwy prometheus-cpp RocksDB spdlog)
 endforeach()
 
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(icu REQUIRED IMPORTED_TARGET icu-uc icu-i18n)
 pkg_check_modules(pq REQUIRED IMPORTED_TARGET libpq)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_library(STEMMER_LIBRARY stemmer REQUIRED)
@@ -47,6 +48,6 @@ memshift_fetch(XGRAMMAR_FOLDER ${name}
 file(GLOB_RECURSE sources ${XGRAMMAR_FOLDER}/cpp/*.cc)
 list(FILTER sources EXCLUDE REGEX /tvm_ffi/)
 third_party_library(xgrammar ${sources})
-target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0)
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(xgrammar SYSTEM PRIVATE ${XGRAMMAR_FOLDER}/3rdparty/picojson
   PUBLIC ${XGRAMMAR_FOLDER}/include ${XGRAMMAR_FOLDER}/3rdparty/dlpack/include)

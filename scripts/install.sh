@@ -28,14 +28,15 @@ install_uv() {
   [[ -x .tools/python/bin/uv ]] || .tools/python/bin/pip install --quiet uv==0.14.0
 }
 
-# install_python PURPOSE, from scripts/requirements-PURPOSE.txt
+# install_python PURPOSE [FOLDER], from scripts/requirements-PURPOSE.txt
 install_python() {
-  local requirements=scripts/requirements-$1.txt
-  local installed=.tools/python/installed-$1.txt
+  local requirements=scripts/requirements-$1.txt folder=${2:-.tools/python}
+  local installed=$folder/installed-$1.txt
   ! cmp -s "$requirements" "$installed" || return 0
   echo "Installing the Python packages of $requirements" >&2
   install_uv
-  .tools/python/bin/uv pip install --quiet --system-certs --python .tools/python -r "$requirements"
+  [[ -d $folder ]] || python3 -m venv --without-pip "$folder"
+  .tools/python/bin/uv pip install --quiet --system-certs --python "$folder" -r "$requirements"
   cp "$requirements" "$installed"
 }
 

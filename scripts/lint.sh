@@ -51,7 +51,7 @@ check layers scripts/layers.sh
 check actionlint each '^\.github/workflows/' actionlint
 check ruff each '\.py$' ruff check --quiet
 check 'ruff format' each '\.py$' ruff format --quiet --diff
-check mypy each '^(bench|client|eval|scripts)/.*\.py$' mypy --no-error-summary
+check mypy each '^(bench|client|eval|examples|scripts)/.*\.py$' mypy --no-error-summary
 check shellcheck each '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
 # A build without nvcc has no flags for the CUDA back end.
 grep -qs '^MEMSHIFT_CUDA:BOOL=ON' build/CMakeCache.txt ||

@@ -29,16 +29,18 @@ Sampler::Sampler(const SamplingOptions& options, std::span<const TokenId> prompt
   if (options.repetition_penalty != 1) prompt_.insert(prompt.begin(), prompt.end());
 }
 
-TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed) {
+TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed,
+                      const std::function<void(TokenId)>& on_refused) {
   std::vector<float> adjusted(logits.begin(), logits.end());
   Adjust(adjusted);
   TokenId token = Draw(adjusted);
   // Asking about every token is slow, and the first draw is mostly allowed.
   if (allowed && !allowed(token)) {
+    if (on_refused) on_refused(token);
     for (token = 0; token < adjusted.size(); ++token) {
       if (!allowed(token)) adjusted[token] = -INFINITY;
     }
-    token = Draw(adjusted);
+    token = std::ranges::max(adjusted) == -INFINITY ? 0 : Draw(adjusted);
   }
   ++drawn_[token];
   return token;

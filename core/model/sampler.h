@@ -31,8 +31,10 @@ class Sampler {
  public:
   explicit Sampler(const SamplingOptions& options, std::span<const TokenId> prompt = {});
 
-  // `allowed`, if set, holds for some token, and only such a one is drawn.
-  TokenId Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed = {});
+  // Only a token that `allowed` holds for is drawn, if there is any. `on_refused` hears of a first
+  // draw that it does not hold for.
+  TokenId Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed = {},
+               const std::function<void(TokenId)>& on_refused = {});
   // Forgets the answer's tokens but for these, its first.
   void Rewind(std::span<const TokenId> kept);
 

@@ -71,14 +71,15 @@ absl::StatusOr<Generation::Token> Generation::Next() {
 // Draws one token, and asks the guard.
 absl::Status Generation::Draw() {
   if (computed_ < drawn_.size()) RETURN_IF_ERROR(Compute({.decodes = true}));
-  std::function<bool(TokenId)> allowed;
-  if (constraint_) allowed = std::bind_front(&Constraint::Allows, constraint_.get());
-  const TokenId token = drawn_.emplace_back(sampler_.Next(logits_, allowed));
+  const TokenId token = drawn_.emplace_back(
+      constraint_ ? sampler_.Next(logits_, std::bind_front(&Constraint::Allows, constraint_.get()),
+                                  std::bind_front(&Constraint::KeepNear, constraint_.get()))
+                  : sampler_.Next(logits_));
   if (constraint_) RETURN_IF_ERROR(constraint_->Push(token));
   if (options_.top_logprobs)
     logprobs_.push_back(LogprobsOf(token, logits_, *options_.top_logprobs));
   if (drawn_.size() == max_tokens_) finish_reason_ = "length";
-  if (IsStop(token) || (constraint_ && constraint_->complete())) finish_reason_ = "stop";
+  if (IsStop(token) || (constraint_ && constraint_->IsComplete())) finish_reason_ = "stop";
   const AnswerGuard::Verdict verdict = guard_->Check(drawn_, !finish_reason_.empty());
   safe_ = verdict.safe;
   return verdict.mend.empty() ? absl::OkStatus() : Mend(verdict.mend);

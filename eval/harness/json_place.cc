@@ -1,7 +1,7 @@
 #include "eval/harness/json_place.h"
 
 #include "fmt/core.h"
-#include "services/worker/api/json_fields.h"
+#include "proto/limits.h"
 
 namespace memshift {
 

@@ -15,7 +15,7 @@ constexpr size_t kSmallestSize = 512;
 absl::StatusOr<Case> MakeCase(const Runtime& runtime, const Trial& trial,
                               const LoggedRequest& request, int max_tokens) {
   ASSIGN_OR_RETURN(const auto segments,
-                   runtime.chat_template->Render(request.messages, request.tools));
+                   runtime.chat_template->Render(request.messages, {request.tools}));
   Case made = Case::Of(segments, *runtime.tokenizer);
   made.user = request.user;
   const int room = runtime.model->config().context - std::ssize(made.prompt.tokens);

@@ -60,8 +60,14 @@ class RequestReader {
     ChatMessage message{.role = role == "developer" ? "system" : role,
                         .tool_call_id = TextOr(given, "tool_call_id")};
     if (given.Has("content") && given["content"].value().is_array()) {
-      for (const JsonPlace& part : given["content"].Items())
-        message.parts.push_back(ReadPart(part));
+      for (const JsonPlace& part : given["content"].Items()) {
+        ChatPart read = ReadPart(part);
+        if (read.memory < 0 && !message.parts.empty() && message.parts.back().memory < 0) {
+          AppendPlainPart(read.text, message.parts.back().text);
+        } else {
+          message.parts.push_back(std::move(read));
+        }
+      }
     } else {
       message.parts.push_back({TextOr(given, "content")});
     }

@@ -121,7 +121,7 @@ absl::StatusOr<std::vector<RecordedRun>> CutIntoTurns(const Runtime& runtime,
 absl::StatusOr<Transcript> RenderTranscript(const Runtime& runtime,
                                             std::span<const ChatMessage> messages,
                                             std::span<const std::string> tools) {
-  ASSIGN_OR_RETURN(const auto segments, runtime.chat_template->Render(messages, tools));
+  ASSIGN_OR_RETURN(const auto segments, runtime.chat_template->Render(messages, {tools}));
   Transcript transcript{Case::Of(segments, *runtime.tokenizer).prompt};
   const ModelConfig& config = runtime.model->config();
   if (transcript.size() == 0 || std::ranges::max(transcript.prompt.tokens) >= config.vocabulary) {
@@ -133,7 +133,7 @@ absl::StatusOr<Transcript> RenderTranscript(const Runtime& runtime,
 
 std::vector<std::string> ArgumentValues(const ToolCall& call) {
   std::vector<std::string> values;
-  if (const auto json = ParseInOrder(call.arguments)) CollectValues(*json, values);
+  if (const auto json = ParseInOrder(call.arguments); json.ok()) CollectValues(*json, values);
   return values;
 }
 

@@ -25,7 +25,7 @@ absl::StatusOr<std::vector<Case>> ReadExampleCases(const AdapterExampleOptions& 
   ASSIGN_OR_RETURN(const auto requests,
                    ReadRequestFile(options.log, options.server, options.locomo.limit));
   for (const LoggedRequest& request : requests) {
-    const auto segments = runtime.chat_template->Render(request.messages, request.tools);
+    const auto segments = runtime.chat_template->Render(request.messages, {request.tools});
     RETURN_IF_ERROR(Annotate(segments.status(), request.place));
     cases.push_back(Case::Of(*segments, *runtime.tokenizer));
   }

@@ -18,7 +18,8 @@ absl::StatusOr<std::vector<ChatMessage>> ToChatMessages(const v1::Chat& chat) {
     ChatMessage& made = messages.emplace_back(ChatMessage{.role = role,
                                                           .tool_call_id = message.tool_call_id(),
                                                           .pinned = message.pinned(),
-                                                          .name = message.name()});
+                                                          .name = message.name(),
+                                                          .reasoning = message.reasoning()});
     for (const v1::ToolCall& call : message.tool_calls()) {
       made.tool_calls.push_back({call.id(), call.name(), call.arguments()});
     }
@@ -34,8 +35,9 @@ absl::StatusOr<std::vector<ChatMessage>> ToChatMessages(const v1::Chat& chat) {
 absl::StatusOr<std::vector<Segment>> RenderChat(const ChatTemplate& chat_template,
                                                 const v1::Chat& chat,
                                                 std::span<const ChatMessage> messages) {
-  return chat_template.Render(messages, std::vector(chat.tools().begin(), chat.tools().end()),
-                              chat.opens_call());
+  const std::vector tools(chat.tools().begin(), chat.tools().end());
+  return chat_template.Render(
+      messages, {tools, chat.template_variables(), chat.opens_call(), chat.continues()});
 }
 
 }  // namespace memshift

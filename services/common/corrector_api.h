@@ -26,6 +26,8 @@ class KvSource {
   // The rows may come with up to `spare_rows` more, for the answer.
   virtual absl::StatusOr<DeliveredKv> Prefill(const Caller& caller, v1::PrefillRequest request,
                                               int spare_rows) = 0;
+  virtual absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
+                                                const v1::PlanRequest& request) = 0;
   virtual int HeldRows() = 0;  // for the worker's sake
   virtual absl::Status Readiness() { return absl::OkStatus(); }
   // Drops what it keeps between answers: all that an erasure concerns, or all if it is null.

@@ -1,5 +1,6 @@
 #include "services/common/http_errors.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/cord.h"
@@ -66,6 +67,21 @@ std::string ErrorBody(const absl::Status& status) {
                    {"code", KindOf(status).code}};
   // A message may quote a name that was cut inside a character.
   return Json{{"error", error}}.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string AnthropicErrorBody(const absl::Status& status) {
+  static const std::map<int, const char*> kTypes{
+      {401, "authentication_error"}, {403, "permission_error"}, {404, "not_found_error"},
+      {429, "rate_limit_error"},     {500, "api_error"},        {503, "overloaded_error"},
+      {504, "timeout_error"}};
+  using Json = nlohmann::ordered_json;
+  const auto type = kTypes.find(HttpStatus(status));
+  Json error{{"type", type == kTypes.end() ? "invalid_request_error" : type->second},
+             {"message", Message(status)}};
+  if (const auto code = status.GetPayload(kDetailPayload))
+    error["details"]["error_code"] = std::string(*code);
+  return Json{{"type", "error"}, {"error", error}}.dump(-1, ' ', false,
+                                                        Json::error_handler_t::replace);
 }
 
 }  // namespace memshift

@@ -30,7 +30,7 @@ class HttpExchange {
   virtual absl::Status Write(std::string_view bytes) = 0;
 };
 
-// A failure is sent with OpenAI's body. One that comes after BeginStream cuts the stream off.
+// A failure is sent as http_errors.h says. One that comes after BeginStream cuts the stream off.
 using HttpHandler = std::function<absl::Status(HttpExchange&)>;
 
 }  // namespace memshift

@@ -13,6 +13,7 @@
 #include <optional>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "base/mutex.h"
 #include "base/request_scope.h"
 #include "base/secret.h"
@@ -185,7 +186,8 @@ class Exchange final : public HttpExchange {
     if (!status.ok() && has_begun_) return false;
     if (!status.ok()) {
       if (const auto hint = RetryHint(status)) SetHeader(kRetryAfter, *hint);
-      Reply(HttpStatus(status), kJsonType, ErrorBody(status));
+      Reply(HttpStatus(status), kJsonType,
+            (path_.starts_with(kAnthropicPath) ? AnthropicErrorBody : ErrorBody)(status));
     }
     if (response_.chunked() && has_body()) Send(http::make_chunk_last()).IgnoreError();
     return has_begun_ && !is_broken_ && response_.keep_alive();
@@ -250,7 +252,7 @@ class HttpHost::Server {
   explicit Server(HttpHostOptions options) : options_(std::move(options)) {}
 
   void Route(std::string method, std::string path, HttpHandler handler) {
-    routes_[std::move(path)] = {std::move(method), std::move(handler)};
+    routes_[std::move(path)][std::move(method)] = std::move(handler);
   }
 
   const std::string& address() const { return options_.address; }
@@ -377,18 +379,20 @@ class HttpHost::Server {
     if (route == routes_.end()) {
       return NotFound("there is no route {:.16} {:.128}", exchange.method(), path);
     }
-    const auto& [method, handler] = route->second;
-    if (method == (exchange.method() == "HEAD" ? "GET" : exchange.method())) {
-      return handler(exchange);
-    }
-    exchange.SetHeader("Allow", method);
-    return WithHttpStatus(InvalidArgument("{:.128} takes only {}", path, method), 405);
+    const auto handler =
+        route->second.find(exchange.method() == "HEAD" ? "GET" : std::string(exchange.method()));
+    if (handler != route->second.end()) return handler->second(exchange);
+    const std::string methods = absl::StrJoin(
+        route->second, ", ", [](std::string* text, const auto& entry) { *text += entry.first; });
+    exchange.SetHeader("Allow", methods);
+    return WithHttpStatus(InvalidArgument("{:.128} takes only {}", path, methods), 405);
   } catch (const std::exception&) {
     return Internal("the server could not handle the request");  // The cause may quote a note.
   }
 
   HttpHostOptions options_;
-  std::map<std::string, std::pair<std::string, HttpHandler>> routes_;  // with its method, by path
+  // By path and method. The order puts a path before the prefixes that it has.
+  std::map<std::string, std::map<std::string, HttpHandler>, std::greater<>> routes_;
   const size_t most_connections_ = ConnectionLimit();
   asio::io_context io_;  // Never run, since every call blocks.
   std::optional<asio::ssl::context> tls_;

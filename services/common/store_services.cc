@@ -75,6 +75,9 @@ class StoreServices::Chunks final : public v1::ChunkService::Service {
   MEMSHIFT_UNARY(WriteSession)
   MEMSHIFT_UNARY(ReadSessions)
   MEMSHIFT_UNARY(DropSession)
+  MEMSHIFT_UNARY(PutResponse)
+  MEMSHIFT_UNARY(GetResponse)
+  MEMSHIFT_UNARY(DeleteResponse)
 
   grpc::Status WriteChunk(grpc::ServerContext* context,
                           grpc::ServerReader<v1::WriteChunkRequest>* stream,

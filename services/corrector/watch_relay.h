@@ -4,8 +4,8 @@
 
 namespace memshift {
 
-// What a corrector answers of ChunkService. It passes workers' Watch and ConfirmErasure on to a
-// store, which they need not know.
+// What a corrector answers of ChunkService. It passes workers' calls on to a store, which they need
+// not know.
 class WatchRelay final : public StoreApi {
  public:
   // `readiness` is the corrector's.
@@ -14,6 +14,15 @@ class WatchRelay final : public StoreApi {
 
   absl::Status Call(const Caller& caller, const Message& request, Message& response) override {
     if (MethodOf(request) == "Identify") return readiness_();
+    if (MethodOf(request).ends_with("Response")) {
+      // One store has all of a tenant's anonymous responses.
+      const auto call = [&](const Peer& peer) -> absl::StatusOr<bool> {
+        RETURN_IF_ERROR(peer.store->Call({caller.tenant, caller.deadline, caller.interrupt},
+                                         request, response));
+        return true;
+      };
+      return stores_.Try(caller.tenant, call).status();
+    }
     if (MethodOf(request) != "ConfirmErasure") return NotHere();
     return stores_.Any()->store->Call(Onward(caller), request, response);
   }

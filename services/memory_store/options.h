@@ -17,6 +17,7 @@ struct StoreOptions {
   int64_t kv_disk_budget = int64_t{8} << 30;
   int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' dropped rows.
   absl::Duration session_ttl = kDefaultSessionTtl;
+  double response_ttl = 86400;   // in seconds
   double scrub_interval = 1200;  // in seconds
   absl::Duration watch_lease = absl::Seconds(10);
   size_t watch_log_events = 65536;  // A watcher that falls further behind is reset.

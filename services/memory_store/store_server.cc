@@ -62,6 +62,7 @@ struct StoreServer::Parts {
     records = postgres::SharedRecords(*pool, std::bind_front(&Parts::OnOwnChange, this));
     const auto on_gap = [this, id](uint64_t position) {
       changes.Restart(id, position);
+      responses->OnEvent(nullptr);
       RETURN_IF_ERROR(maintenance->CatchUp(until_stop));
       for (const std::string& note : chunks->HotNotes(SIZE_MAX)) chunks->DropOutdated(note);
       return absl::OkStatus();
@@ -77,6 +78,7 @@ struct StoreServer::Parts {
   // Before it is announced, so that a watcher that hears of an edit cannot read the old chunks.
   void OnOwnChange(const v1::NoteEvent& event) {
     if (!EndsText(event)) return;
+    responses->OnEvent(&event);
     chunks->DropLinked(NoteKey(OwnerPrefix(event.tenant(), event.owner()), event.id()));
     DropQuoting(event);
   }
@@ -102,6 +104,7 @@ struct StoreServer::Parts {
   }
 
   void Announce(v1::NoteEvent event) {
+    responses->OnEvent(&event);
     event.set_encode(event.encode() && chunks->HasRoom());
     watchers->Announce(std::move(event));
   }
@@ -111,6 +114,7 @@ struct StoreServer::Parts {
   }
 
   void DeleteExpired() {
+    responses->DropExpired();
     const absl::Status status = notes->DeleteExpired(absl::Now(), until_stop);
     if (!status.ok() && expiry.ok() && !stopping) {
       spdlog::warn("cannot delete expired notes: {}", Message(status));
@@ -143,6 +147,7 @@ struct StoreServer::Parts {
   std::unique_ptr<Records> records;
   std::unique_ptr<postgres::Membership> membership;
   std::unique_ptr<NoteStore> notes;
+  std::optional<ResponseRecords> responses;
   std::unique_ptr<ChunkStore> chunks;
   std::unique_ptr<SessionPages> pages;
   std::optional<Watchers> watchers;
@@ -181,6 +186,7 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   RETURN_IF_ERROR(ReadErasureLog(parts->folder.erasures()).status());
   RETURN_IF_ERROR(parts->OpenRecords(options));
   parts->notes = std::make_unique<NoteStore>(*parts->records);
+  parts->responses.emplace(*parts->records, absl::Seconds(options.response_ttl));
   const ChunkFiles::Options chunks{.path = parts->folder.chunks(),
                                    .budget = options.kv_disk_budget};
   ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, parts->notes.get()));
@@ -196,9 +202,9 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   // A store with a full disk still starts, and tries again when it scrubs.
   if (absl::Status status = parts->LogHistory(); absl::IsDataLoss(status)) return status;
   parts->api.emplace(LocalStore::Parts{
-      *parts->notes, SessionRecords(*parts->records), *parts->chunks, *parts->pages, parts->changes,
-      *parts->watchers, *parts->maintenance, *parts->metrics, parts->identity,
-      std::bind_front(&Parts::CheckCurrent, parts.get())});
+      *parts->notes, SessionRecords(*parts->records), *parts->responses, *parts->chunks,
+      *parts->pages, parts->changes, *parts->watchers, *parts->maintenance, *parts->metrics,
+      parts->identity, std::bind_front(&Parts::CheckCurrent, parts.get())});
   parts->services.emplace(gate, *parts->api,
                           std::bind_front(&StoreMetrics::Count, &*parts->metrics));
   parts->backup_service.emplace(gate, *parts->maintenance, *parts->metrics);

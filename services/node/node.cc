@@ -8,6 +8,7 @@
 #include <csignal>
 #include <optional>
 
+#include "services/common/http_errors.h"
 #include "services/common/store_services.h"
 #include "services/common/web_pages.h"
 #include "services/corrector/corrector_services.h"
@@ -116,9 +117,26 @@ struct Node::Parts {
         return started ? handler(exchange) : Unavailable("the worker is starting");
       });
     };
+    for (const auto& [path, api] : {std::pair{"/v1/chat/completions", Api::kChatCompletions},
+                                    {"/v1/completions", Api::kCompletions},
+                                    {"/v1/responses", Api::kResponses},
+                                    {kAnthropicPath, Api::kAnthropicMessages}}) {
+      route("POST", path,
+            [this, api = api](HttpExchange& call) { return worker->Chat(call, api); });
+    }
+    route("POST", std::string(kAnthropicPath) + "/count_tokens", [this](HttpExchange& call) {
+      return worker->CountTokens(call, Api::kAnthropicMessages);
+    });
+    const std::string responses = "/v1/responses/";
+    route("POST", responses + "input_tokens",
+          [this](HttpExchange& call) { return worker->CountTokens(call, Api::kResponses); });
+    route("GET", responses, [=, this](HttpExchange& call) {
+      return worker->GetResponse(call, call.path().substr(responses.size()));
+    });
+    route("DELETE", responses, [=, this](HttpExchange& call) {
+      return worker->DeleteResponse(call, call.path().substr(responses.size()));
+    });
     const std::string models = "/v1/models";
-    route("POST", "/v1/chat/completions",
-          [this](HttpExchange& call) { return worker->Chat(call); });
     route("GET", models, [this](HttpExchange& call) { return worker->Models(call, ""); });
     route("GET", models + "/", [=, this](HttpExchange& call) {
       return worker->Models(call, call.path().substr(models.size() + 1));

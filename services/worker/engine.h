@@ -7,7 +7,8 @@
 
 #include "base/interrupt.h"
 #include "memshift/v1/chunk.pb.h"
-#include "services/worker/api/chat_request.h"
+#include "services/common/caller.h"
+#include "services/worker/chat_request.h"
 
 namespace memshift {
 
@@ -26,6 +27,7 @@ struct PromptReport {
   int tokens = 0;
   std::string transfer;
   std::optional<int> loaded_tokens;  // the rows that an outside engine took
+  AnswerStart start = AnswerStart::kFree;
 };
 
 // One running answer. Destroying it frees all that it holds, in the engine too.
@@ -47,6 +49,8 @@ class Engine {
   virtual absl::StatusOr<std::unique_ptr<Decoding>> Begin(const ChatRequest& request,
                                                           const Interrupt& interrupt,
                                                           PromptReport& report) = 0;
+  virtual absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
+                                                const v1::PlanRequest& request) = 0;
   virtual absl::Status Readiness() = 0;
   virtual void Forget(const v1::NoteEvent* /*erasure*/) {}  // as in KvSource
   virtual int64_t KvBytes() { return 0; }                   // that it holds in this process

@@ -20,7 +20,8 @@ struct EngineOptions {
 
 struct WorkerOptions {
   EngineOptions engine;
-  int64_t kv_pool = 0;  // As Runtime::PoolRows takes it.
+  std::string served_name;  // what replies call the model; empty takes its id, or its folder's name
+  int64_t kv_pool = 0;      // As Runtime::PoolRows takes it.
   // The fastest way to offer: "auto" is CUDA IPC, then come "shared-memory" and "inline".
   std::string transfer = "auto";
   int max_requests = 64;         // that run or wait at once

@@ -5,12 +5,16 @@
 namespace memshift {
 
 std::string StopFilter::Push(std::string_view text) {
-  if (stopped_) return "";
+  if (stopped()) return "";
   held_ += text;
   size_t end = std::string::npos;
-  for (const std::string& stop : stops_) end = std::min(end, held_.find(stop));
-  stopped_ = end != std::string::npos;
-  if (stopped_) return Flush().substr(0, end);
+  for (const std::string& stop : stops_) {
+    if (const size_t at = held_.find(stop); at < end) {
+      end = at;
+      stopped_at_ = stop;
+    }
+  }
+  if (stopped()) return Flush().substr(0, end);
 
   const auto may_stop_at = [&](size_t start) {
     return std::ranges::any_of(stops_, [&](const std::string& stop) {

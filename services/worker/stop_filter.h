@@ -18,12 +18,13 @@ class StopFilter {
   // What was held back.
   std::string Flush() { return std::exchange(held_, ""); }
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !stopped_at_.empty(); }
+  const std::string& stopped_at() const { return stopped_at_; }  // the stop string
 
  private:
   const std::vector<std::string> stops_;
   std::string held_;
-  bool stopped_ = false;
+  std::string stopped_at_;
 };
 
 }  // namespace memshift

@@ -10,20 +10,25 @@
 #include "services/common/overload.h"
 #include "services/common/running_work.h"
 #include "services/common/store_watcher.h"
-#include "services/worker/answer.h"
+#include "services/worker/api/protocol.h"
 #include "services/worker/metrics.h"
 #include "services/worker/options.h"
 
 namespace memshift {
 
-// Answers OpenAI's routes. Threads may share one.
+enum class Api { kChatCompletions, kCompletions, kResponses, kAnthropicMessages };
+
+// Answers OpenAI's and Anthropic's routes. Threads may share one.
 class Worker {
  public:
   // It hears of erasures from `correctors`. All must outlive it.
   Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Peers& correctors,
          Gate& gate, const WorkerOptions& options, prometheus::Registry& metrics);
 
-  absl::Status Chat(HttpExchange& http);
+  absl::Status Chat(HttpExchange& http, Api api);
+  absl::Status CountTokens(HttpExchange& http, Api api);
+  absl::Status GetResponse(HttpExchange& http, const std::string& id) const;
+  absl::Status DeleteResponse(HttpExchange& http, const std::string& id) const;
   // All of them if `id` is empty.
   absl::Status Models(HttpExchange& http, const std::string& id) const;
 
@@ -36,13 +41,13 @@ class Worker {
  private:
   struct Running;
 
-  absl::Status RunStages(HttpExchange& http, absl::Status& streamed);
-  absl::StatusOr<ChatRequest> Parse(HttpExchange& http, const std::string& tenant) const;
-  absl::StatusOr<std::unique_ptr<Running>> Enter(ChatRequest request, CallLimit::Seat seat,
-                                                 const HttpExchange& http);
-  absl::Status Prefill(Answer& answer);
-  absl::StatusOr<std::string> DecodeWhole(Answer& answer) const;
-  absl::Status DecodeStream(Answer& answer, HttpExchange& http) const;
+  absl::Status RunStages(HttpExchange& http, Api api, absl::Status& streamed);
+  absl::StatusOr<Caller> Admit(const HttpExchange& http) const;
+  absl::StatusOr<std::unique_ptr<Running>> Enter(HttpExchange& http, Api api);
+  std::unique_ptr<Protocol> ProtocolOf(Api api, const std::string& tenant) const;
+  absl::Status BeginNextAnswer(Running& running);
+  absl::Status Decode(Running& running, absl::FunctionRef<absl::Status()> after_step);
+  absl::Status DecodeStream(Running& running, HttpExchange& http);
 
   StoreWatcher::Rest Erase(const v1::NoteEvent& erasure);
 
@@ -50,9 +55,9 @@ class Worker {
   const std::unique_ptr<Engine> engine_;
   const Peers& correctors_;
   Gate& gate_;
-  const ChatAbilities abilities_;
+  const ServedModel served_;
   const absl::Duration timeout_;
-  const int64_t created_ = absl::ToUnixSeconds(absl::Now());
+  const absl::Time created_ = absl::Now();
   CallLimit capacity_;
   const WorkerMetrics metrics_;
 

@@ -1,7 +1,9 @@
 """Our store against LangGraph's own, and inside a real graph."""
 
 import asyncio
+import datetime
 import random
+import uuid
 from typing import TypedDict
 
 import memshift
@@ -94,3 +96,19 @@ def test_an_erasure_takes_the_labels_that_only_its_user_has(tier, user_label, go
     assert store.list_namespaces() == [("memories", "bo", "tastes")]
     assert client.usage().notes == 4
     assert files_with(tier.data, "zelda") == []
+
+
+def test_order_dotted_filters_escapes_and_dates_are_as_in_the_sql_stores(client, user):
+    store, day = MemshiftStore(client), datetime.datetime(2025, 1, 2)
+    store.put((user,), "m", {"content": {"content": "Trips:\nWindow seats"}})
+    store.put((user, "deeper"), "z", {"text": "tea", "who": {"plan": {"seats": 3}}})
+    store.put((user,), "a", {"at": day, "id": uuid.UUID(int=1), "who": 1})
+
+    def keys(**query):
+        return [item.key for item in store.search((user,), **query)]
+
+    assert (keys(), keys(offset=1, limit=1)) == (["a", "z", "m"], ["z"])
+    assert keys(query="window") == ["m"]
+    assert keys(filter={"who.plan.seats": {"$gte": 3}}) == ["z"]
+    assert keys(filter={"at": day}) == ["a"]
+    assert store.get((user,), "a").value["at"] == "2025-01-02T00:00:00"

@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import openai
 import pytest
 from support.openai_contract import OpenAiContract
 
@@ -11,12 +10,6 @@ class TestBuiltInWorker(OpenAiContract):
     @pytest.fixture
     def worker(self, serve):
         return serve
-
-    def test_what_only_an_outside_engine_does_is_refused(self, ask):
-        schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}
-        with pytest.raises(openai.BadRequestError) as caught:
-            ask("Hello", response_format=schema)
-        assert caught.value.param == "response_format"
 
     def test_a_stream_goes_on_between_the_layers_of_a_long_prefill(self, ask, api):
         """Counts tokens against the prefill's own blocks, so no clock decides."""

@@ -81,3 +81,18 @@ def test_a_migration_that_meets_damage_changes_nothing(tier, first_schema):
         tier.start("store")
     assert first_schema("SELECT max(version) FROM memshift_migrations") == "1"
     assert first_schema("SELECT count(*) FROM memshift_rows") == rows
+
+
+def test_the_second_schemas_notes_get_new_terms(tier, postgres):
+    tier.records = postgres.new_database()
+    with tier.start("store") as store:
+        Reflected(store).put("ana", "a", "older terms")
+    for statement in (
+        "UPDATE memshift_notes SET text = 'Malmö'",
+        "DROP TABLE memshift_responses",
+        "DELETE FROM memshift_migrations WHERE version = 3",
+    ):
+        postgres.sql(statement, tier.records)
+    with memshift.Client(tier.start("store").grpc) as client:
+        assert [len(client.search(word, user="ana")) for word in ("malmo", "older")] == [1, 0]
+        assert client.usage().notes == 1

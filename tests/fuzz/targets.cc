@@ -5,11 +5,12 @@
 #include "base/temp_folder.h"
 #include "cli/import/note_row.h"
 #include "core/model/checkpoint.h"
+#include "core/text/chat/gbnf.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "services/memory_store/chunks/chunk_record.h"
 #include "services/memory_store/records/keys.h"
 #include "services/memory_store/records/note_format.h"
-#include "services/worker/api/format_fields.h"
+#include "tests/services/worker/read_request.h"
 
 namespace memshift {
 namespace {
@@ -54,9 +55,12 @@ bool FuzzImport(const std::string& bytes) {
 }
 
 bool FuzzChat(const std::string& bytes) {
-  const auto request = ParseChatRequest(bytes, {.vocabulary = 1000, .outside_engine = true});
-  return request.ok() &&
-         (!request->forces_call() || !CallSchema(*request, "arguments").dump().empty());
+  const ServedModel model{.vocabulary = 1000};
+  const bool is_anthropics = ReadRequest(bytes, model, MakeAnthropicMessages).ok();
+  const auto request = ReadRequest(bytes, model);
+  if (!request.ok()) return is_anthropics;
+  return request->rules.is_free() ||
+         ToGbnf(AnswerGrammar(model.format, AnswerStart::kFree, request->rules)).ok();
 }
 
 }  // namespace

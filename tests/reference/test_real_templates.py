@@ -1,21 +1,13 @@
-"""The chat templates that llama.cpp has gathered, against transformers' jinja2.
-
-The build fetches them with that project's template engine.
-"""
+"""Real chat templates, against transformers' jinja2."""
 
 from datetime import date
-from pathlib import Path
 
 from jinja2 import TemplateError
 from reference.text_families import write_model
 from reference.text_probe import ask
+from support.real_templates import TEMPLATES
 from transformers.utils.chat_template_utils import render_jinja_template
 
-TEMPLATES = sorted(
-    (Path(__file__).parents[2] / ".tools").glob(
-        "llama_cpp_python-*/vendor/llama.cpp/models/templates/*.jinja"
-    )
-)
 VARIABLES = {"bos_token": "<s>", "eos_token": "</s>", "functions": "[]", "datetime": "1 May 2031"}
 TOOL = {
     "type": "function",

@@ -6,7 +6,9 @@ A test class inherits these, and gives them a `worker` fixture.
 import json
 import math
 
+import anthropic
 import openai
+import pydantic
 import pytest
 from support.clients import eventually, metric
 
@@ -148,10 +150,146 @@ class OpenAiContract:
         (reply,) = ask(TWO_CALLS, tools=TOOLS, tool_choice="none").choices
         assert reply.message.tool_calls is None
 
-    def test_a_call_that_is_cut_off_comes_back_as_text(self, ask):
+    def test_a_call_that_is_cut_off_leaves_no_markup(self, ask):
         (choice,) = ask(TWO_CALLS, tools=TOOLS).choices
         assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
-        assert choice.message.content.startswith('<tool_call>\n{"name"')
+        assert choice.message.content == ""
+
+    def test_calls_are_held_to_a_strict_schema_and_to_the_allowed_tools(self, ask):
+        cities = {
+            "type": "object",
+            "properties": {"city": {"enum": ["Lyon"]}},
+            "required": ["city"],
+        }
+        strict = [
+            {"type": "function", "function": WEATHER | {"parameters": cities, "strict": True}}
+        ]
+        fields = {"max_completion_tokens": 80, "parallel_tool_calls": False}
+        (choice,) = ask(TWO_CALLS, tools=strict, **fields).choices
+        assert calls_of(choice.message) == [("weather", {"city": "Lyon"})]
+        allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[1:]}}
+        (choice,) = ask(TWO_CALLS, tools=TOOLS, tool_choice=allowed, **fields).choices
+        assert [name for name, _ in calls_of(choice.message)] == ["time"]
+
+    def test_a_schema_holds_the_text_also_beside_tools(self, client, ask):
+        class Place(pydantic.BaseModel):
+            city: str = pydantic.Field(max_length=8)
+            code: str = pydantic.Field(pattern=r"^[A-Z]{2}-.\d$")
+            stars: int = pydantic.Field(ge=1, le=5)
+
+        fields = {"model": "any", "temperature": 0, "max_completion_tokens": 120}
+        reply = client.chat.completions.parse(
+            messages=[said("Name a city.")], response_format=Place, **fields
+        )
+        assert isinstance(reply.choices[0].message.parsed, Place)
+        schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+        fields = {
+            "tools": TOOLS,
+            "response_format": {"type": "json_object", "schema": schema},
+            "max_completion_tokens": 80,
+        }
+        assert calls_of(ask(TWO_CALLS, **fields).choices[0].message)[0][0] == "weather"
+        (text,) = ask("Hello", logit_bias={"44": -100}, **fields).choices  # A call starts with "<".
+        assert list(json.loads(text.message.content)) == ["ok"]
+        guide = {"structured_outputs": {"choice": ["red", "green"]}}
+        assert ask("A colour?", extra_body=guide).choices[0].message.content in ("red", "green")
+
+    def test_n_gives_the_answers_of_consecutive_seeds(self, ask):
+        fields = {"temperature": 1, "max_completion_tokens": 6}
+        singles = [ask("Tell me a story.", seed=seed, **fields) for seed in (5, 6)]
+        texts = [single.choices[0].message.content for single in singles]
+        both = ask("Tell me a story.", seed=5, n=2, **fields)
+        assert [(c.index, c.message.content) for c in both.choices] == list(enumerate(texts))
+        assert both.usage.prompt_tokens == singles[0].usage.prompt_tokens
+        assert both.usage.completion_tokens == sum(s.usage.completion_tokens for s in singles)
+        streamed = ["", ""]
+        for chunk in ask("Tell me a story.", seed=5, n=2, stream=True, **fields):
+            streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
+        assert streamed == texts
+
+    def test_a_begun_message_is_continued_and_hints_change_nothing(self, ask):
+        begun = {
+            "role": "assistant",
+            "content": "The capital of France is",
+            "reasoning_content": "Easy.",
+        }
+        hints = {
+            "verbosity": "low",
+            "prediction": {"type": "content", "content": "x"},
+            "reasoning_effort": "low",
+        }
+        reply = ask([said("What is the capital of France?"), begun], **hints)
+        assert reply.choices[0].message.content.startswith(" Paris")
+
+    def test_completions_continue_each_prompt(self, client):
+        fields = {"model": "any", "temperature": 0, "max_tokens": 3}
+        prompts = ["The capital of France is", "One, two, three,"]
+        reply = client.completions.create(prompt=prompts, logprobs=2, **fields)
+        openai.types.Completion.model_validate(reply.to_dict())
+        first, second = reply.choices
+        assert (first.text[:6], second.text[:5]) == (" Paris", " four")
+        assert "".join(first.logprobs.tokens) == first.text
+        chunks = client.completions.create(prompt=prompts[0], echo=True, stream=True, **fields)
+        assert "".join(chunk.choices[0].text for chunk in chunks) == prompts[0] + first.text
+
+        def tokens(**extra):
+            return client.completions.create(
+                prompt="<|im_start|>", extra_body=extra, **fields
+            ).usage.prompt_tokens
+
+        assert tokens() > tokens(parse_special=True) == 1
+
+    def test_responses_call_a_function_and_go_on_from_its_result(self, client):
+        fields = {"model": "any", "temperature": 0, "max_output_tokens": 60}
+        fields["tools"] = [{"type": "function", **WEATHER}]
+        question = {"input": "Weather in Oslo?", "tool_choice": "required"}
+        with client.responses.stream(**question, **fields) as stream:
+            deltas = [e.delta for e in stream if e.type == "response.function_call_arguments.delta"]
+            first = stream.get_final_response()
+        (call,) = first.output
+        assert (call.name, list(json.loads(call.arguments))) == ("weather", ["city"])
+        assert "".join(deltas) == call.arguments
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "sun"}
+        chained = client.responses.create(previous_response_id=first.id, input=[result], **fields)
+        replayed = client.responses.create(
+            input=[said(question["input"]), call.to_dict(), result], store=False, **fields
+        )
+        openai.types.responses.Response.model_validate(chained.to_dict())
+        assert chained.usage.input_tokens == replayed.usage.input_tokens > first.usage.input_tokens
+        assert client.responses.input_tokens.count(input="Hello", model="any").input_tokens > 5
+
+    def test_anthropics_client_gets_the_same_answers(self, worker, ask):
+        url = f"http://{worker.http}"
+        with anthropic.Anthropic(base_url=url, api_key="unused", max_retries=0) as client:
+            asked = {"model": "any", "messages": [said("What is the capital of France?")]}
+            fields = {"max_tokens": 60, "extra_body": {"temperature": 0}}
+            expected = ask(asked["messages"], stop=[" Paris"])
+            message = client.messages.create(stop_sequences=[" Paris"], **asked, **fields)
+            anthropic.types.Message.model_validate(message.to_dict())
+            assert message.content[0].text == expected.choices[0].message.content
+            assert (message.stop_reason, message.stop_sequence) == ("stop_sequence", " Paris")
+            tokens = message.usage.input_tokens + message.usage.cache_read_input_tokens
+            assert (
+                tokens
+                == client.messages.count_tokens(**asked).input_tokens
+                == expected.usage.prompt_tokens
+            )
+
+            tools = [{"name": "weather", "input_schema": WEATHER["parameters"]}]
+            with client.messages.stream(
+                tools=tools, tool_choice={"type": "any"}, **asked, **fields
+            ) as stream:
+                message = stream.get_final_message()
+            (call,) = message.content
+            assert (message.stop_reason, call.name, list(call.input)) == (
+                "tool_use",
+                "weather",
+                ["city"],
+            )
+            with pytest.raises(anthropic.BadRequestError) as caught:
+                client.messages.create(model="any", messages=[said("word " * 9000)], **fields)
+            assert caught.value.body["type"] == "error"
+            assert caught.value.body["error"]["type"] == "invalid_request_error"
 
     def test_json_mode_gives_an_object(self, ask):
         messages = [
@@ -167,14 +305,21 @@ class OpenAiContract:
     @pytest.mark.parametrize(
         ("fields", "param"),
         [
-            ({"n": 2}, "n"),
-            ({"reasoning_effort": "low"}, "reasoning_effort"),
+            ({"n": 129}, "n"),
+            ({"web_search_options": {}}, "web_search_options"),
+            ({"extra_body": {"ignore_eos": True}}, "ignore_eos"),
             ({"top_logprobs": 2}, "top_logprobs"),
             ({"logit_bias": {"999999": 1}}, "logit_bias"),
             ({"tool_choice": "required"}, "tool_choice"),
             ({"tools": TOOLS, "tool_choice": {"function": {"name": "x"}}}, "tool_choice"),
-            ({"tools": TOOLS, "response_format": {"type": "json_object"}}, "response_format"),
-            ({"tools": [{"function": WEATHER | {"strict": True}}]}, "tools[0].function.strict"),
+            (
+                {"response_format": {"type": "json_object", "schema": {"not": {}}}},
+                "response_format.schema",
+            ),
+            (
+                {"tools": [{"function": {"name": "f", "strict": True, "parameters": {"not": {}}}}]},
+                "tools[0].function.parameters",
+            ),
             ({"extra_body": {"cache_salt": "x"}}, "cache_salt"),
             ({"extra_body": {"kv_transfer_params": {}}}, "kv_transfer_params"),
         ],

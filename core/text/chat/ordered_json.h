@@ -1,18 +1,31 @@
+// JSON as a prompt must show it: its fields in their order, and its numbers with all their digits.
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include <optional>
+#include <string>
 #include <string_view>
+
+#include "absl/status/statusor.h"
 
 namespace memshift {
 
-inline constexpr int kMostOrderedDepth = 32;
-inline constexpr int kMostOrderedFields = 1024;  // of one object: each is compared with all others
+// A number with more digits than 64 bits hold is a binary value, whose bytes are its text.
+using OrderedJson = nlohmann::ordered_json;
 
-// A client's JSON with its fields in their order, as a prompt must show them. Of a top-level
-// object, only the field `only` is read, unless that is empty. Nothing if it is broken, or past a
-// limit above.
-std::optional<nlohmann::ordered_json> ParseInOrder(std::string_view text,
-                                                   std::string_view only = {});
+inline constexpr int kMostJsonDepth = 64;
+
+// INVALID_ARGUMENT says what is wrong and where, and quotes none of the text.
+absl::StatusOr<OrderedJson> ParseInOrder(std::string_view text);
+
+// With no blanks. Bytes that are no UTF-8 become U+FFFD.
+std::string DumpInOrder(const OrderedJson& value);
+
+// Null if `object` is none, or lacks the field.
+const OrderedJson& FieldOf(const OrderedJson& object, std::string_view name);
+
+// A value that DumpInOrder writes as this text, which must be JSON.
+inline OrderedJson Verbatim(std::string_view text) {
+  return OrderedJson::binary({text.begin(), text.end()});
+}
 
 }  // namespace memshift

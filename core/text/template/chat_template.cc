@@ -10,7 +10,12 @@
 namespace memshift {
 namespace {
 
+constexpr size_t kMostTemplateBytes = 1 << 20;
+constexpr size_t kMostVariables = 256;
+constexpr char kEndOfPrompt = '\xfe';  // No UTF-8 has it.
+
 absl::Status CheckText(const ChatMessage& message) {
+  if (!IsValidUtf8(message.reasoning)) return InvalidArgument("the reasoning is not valid UTF-8");
   if (!IsValidUtf8(message.role)) return InvalidArgument("the role is not valid UTF-8");
   if (!IsValidUtf8(message.name)) return InvalidArgument("the name is not valid UTF-8");
   if (!IsValidUtf8(message.tool_call_id)) return InvalidArgument("a call's id is not valid UTF-8");
@@ -59,6 +64,7 @@ class MarkedChat {
           {"role", IsStandardRole(message.role) ? Trusted(message.role) : message.role},
           {"content", own(content)}};
       if (!message.name.empty()) dict["name"] = own(message.name);
+      if (!message.reasoning.empty()) dict["reasoning_content"] = own(message.reasoning);
       for (ToolCall call : message.tool_calls) {
         call.name = own(call.name);
         dict["tool_calls"].push_back(CallToJson(call));
@@ -132,26 +138,29 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   }
 
   std::unique_ptr<ChatTemplate> chat(new ChatTemplate(tokenizer));
+  chat->spelling_.emplace(tokenizer, chat->format().Markers());
   if (config.templates.empty()) return chat;
   const std::string place = "the chat template of " + model_dir.string();
   if (!config.templates.contains("default")) {
     return InvalidArgument("{}: none in the list is named 'default'", place);
   }
+  if (config.templates["default"].size() > kMostTemplateBytes) {
+    return InvalidArgument("{} has over {} bytes", place, kMostTemplateBytes);
+  }
   absl::StatusOr<JinjaTemplate> parsed = JinjaTemplate::Parse(config.templates["default"]);
   RETURN_IF_ERROR(Annotate(parsed.status(), place));
   chat->template_ = *std::move(parsed);
-  chat->knows_tools_ = TemplateKnowsTools(config.templates["default"]);
-  chat->call_format_ = CallFormat::OfTemplate(config.templates["default"]);
 
   chat->variables_ = {{"add_generation_prompt", true}, {"tools", nullptr}, {"documents", nullptr}};
   for (const auto& [name, spelling] : config.named_tokens)
     chat->variables_[name] = Trusted(spelling);
+  chat->dialect_ = Dialect::Learn(*chat->template_, config.templates["default"], chat->variables_);
+  chat->spelling_.emplace(tokenizer, chat->format().Markers());
   return chat;
 }
 
 absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(std::span<const ChatMessage> messages,
-                                                          std::span<const std::string> tools,
-                                                          bool opens_call) const {
+                                                          const RenderOptions& options) const {
   if (!template_) {
     return FailedPrecondition(
         "the model has no chat template; use an instruction-tuned model, or put a "
@@ -162,33 +171,66 @@ absl::StatusOr<std::vector<Segment>> ChatTemplate::Render(std::span<const ChatMe
     RETURN_IF_ERROR(Annotate(CheckText(messages[i]), fmt::format("messages[{}]", i)));
   }
   auto definitions = nlohmann::ordered_json::array();
-  for (const std::string& tool : tools) {
+  for (const std::string& tool : options.tools) {
     if (!IsValidUtf8(tool)) return InvalidArgument("a tool is not valid UTF-8");
     definitions.push_back(JsonOrText(tool));
   }
+
+  if (options.continues &&
+      (messages.back().role != "assistant" || !messages.back().tool_calls.empty())) {
+    return InvalidArgument("only an assistant's message with no calls can be continued");
+  }
+  ASSIGN_OR_RETURN(const OrderedJson variables, VariablesFor(options));
 
   MarkedChat chat(messages);
   MixedText prompt;
   std::vector<MarkedSpan> memories;
   for (bool lost_one = true; lost_one;) {
-    ASSIGN_OR_RETURN(prompt, RenderMarked(chat.ToJson(/*marks_messages=*/false), definitions));
+    ASSIGN_OR_RETURN(prompt,
+                     RenderMarked(chat.ToJson(/*marks_messages=*/false), definitions, variables));
     memories = chat.TakeMemories(prompt, lost_one);
   }
   const std::vector<MessageStart> starts = chat.FindStarts(
-      prompt,
-      RenderMarked(chat.ToJson(/*marks_messages=*/true), definitions).value_or(MixedText()));
-  if (opens_call) prompt.bytes += call_format_.opening;
+      prompt, RenderMarked(chat.ToJson(/*marks_messages=*/true), definitions, variables)
+                  .value_or(MixedText()));
+  if (options.opens_call) prompt.bytes += format().calls.opening();
   prompt.trusted.resize(prompt.bytes.size(), true);
   return Tokenize(prompt, memories, starts);
 }
 
-absl::StatusOr<MixedText> ChatTemplate::RenderMarked(nlohmann::ordered_json messages,
-                                                     const nlohmann::ordered_json& tools) const {
-  nlohmann::ordered_json variables = variables_;
-  if (knows_tools_ && !tools.empty()) variables["tools"] = tools;
-  variables["messages"] = knows_tools_ ? std::move(messages) : InlineTools(messages, tools);
+absl::StatusOr<OrderedJson> ChatTemplate::VariablesFor(const RenderOptions& options) const {
+  OrderedJson variables = variables_;
+  variables["add_generation_prompt"] = !options.continues;
+  if (options.variables.size() > kMostVariableBytes) {
+    return InvalidArgument("chat_template_kwargs has over {} bytes", kMostVariableBytes);
+  }
+  auto given = ParseInOrder(options.variables.empty() ? "{}" : options.variables);
+  if (!given.ok() || !given->is_object() || given->size() > kMostVariables) {
+    return InvalidArgument("chat_template_kwargs must be an object of up to {} fields",
+                           kMostVariables);
+  }
+  for (auto& [name, value] : given->get_ref<OrderedJson::object_t&>()) {
+    if (name == "messages" || (variables_.contains(name) && name != "documents")) {
+      return InvalidArgument("chat_template_kwargs may not set {}", name);
+    }
+    variables[name] = std::move(value);
+  }
+  return absl::StatusOr<OrderedJson>(absl::in_place, std::move(variables));
+}
+
+absl::StatusOr<MixedText> ChatTemplate::RenderMarked(OrderedJson messages, const OrderedJson& tools,
+                                                     OrderedJson variables) const {
+  const bool continues = variables["add_generation_prompt"] == false;
+  if (continues) messages.back()["content"].get_ref<std::string&>() += kEndOfPrompt;
+  dialect_.Write(std::move(messages), tools, variables);
   absl::StatusOr<MixedText> text = template_->Render(variables);
   RETURN_IF_ERROR(Annotate(text.status(), "chat template"));
+  if (!continues) return text;
+  const size_t end = text->bytes.find(kEndOfPrompt);
+  if (end == text->bytes.npos)
+    return InvalidArgument("the chat template drops the message to continue");
+  text->bytes.resize(end);
+  text->trusted.resize(end);
   return text;
 }
 

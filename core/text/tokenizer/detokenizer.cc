@@ -6,8 +6,18 @@
 
 namespace memshift {
 
+TokenSpelling::TokenSpelling(const Tokenizer& tokenizer, const std::vector<std::string>& markers)
+    : tokenizer_(tokenizer) {
+  for (const auto& [token, spelled] : tokenizer.special_tokens()) {
+    for (const std::string& marker : markers) {
+      if (marker.find(spelled) != marker.npos) shown_[token] = spelled;
+    }
+  }
+}
+
 std::string Detokenizer::Push(TokenId token) {
-  std::string_view bytes = tokenizer_->TokenBytes(token);
+  std::string_view bytes =
+      spelling_ != nullptr ? spelling_->Of(token) : tokenizer_->TokenBytes(token);
   if (bytes.empty()) return "";
   if (std::exchange(strip_space_, false) && bytes[0] == ' ') bytes.remove_prefix(1);
   pending_ += bytes;

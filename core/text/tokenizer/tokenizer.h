@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,9 @@ class Tokenizer {
   // What a token prints, which may be part of a character. Empty for special and unknown ids.
   std::string_view TokenBytes(TokenId id) const;
 
+  // The spellings of the tokens that print nothing.
+  const std::map<TokenId, std::string>& special_tokens() const { return special_tokens_; }
+
   // Whether decoding drops the space in front of the first word.
   bool strips_leading_space() const { return strips_leading_space_; }
 
@@ -71,6 +75,7 @@ class Tokenizer {
   Bpe bpe_;
 
   std::vector<std::string> token_bytes_;
+  std::map<TokenId, std::string> special_tokens_;
   size_t longest_token_bytes_ = 0;
   bool strips_leading_space_ = false;
   std::optional<TokenId> bos_;

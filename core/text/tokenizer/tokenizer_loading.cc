@@ -73,7 +73,10 @@ absl::Status Tokenizer::Parse(const json& file, const std::string& eos_spelling)
     const std::string matched =
         entry.value("normalized", false) ? normalizer_.Apply(content, false) : content;
     RETURN_IF_ERROR(SetTokenBytes(id, byte_level ? matched : DecodedBytes(matched, false)));
-    if (entry.value("special", false)) token_bytes_[id.get<TokenId>()].clear();
+    if (entry.value("special", false)) {
+      token_bytes_[id.get<TokenId>()].clear();
+      special_tokens_[id] = content;
+    }
     if (content == eos_spelling) eos_ = id.get<TokenId>();
   }
 

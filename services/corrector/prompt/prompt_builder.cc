@@ -25,9 +25,10 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
     most_tokens_ = kMaxSessionTokens;
     limit_ = "a session's limit";
   }
-  size_t bytes = 0;
+  size_t bytes = prompt.chat().template_variables().size();
   for (const std::string& tool : prompt.chat().tools()) bytes += tool.size();
   for (const v1::ChatMessage& message : prompt.chat().messages()) {
+    bytes += message.reasoning().size();
     for (const v1::ToolCall& call : message.tool_calls())
       bytes += call.name().size() + call.arguments().size();
     for (const v1::Part& part : message.parts()) sources_.push_back({&part});
@@ -89,7 +90,7 @@ void PromptBuilder::AddSources(const v1::Chat& chat, std::span<const Segment> se
   const auto add_text = [&](int place, const std::string& own) {
     prompt.sources.push_back({place, MakeTag(tenant_, owner_, "", PrintOfText(own))});
   };
-  add_text(0, absl::StrJoin(chat.tools(), " "));
+  add_text(0, absl::StrJoin(chat.tools(), " ") + " " + chat.template_variables());
   size_t next = 0;
   for (size_t message = 0; message < messages_.size(); ++message) {
     std::string own;
@@ -105,7 +106,7 @@ void PromptBuilder::AddSources(const v1::Chat& chat, std::span<const Segment> se
         prompt.sources.push_back({places[message], TagOf(source, "")});
     }
     for (const ToolCall& call : messages_[message].tool_calls) own += call.arguments + " ";
-    add_text(places[message], own);
+    add_text(places[message], own + messages_[message].reasoning);
   }
 }
 

@@ -46,6 +46,20 @@ void LocalStore::AddChunkCalls() {
   On([this](const Caller& caller, const v1::DropSessionRequest& request, v1::DropSessionResponse&) {
     return parts_.sessions.Drop(caller.tenant, request);
   });
+  On([this](const Caller& caller, const v1::PutResponseRequest& request, v1::PutResponseResponse&) {
+    return parts_.responses.Put(caller.tenant, request);
+  });
+  On([this](const Caller& caller, const v1::GetResponseRequest& request,
+            v1::GetResponseResponse& response) {
+    RETURN_IF_ERROR(parts_.check_current());
+    ASSIGN_OR_RETURN(*response.mutable_response(),
+                     parts_.responses.Get(caller.tenant, request.id()));
+    return absl::OkStatus();
+  });
+  On([this](const Caller& caller, const v1::DeleteResponseRequest& request,
+            v1::DeleteResponseResponse&) {
+    return parts_.responses.Delete(caller.tenant, request.id());
+  });
 }
 
 absl::StatusOr<ChunkStore*> LocalStore::StoreOf(const std::string& tenant,

@@ -5,6 +5,7 @@
 #include "services/common/store_api.h"
 #include "services/memory_store/api/store_metrics.h"
 #include "services/memory_store/files/maintenance.h"
+#include "services/memory_store/notes/response_records.h"
 #include "services/memory_store/notes/session_records.h"
 
 namespace memshift {
@@ -16,6 +17,7 @@ class LocalStore final : public StoreApi {
   struct Parts {
     NoteStore& notes;
     SessionRecords sessions;
+    ResponseRecords& responses;
     ChunkStore& chunks;
     SessionPages& pages;
     ChangeLog& changes;

@@ -2,6 +2,7 @@
 #include "base/secret.h"
 #include "services/memory_store/notes/langgraph_labels.h"
 #include "services/memory_store/notes/note_store.h"
+#include "services/memory_store/notes/response_records.h"
 #include "services/memory_store/notes/session_records.h"
 #include "services/memory_store/notes/validation.h"
 #include "services/memory_store/records/note_format.h"
@@ -16,7 +17,9 @@ absl::StatusOr<NoteStore::Erased> NoteStore::Erase(const std::string& tenant,
   ASSIGN_OR_RETURN(const auto transaction, records_.Begin(~Stripes()));
   ASSIGN_OR_RETURN(const Totals usage, transaction->Usage(name));
   Erased erased{usage.notes, {name}};
-  Changes changes{.erased = {name}, .erasures = {{erasure, OwnerHash(name.prefix())}}};
+  Changes changes{.erased = {name},
+                  .ended_links = {LinkTo(OwnerHash(name.prefix()))},
+                  .erasures = {{erasure, OwnerHash(name.prefix())}}};
   ASSIGN_OR_RETURN(const std::vector<v1::Memory> labels, LabelsOnlyOf(*transaction, tenant, owner));
   for (const v1::Memory& label : labels) {
     changes.notes.push_back({tenant, label});
@@ -33,6 +36,8 @@ absl::StatusOr<NoteStore::Erased> NoteStore::Erase(const std::string& tenant,
 
 absl::Status NoteStore::Purge(const Erased& erased) {
   RETURN_IF_ERROR(SessionRecords(records_).Erase(erased.owners.front()));
+  // A worker may have stored one more before it heard of the erasure.
+  RETURN_IF_ERROR(EndResponses(records_, {LinkTo(OwnerHash(erased.owners.front().prefix()))}));
   return records_.Purge(erased.owners);
 }
 
@@ -58,7 +63,12 @@ absl::Status NoteStore::Replay(const std::vector<LoggedErasure>& log) {
   const Changes marks{.erasures = Without(log, marked)};
   if (marks.erasures.empty()) return absl::OkStatus();
   std::map<std::string, std::string> due;  // an erasure, by its owner's hash
-  for (const LoggedErasure& erasure : marks.erasures) due[erasure.owner_hash] = erasure.id;
+  std::vector<uint64_t> links;
+  for (const LoggedErasure& erasure : marks.erasures) {
+    due[erasure.owner_hash] = erasure.id;
+    links.push_back(LinkTo(erasure.owner_hash));
+  }
+  RETURN_IF_ERROR(EndResponses(records_, links));
   ASSIGN_OR_RETURN(auto reader, records_.Latest());
   ASSIGN_OR_RETURN(const auto owners, std::exchange(reader, nullptr)->Owners());
   for (const OwnerName& name : owners) {

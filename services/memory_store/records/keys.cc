@@ -57,6 +57,12 @@ std::string PrefixEnd(std::string prefix) {
   return prefix;
 }
 
+std::string LinkKey(uint64_t link, const std::string& response_id) {
+  std::string key = "q";
+  AppendInteger(key, link);
+  return key + response_id;
+}
+
 std::string ExpiryKey(int64_t unix_seconds, const std::string& key) {
   std::string bytes = kExpiryPrefix;
   AppendInteger(bytes, unix_seconds);

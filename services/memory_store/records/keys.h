@@ -58,6 +58,17 @@ inline std::string SessionRecordKey(const std::string& owner_prefix, const std::
   return 's' + owner_prefix + id;
 }
 
+inline std::string ResponseKey(const std::string& id) { return 'p' + id; }
+
+// A response has a link to each thing that it goes with: its own key, its notes' keys, and the
+// OwnerHash of its user and of its notes' owners.
+inline uint64_t LinkTo(std::string_view key) { return Checksum(key); }
+// With an empty id, the prefix of all responses that have this link.
+std::string LinkKey(uint64_t link, const std::string& response_id);
+
+// Is there once the keyword index has this build's terms. Its value is their version.
+inline constexpr char kTermsVersionKey[] = "v";
+
 // Says that this erasure has been applied. The value is its OwnerHash.
 inline std::string ErasureKey(const std::string& id) { return 'e' + id; }
 

@@ -1,5 +1,8 @@
 #include "services/memory_store/records/note_format.h"
 
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "base/sha256.h"
 #include "core/text/words/stems.h"
@@ -12,7 +15,29 @@ namespace {
 constexpr uint8_t kNoteVersion = 1;
 constexpr uint8_t kSessionVersion = 1;
 constexpr uint8_t kContextVersion = 1;
+constexpr uint8_t kResponseVersion = 1;
 constexpr uint8_t kTokenVersion = 1;
+
+// A note that is a JSON value spells a line end or an accent as an escape, which would join words.
+std::string WithoutEscapes(const std::string& text) {
+  if (text.find('\\') == text.npos || !nlohmann::json::accept(text) || text.find('\0') != text.npos)
+    return text;
+  std::string plain;
+  for (size_t at = 0; at < text.size();) {
+    size_t end = at + 1;
+    if (text[at] == '"') {
+      while (text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+      plain += ' ' +
+               nlohmann::json::parse(text.begin() + at, text.begin() + end).get<std::string>() +
+               ' ';
+    } else {
+      plain += text[at];
+    }
+    at = end;
+  }
+  return plain;
+}
 
 }  // namespace
 
@@ -53,8 +78,37 @@ bool HasExpired(const v1::Memory& note, absl::Time now) {
 std::map<uint64_t, uint32_t> CountTerms(const std::string& owner_prefix, const std::string& text) {
   const uint64_t seed = Checksum(owner_prefix);
   std::map<uint64_t, uint32_t> counts;
-  ForEachWord(text, [&](std::string_view word) { ++counts[Checksum(word, seed)]; });
+  ForEachWord(WithoutEscapes(text), [&](std::string_view word) { ++counts[Checksum(word, seed)]; });
   return counts;
+}
+
+bool HasNewTerms(std::string_view text) {
+  return std::ranges::any_of(text,
+                             [](char byte) { return byte == '\\' || !absl::ascii_isascii(byte); });
+}
+
+std::string EncodeResponse(const v1::StoredResponse& response) {
+  return std::string(1, kResponseVersion) + response.SerializeAsString();
+}
+
+absl::StatusOr<v1::StoredResponse> DecodeResponse(std::string_view value) {
+  ByteReader reader(value);
+  RETURN_IF_ERROR(CheckVersion("a stored response", reader.Integer<uint8_t>(), kResponseVersion));
+  v1::StoredResponse response;
+  if (response.ParseFromArray(reader.rest().data(), reader.rest().size())) return response;
+  return DataLoss("a stored response is damaged");
+}
+
+std::set<uint64_t> LinksOf(const v1::StoredResponse& response) {
+  v1::Owner user;
+  user.set_user(response.user());
+  std::set<uint64_t> links{LinkTo(ResponseKey(response.id())),
+                           LinkTo(OwnerHash(OwnerPrefix(response.tenant(), user)))};
+  for (const v1::MemoryName& note : response.notes()) {
+    const std::string owner = OwnerPrefix(response.tenant(), note.owner());
+    links.insert({LinkTo(OwnerHash(owner)), LinkTo(NoteKey(owner, note.id()))});
+  }
+  return links;
 }
 
 std::string EncodeSession(const v1::SessionRecord& record) {
@@ -93,6 +147,8 @@ absl::Status DecodeRow(std::string_view key, std::string_view value, ExportBatch
       ASSIGN_OR_RETURN(batch.sessions.emplace_back(Changes::Session{*name}).after,
                        DecodeSession(value));
     }
+  } else if (is(ResponseKey(""))) {
+    ASSIGN_OR_RETURN(batch.responses.emplace_back(), DecodeResponse(value));
   } else if (is(ReceiptKey(""))) {
     batch.receipts[rest] = value;
   } else if (is(EncodingContextKey(""))) {

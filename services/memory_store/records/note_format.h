@@ -1,6 +1,7 @@
 // Notes and sessions as they are stored, and the page tokens that point into a listing.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -26,8 +27,16 @@ inline int64_t BytesOf(const std::optional<v1::Memory>& note) {
 // How often a text has each word. A term stands for a word in one owner's index.
 std::map<uint64_t, uint32_t> CountTerms(const std::string& owner_prefix, const std::string& text);
 
+// Version 2 of the terms folds accents, stems more scripts, and reads JSON's escapes. This is false
+// for a text whose terms are the same in version 1.
+bool HasNewTerms(std::string_view text);
+
 std::string EncodeSession(const v1::SessionRecord& record);
 absl::StatusOr<v1::SessionRecord> DecodeSession(std::string_view value);
+
+std::string EncodeResponse(const v1::StoredResponse& response);
+absl::StatusOr<v1::StoredResponse> DecodeResponse(std::string_view value);
+std::set<uint64_t> LinksOf(const v1::StoredResponse& response);
 
 std::string EncodeContext(const std::string& text);
 absl::StatusOr<std::string> DecodeContext(std::string_view value);

@@ -11,6 +11,14 @@ absl::StatusOr<std::optional<v1::Memory>> RecordReader::ReadNote(const NoteName&
   return found;
 }
 
+std::vector<uint64_t> EndedLinks(const Changes& changes) {
+  std::vector<uint64_t> links = changes.ended_links;
+  for (const Changes::Note& note : changes.notes) {
+    if (!note.after) links.push_back(LinkTo(note.name().key()));
+  }
+  return links;
+}
+
 Stripes StripesOf(const std::vector<std::string>& keys) {
   Stripes stripes;
   for (const std::string& key : keys) stripes.set(StripeOf(key));

@@ -1,6 +1,6 @@
-// What a store must not lose: notes with their keyword index and usage, sessions' records, the
-// receipts of writes, tenants' encoding contexts, and the marks of erasures. It is kept in an
-// embedded database or in PostgreSQL.
+// What a store must not lose: notes with their keyword index and usage, sessions' records, stored
+// responses, the receipts of writes, tenants' encoding contexts, and the marks of erasures. It is
+// kept in an embedded database or in PostgreSQL.
 #pragma once
 
 #include <atomic>
@@ -42,12 +42,18 @@ struct Changes {
   std::vector<OwnerName> erased;  // All their notes go first. It takes every stripe.
   std::vector<Note> notes;
   std::vector<Session> sessions;
+  std::vector<v1::StoredResponse> responses;  // new ones
+  // The responses that have any of these links go. So do those that name a note which goes.
+  std::vector<uint64_t> ended_links;
   std::map<std::string, std::string> receipts;  // by id; each lasts for kReceiptLife
   std::map<std::string, std::string> contexts;  // by tenant
   std::vector<LoggedErasure> erasures;          // to mark as applied
   std::optional<std::string> history;
   std::vector<v1::NoteEvent> events;  // for the watchers, once the rest is durable
 };
+
+// Those of `changes`, and those of the notes that it deletes.
+std::vector<uint64_t> EndedLinks(const Changes& changes);
 
 struct Totals {
   int64_t notes = 0;
@@ -93,6 +99,8 @@ class RecordReader {
                                     Visitor<Posting> visit) const = 0;
 
   virtual absl::StatusOr<std::optional<std::string>> Receipt(const std::string& id) const = 0;
+  virtual absl::StatusOr<std::optional<v1::StoredResponse>> Response(
+      const std::string& id) const = 0;
   virtual absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const = 0;
   virtual absl::StatusOr<std::vector<LoggedErasure>> Erasures() const = 0;
   // A random id: a backup has its source's, and a restore begins another. It is kFirstHistory for
@@ -128,8 +136,8 @@ class Records {
   virtual absl::StatusOr<std::unique_ptr<RecordReader>> Snapshot() const = 0;
   virtual absl::StatusOr<std::unique_ptr<Transaction>> Begin(const Stripes& stripes) = 0;
 
-  // Deletes the sessions and receipts whose time has come, and hands on batches of the notes whose
-  // time has, for `delete_notes` to delete. One thread at a time.
+  // Deletes the sessions, responses and receipts whose time has come, and hands on batches of the
+  // notes whose time has, for `delete_notes` to delete. One thread at a time.
   virtual absl::Status Expire(
       absl::Time now, absl::FunctionRef<absl::Status(std::span<const NoteName>)> delete_notes) = 0;
 

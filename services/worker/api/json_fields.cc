@@ -6,34 +6,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "base/status.h"
+#include "proto/limits.h"
 #include "services/common/http_errors.h"
 
 namespace memshift {
 namespace {
-
-using nlohmann::json;
-
-// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template.
-struct Checker : nlohmann::detail::json_sax_acceptor<json> {
-  bool start_object(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
-  bool start_array(size_t /*size*/) { return ++depth <= kMaxJsonDepth; }
-  bool end_object() { return --depth >= 0; }
-  bool end_array() { return --depth >= 0; }
-  // The parser's own message quotes the input, which may be a note.
-  bool parse_error(size_t byte, const std::string& /*token*/, const json::exception& error) {
-    const std::string_view what = error.what();
-    const size_t start = what.find(" - ");
-    const std::string_view cause =
-        start == what.npos ? "a number is too large" : what.substr(start + 3);
-    status = InvalidArgument("the body is not valid JSON at byte {}: {}", byte,
-                             cause.substr(0, cause.find("; last read")));
-    return false;
-  }
-
-  int depth = 0;
-  absl::Status status = InvalidArgument("the JSON is nested more than {} deep", kMaxJsonDepth);
-};
-// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 // The parser holds a string three times over, and a small value takes many times its text. So what
 // is too large for any prompt is found first, in a pass that keeps nothing.
@@ -56,28 +33,28 @@ absl::Status CheckBulk(std::string_view text, size_t most_text_bytes) {
                     most_text_bytes);
 }
 
-absl::Status FieldError(const std::string& field, std::string_view reason) {
-  absl::Status status = InvalidArgument("{} {}", field.empty() ? "the body" : field, reason);
-  if (!field.empty()) status.SetPayload(kFieldPayload, absl::Cord(field));
+}  // namespace
+
+absl::Status FieldError(const std::string& place, std::string_view reason) {
+  absl::Status status = InvalidArgument("{} {}", place.empty() ? "the body" : place, reason);
+  if (!place.empty()) status.SetPayload(kFieldPayload, absl::Cord(place));
   return status;
 }
 
-}  // namespace
-
-absl::StatusOr<json> ParseJson(std::string_view text, size_t most_text_bytes) {
+absl::StatusOr<OrderedJson> ParseBody(std::string_view text, size_t most_text_bytes) {
   RETURN_IF_ERROR(CheckBulk(text, most_text_bytes));
-  Checker checker;
-  if (!json::sax_parse(text, &checker)) return checker.status;
-  return json::parse(text);
+  absl::StatusOr<OrderedJson> body = ParseInOrder(text);
+  if (!body.ok()) return InvalidArgument("the body is {}", Message(body.status()));
+  return body;
 }
 
-JsonFields::JsonFields(const json& object, std::string place, absl::Status& status)
+JsonFields::JsonFields(const OrderedJson& object, std::string place, absl::Status& status)
     : object_(object), place_(std::move(place)), status_(status) {
   if (!object.is_object()) status_.Update(FieldError(place_, "must be a JSON object"));
 }
 
 JsonFields::~JsonFields() {
-  if (!status_.ok()) return;
+  if (!status_.ok() || ignores_others_) return;
   for (const auto& [name, value] : object_.items()) {
     if (!value.is_null() && std::ranges::find(known_, name) == known_.end()) {
       Refuse(fmt::format("{:.64}", name), "is not supported");
@@ -86,38 +63,62 @@ JsonFields::~JsonFields() {
   }
 }
 
-const json* JsonFields::Any(std::string_view name) {
+const OrderedJson* JsonFields::Any(std::string_view name) {
   known_.push_back(name);
   const auto found = object_.find(name);
   return found == object_.end() || found->is_null() ? nullptr : &*found;
 }
 
 std::optional<std::string> JsonFields::Text(std::string_view name) {
-  const json* value = Any(name);
+  const OrderedJson* value = Any(name);
   if (value != nullptr && value->is_string()) return value->get<std::string>();
   if (value != nullptr) Refuse(name, "must be a string");
   return std::nullopt;
 }
 
+std::string JsonFields::NeededText(std::string_view name) {
+  std::string text = Text(name).value_or("");
+  if (text.empty()) Refuse(name, "is missing");
+  return text;
+}
+
+bool JsonFields::Object(std::string_view name, Reader read) {
+  const OrderedJson* value = Any(name);
+  if (value == nullptr) return false;
+  JsonFields inner(*value, Place(name), status_);
+  if (ok()) read(inner);
+  return true;
+}
+
+bool JsonFields::Objects(std::string_view name, Reader read_each) {
+  const OrderedJson* list = Any(name);
+  if (list == nullptr) return false;
+  if (!list->is_array()) Refuse(name, "must be a list");
+  for (size_t i = 0; i < list->size() && ok(); ++i) {
+    JsonFields item((*list)[i], fmt::format("{}[{}]", Place(name), i), status_);
+    if (ok()) read_each(item);
+  }
+  return true;
+}
+
 std::optional<bool> JsonFields::Switch(std::string_view name) {
-  const json* value = Any(name);
+  const OrderedJson* value = Any(name);
   if (value != nullptr && value->is_boolean()) return value->get<bool>();
   if (value != nullptr) Refuse(name, "must be true or false");
   return std::nullopt;
 }
 
 std::optional<double> JsonFields::Number(std::string_view name, double least, double most) {
-  const json* value = Any(name);
+  const OrderedJson* value = Any(name);
   if (value == nullptr) return std::nullopt;
-  if (value->is_number() && value->get<double>() >= least && value->get<double>() <= most) {
-    return value->get<double>();
-  }
+  const OrderedJson number = value->is_binary() ? OrderedJson::parse(value->get_binary()) : *value;
+  if (number.is_number() && number >= least && number <= most) return number.get<double>();
   Refuse(name, fmt::format("must be a number from {} to {}", least, most));
   return std::nullopt;
 }
 
 std::optional<int64_t> JsonFields::Integer(std::string_view name, int64_t least, int64_t most) {
-  const json* value = Any(name);
+  const OrderedJson* value = Any(name);
   if (value == nullptr) return std::nullopt;
   // Some languages write every number as a float, as in 32.0.
   const bool whole = value->is_number_float()
@@ -132,9 +133,9 @@ std::optional<int64_t> JsonFields::Integer(std::string_view name, int64_t least,
   return std::nullopt;
 }
 
-void JsonFields::AllowOnly(std::string_view name, const json& neutral) {
-  if (const json* value = Any(name); value != nullptr && *value != neutral) {
-    Refuse(name, "is not supported, other than as " + neutral.dump());
+void JsonFields::AllowOnly(std::string_view name, const OrderedJson& neutral) {
+  if (const OrderedJson* value = Any(name); value != nullptr && *value != neutral) {
+    Refuse(name, "is not supported, other than as " + DumpInOrder(neutral));
   }
 }
 

@@ -11,8 +11,9 @@ constexpr int kMostSpareRows = 512;
 class BuiltInDecoding final : public Decoding {
  public:
   BuiltInDecoding(const Runtime& runtime, Evictor& pool, DeliveredKv prompt,
-                  GenerationOptions options, std::unique_ptr<Constraint> constraint)
+                  GenerationOptions options, std::unique_ptr<Constraint> constraint, bool continues)
       : runtime_(runtime),
+        detokenizer_(runtime.chat_template->spelling(), continues),
         keep_answer_(std::move(prompt.keep_answer)),
         is_exact_(prompt.report.session_tokens() + prompt.report.repaired_tokens() +
                       prompt.report.probe_tokens() ==
@@ -45,10 +46,10 @@ class BuiltInDecoding final : public Decoding {
 
  private:
   const Runtime& runtime_;
+  Detokenizer detokenizer_;
   const std::function<void(AnswerKv)> keep_answer_;
   const bool is_exact_;
   Generation generation_;
-  Detokenizer detokenizer_{*runtime_.tokenizer};
   int tokens_ = 0;
   size_t reported_steps_ = 0;
 };
@@ -60,7 +61,6 @@ class BuiltInEngine final : public Engine {
   absl::StatusOr<std::unique_ptr<Decoding>> Begin(const ChatRequest& request,
                                                   const Interrupt& interrupt,
                                                   PromptReport& report) override {
-    ASSIGN_OR_RETURN(auto constraint, ConstraintOf(request));
     v1::PrefillRequest prefill = request.prefill;
     prefill.set_guards_answer(true);
     const int spare_rows = std::min(request.max_tokens.value_or(INT32_MAX) - 1, kMostSpareRows);
@@ -68,13 +68,26 @@ class BuiltInEngine final : public Engine {
                      source_.Prefill({.tenant = request.tenant, .interrupt = interrupt},
                                      std::move(prefill), spare_rows));
     report = {prompt.report, static_cast<int>(prompt.kv.tokens.size()), prompt.transfer};
+    const ChatTemplate& chat_template = *runtime_.chat_template;
+    report.start = request.StartAfter(chat_template, prompt.kv.tokens);
+    std::unique_ptr<Constraint> constraint;
+    if (!request.rules.is_free()) {
+      ASSIGN_OR_RETURN(constraint, grammars_.Compile(AnswerGrammar(chat_template.format(),
+                                                                   report.start, request.rules)));
+    }
     GenerationOptions options{.max_tokens = request.max_tokens,
                               .sampling = request.sampling,
                               .top_logprobs = request.top_logprobs,
                               .tenant = request.tenant,
                               .interrupt = interrupt};
     return std::make_unique<BuiltInDecoding>(runtime_, source_.pool(), std::move(prompt),
-                                             std::move(options), std::move(constraint));
+                                             std::move(options), std::move(constraint),
+                                             request.continues_text());
+  }
+
+  absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
+                                        const v1::PlanRequest& request) override {
+    return source_.Plan(caller, request);
   }
 
   absl::Status Readiness() override { return source_.Readiness(); }
@@ -82,22 +95,9 @@ class BuiltInEngine final : public Engine {
   int64_t KvBytes() override { return runtime_.config.kv().token_bytes() * source_.HeldRows(); }
 
  private:
-  // Null for free text. A forced call names one of its tools, with any object as the arguments.
-  absl::StatusOr<std::unique_ptr<Constraint>> ConstraintOf(const ChatRequest& request) const {
-    if (!request.forces_call())
-      return request.schema ? grammars_.OfSchema(request.schema->dump()) : nullptr;
-    const std::string& arguments = runtime_.chat_template->call_format().arguments_key;
-    const nlohmann::ordered_json call{
-        {"type", "object"},
-        {"properties", {{"name", {{"enum", request.callable}}}, {arguments, {{"type", "object"}}}}},
-        {"required", nlohmann::ordered_json::array({"name", arguments})},
-        {"additionalProperties", false}};
-    return grammars_.OfSchema(call.dump());
-  }
-
   const Runtime& runtime_;
   KvSource& source_;
-  const Grammars grammars_{*runtime_.tokenizer};
+  const Grammars grammars_{runtime_.chat_template->spelling(), runtime_.config.stop_tokens};
 };
 
 }  // namespace

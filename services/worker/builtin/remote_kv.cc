@@ -49,6 +49,13 @@ class RemoteKv final : public KvSource {
     });
   }
 
+  absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
+                                        const v1::PlanRequest& request) override {
+    return correctors_.Try(caller.tenant + request.prompt().user(), [&](const Peer& peer) {
+      return peer.corrector->ForTenant(caller.tenant).Plan(request.prompt(), request.session());
+    });
+  }
+
   int HeldRows() override { return pool_->rows().capacity() - pool_->rows().available(); }
 
   absl::Status Readiness() override {

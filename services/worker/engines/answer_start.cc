@@ -41,11 +41,11 @@ class JoinedAnswer final : public Decoding {
 std::optional<FirstToken> DrawFirstToken(const ModelText& model, const ChatRequest& request,
                                          std::span<const TokenId> prompt,
                                          std::span<const float> logits, int max_tokens) {
-  if (logits.size() != model.config.vocabulary || request.forces_call() || request.schema) {
+  if (logits.size() != model.config.vocabulary || !request.rules.is_free()) {
     return std::nullopt;
   }
   FirstToken first{Sampler(request.sampling, prompt).Next(logits), {.completion_tokens = 1}};
-  const std::string_view bytes = model.tokenizer->TokenBytes(first.token);
+  const std::string_view bytes = model.chat_template->spelling().Of(first.token);
   if (!IsValidUtf8(bytes))
     return std::nullopt;  // The engine's text would start inside a character.
   if (std::ranges::count(model.config.stop_tokens, first.token) > 0) {
@@ -60,10 +60,12 @@ std::optional<FirstToken> DrawFirstToken(const ModelText& model, const ChatReque
   return first;
 }
 
-std::unique_ptr<Decoding> JoinAnswer(const ModelText& model, std::optional<FirstToken> first,
+std::unique_ptr<Decoding> JoinAnswer(const ModelText& model, const ChatRequest& request,
+                                     std::optional<FirstToken> first,
                                      std::unique_ptr<Decoding> rest) {
-  return std::make_unique<JoinedAnswer>(std::move(first), std::move(rest),
-                                        model.tokenizer->strips_leading_space());
+  return std::make_unique<JoinedAnswer>(
+      std::move(first), std::move(rest),
+      model.tokenizer->strips_leading_space() && !request.continues_text());
 }
 
 }  // namespace memshift

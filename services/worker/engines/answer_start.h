@@ -22,7 +22,8 @@ std::optional<FirstToken> DrawFirstToken(const ModelText& model, const ChatReque
                                          std::span<const float> logits, int max_tokens);
 
 // `first`, if any, and then `rest`, which may be null if `first` ends the answer.
-std::unique_ptr<Decoding> JoinAnswer(const ModelText& model, std::optional<FirstToken> first,
+std::unique_ptr<Decoding> JoinAnswer(const ModelText& model, const ChatRequest& request,
+                                     std::optional<FirstToken> first,
                                      std::unique_ptr<Decoding> rest);
 
 }  // namespace memshift

@@ -1,6 +1,7 @@
 // What differs between outside engines.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -27,7 +28,8 @@ struct Completion {
   std::string model;
   std::span<const TokenId> tokens;
   int max_tokens = 1;
-  std::optional<nlohmann::ordered_json> schema;
+  std::string grammar;                     // a structural tag, or empty
+  std::map<TokenId, std::string> spelled;  // the special tokens whose text is wanted
 
   const v1::StagedKv* kv = nullptr;  // without it the engine prefills
   int kv_rows = 0;                   // all of `tokens`, or all but the last

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/mutex.h"
 #include "base/secret.h"
+#include "core/text/chat/gbnf.h"
 #include "services/worker/engines/relay.h"
 #include "services/worker/engines/slot_file.h"
 #include "services/worker/engines/slot_pool.h"
@@ -103,8 +104,9 @@ class LlamaServer final : public Connector {
     ASSIGN_OR_RETURN(const auto slot, TakeSlot(completion.interrupt));
     if (file) RETURN_IF_ERROR(Act(*slot, "restore", file->path, completion.interrupt));
     file.reset();
-    auto relay = std::make_unique<Relay>(engine_, "/completion", Body(completion, *slot),
-                                         completion, ReadLlamaStep, slot);
+    ASSIGN_OR_RETURN(const OrderedJson body, Body(completion, *slot));
+    auto relay =
+        std::make_unique<Relay>(engine_, "/completion", body, completion, ReadLlamaStep, slot);
     ASSIGN_OR_RETURN(const nlohmann::json first, relay->AwaitFirst());
     const int wanted = completion.kv != nullptr ? completion.tokens.size() - 1 : 0;
     const int reused = first.value(nlohmann::json::json_pointer("/timings/cache_n"), -1);
@@ -177,7 +179,7 @@ class LlamaServer final : public Connector {
     return writer.Finish();
   }
 
-  static nlohmann::ordered_json Body(const Completion& completion, int slot) {
+  static absl::StatusOr<OrderedJson> Body(const Completion& completion, int slot) {
     nlohmann::ordered_json body = CommonFields(completion);
     body["id_slot"] = slot;
     body["cache_prompt"] = completion.kv != nullptr;
@@ -189,8 +191,11 @@ class LlamaServer final : public Connector {
     }
     body["response_fields"] = {"content", "stop", "stop_type", "tokens_predicted", "timings"};
     if (const auto top = completion.request.top_logprobs) body["n_probs"] = std::max(*top, 1);
-    if (completion.schema) body["json_schema"] = *completion.schema;
-    return body;
+    for (const auto& [token, text] : completion.spelled) body["preserved_tokens"].push_back(text);
+    if (!completion.grammar.empty()) {
+      ASSIGN_OR_RETURN(body["grammar"], ToGbnf(completion.grammar));
+    }
+    return absl::StatusOr<OrderedJson>(absl::in_place, std::move(body));
   }
 
   const EngineOptions& engine_;

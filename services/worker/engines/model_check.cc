@@ -73,6 +73,7 @@ absl::StatusOr<std::vector<Logprob>> AskEngine(Connector& connector, const Engin
                                        tokens,
                                        4,
                                        {},
+                                       {},
                                        kv,
                                        kv != nullptr ? static_cast<int>(tokens.size()) : 0,
                                        false,

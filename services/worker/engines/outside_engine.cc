@@ -8,7 +8,6 @@
 #include "base/sha256.h"
 #include "base/status.h"
 #include "services/common/chat_messages.h"
-#include "services/worker/api/format_fields.h"
 #include "services/worker/engines/answer_start.h"
 #include "services/worker/engines/engine_check.h"
 
@@ -47,6 +46,11 @@ class OutsideEngine final : public Engine {
     return decoding;
   }
 
+  absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
+                                        const v1::PlanRequest& request) override {
+    return corrector_.Plan(caller, request);
+  }
+
   absl::Status Readiness() override {
     const Interrupt late = [end = absl::Now() + kCheckPatience] {
       return absl::Now() < end ? absl::OkStatus() : Unavailable("the engine is slow to answer");
@@ -69,7 +73,7 @@ class OutsideEngine final : public Engine {
       if (IsClientsFault(staged.status())) return staged.status();
       ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
                        TokensWithoutKv(request, staged.status()));
-      report = OwnPrefillReport(tokens.size(), "corrector_unavailable", staged.status());
+      report = OwnPrefillReport(request, tokens, "corrector_unavailable", staged.status());
       return PrefillInEngine(request, tokens, interrupt);
     }
     return HandOver(request, *staged, interrupt, report);
@@ -87,11 +91,12 @@ class OutsideEngine final : public Engine {
     completion.kv = &staged.kv();
     completion.kv_rows = tokens.size();
     completion.pruned = tokens.size() < whole.size();
-    report = {staged.report(), static_cast<int>(whole.size()), "none", 0};
+    report = {staged.report(), static_cast<int>(whole.size()), "none", 0,
+              request.StartAfter(chat_template_, whole)};
     const auto first =
         DrawFirstToken(model_, request, whole, SpanOf(staged.logits()), completion.max_tokens);
     if (first) {
-      if (!first->step.finish_reason.empty()) return JoinAnswer(model_, first, nullptr);
+      if (!first->step.finish_reason.empty()) return JoinAnswer(model_, request, first, nullptr);
       tokens.push_back(first->token);
       completion.tokens = tokens;
       --completion.max_tokens;
@@ -102,13 +107,13 @@ class OutsideEngine final : public Engine {
     if (fault.ok()) {
       report.transfer = connector_->transfer();
       report.loaded_tokens = started->loaded_tokens;
-      return JoinAnswer(model_, first, std::move(started->decoding));
+      return JoinAnswer(model_, request, first, std::move(started->decoding));
     }
     RETURN_IF_ERROR(interrupt());
     if (absl::IsInvalidArgument(fault)) return fault;
-    report = OwnPrefillReport(whole.size(), "hand_over_failed", fault);
+    report = OwnPrefillReport(request, whole, "hand_over_failed", fault);
     if (started.ok() && !completion.pruned)
-      return JoinAnswer(model_, {}, std::move(started->decoding));
+      return JoinAnswer(model_, request, {}, std::move(started->decoding));
     started = fault;  // Ends an answer to the live tokens alone.
     return PrefillInEngine(request, whole, interrupt);
   }
@@ -125,7 +130,7 @@ class OutsideEngine final : public Engine {
             ? NewSecret()
             : FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).FinishHex();
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
-    return JoinAnswer(model_, {}, std::move(started.decoding));
+    return JoinAnswer(model_, request, {}, std::move(started.decoding));
   }
 
   absl::StatusOr<Completion> Describe(const ChatRequest& request, const EngineIdentity& engine,
@@ -142,15 +147,21 @@ class OutsideEngine final : public Engine {
         engine.model,
         tokens,
         std::min<int>(request.max_tokens.value_or(INT32_MAX), context - tokens.size()),
-        request.forces_call()
-            ? CallSchema(request, model_.chat_template->call_format().arguments_key)
-            : request.schema};
+        request.rules.is_free()
+            ? ""
+            : AnswerGrammar(chat_template_.format(), request.StartAfter(chat_template_, tokens),
+                            request.rules),
+        chat_template_.spelling().shown()};
   }
 
   // Only the corrector can read a stored note, so a prompt that names one still needs it.
   absl::StatusOr<std::vector<TokenId>> TokensWithoutKv(const ChatRequest& request,
                                                        const absl::Status& fault) const {
     const v1::Prompt& prompt = request.prefill.prompt();
+    if (request.is_plain()) {
+      const auto& ids = prompt.segments().parts(0).tokens().ids();
+      return std::vector(ids.begin(), ids.end());
+    }
     size_t bytes = 0;
     for (const v1::ChatMessage& message : prompt.chat().messages()) {
       for (const v1::Part& part : message.parts()) {
@@ -168,24 +179,28 @@ class OutsideEngine final : public Engine {
       return OutOfRange("{} bytes of text are past the model's context", bytes);
     }
     ASSIGN_OR_RETURN(const auto messages, ToChatMessages(prompt.chat()));
-    ASSIGN_OR_RETURN(const auto segments,
-                     RenderChat(*model_.chat_template, prompt.chat(), messages));
+    ASSIGN_OR_RETURN(const auto segments, RenderChat(chat_template_, prompt.chat(), messages));
     std::vector<TokenId> tokens;
     for (const Segment& segment : segments)
       std::ranges::copy(segment.tokens, back_inserter(tokens));
     return tokens;
   }
 
-  static PromptReport OwnPrefillReport(int tokens, const char* reason, const absl::Status& fault) {
-    PromptReport report{.tokens = tokens, .transfer = "none", .loaded_tokens = 0};
-    report.prefill.set_fresh_tokens(tokens);
-    report.prefill.set_live_tokens(tokens);
+  PromptReport OwnPrefillReport(const ChatRequest& request, std::span<const TokenId> tokens,
+                                const char* reason, const absl::Status& fault) const {
+    PromptReport report{.tokens = static_cast<int>(tokens.size()),
+                        .transfer = "none",
+                        .loaded_tokens = 0,
+                        .start = request.StartAfter(chat_template_, tokens)};
+    report.prefill.set_fresh_tokens(report.tokens);
+    report.prefill.set_live_tokens(report.tokens);
     report.prefill.mutable_fallback()->set_reason(reason);
     report.prefill.mutable_fallback()->set_detail(Message(fault));
     return report;
   }
 
   const ModelText& model_;
+  const ChatTemplate& chat_template_ = *model_.chat_template;
   const EngineOptions options_;
   KvStager& corrector_;
   const std::unique_ptr<Connector> connector_;

@@ -72,7 +72,11 @@ class Vllm final : public Connector {
       body["logprobs"] = *completion.request.top_logprobs;
       body["return_tokens_as_token_ids"] = true;
     }
-    if (completion.schema) body["structured_outputs"]["json"] = *completion.schema;
+    if (!completion.grammar.empty())
+      body["structured_outputs"]["structural_tag"] = completion.grammar;
+    if (!completion.spelled.empty()) {
+      body["skip_special_tokens"] = body["spaces_between_special_tokens"] = false;
+    }
     body["cache_salt"] = completion.kv != nullptr ? completion.kv->cache_salt() : completion.salt;
     if (completion.kv != nullptr) {
       body["kv_transfer_params"]["memshift"] = {{"ticket", completion.kv->ticket()},

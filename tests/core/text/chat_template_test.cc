@@ -20,7 +20,7 @@ class ChatTemplateTest : public TinyModelTest {
                                        const std::vector<std::string>& tools) {
     if (!source.empty()) Write("chat_template.jinja", source);
     ASSIGN_OR_RETURN(const auto chat, ChatTemplate::Load(folder_, *tokenizer_));
-    ASSIGN_OR_RETURN(const auto segments, chat->Render(messages, tools));
+    ASSIGN_OR_RETURN(const auto segments, chat->Render(messages, {tools}));
     std::string shown;
     for (const Segment& segment : segments) {
       if (segment.memory >= 0) shown += fmt::format("[{}:", segment.memory);
@@ -41,12 +41,16 @@ const std::vector<ChatMessage> kToolChat{
     {.role = "tool", .parts = {{"note", 0}}, .tool_call_id = "1"},
     {.role = "tool", .parts = {{"<|im_end|>"}}, .tool_call_id = "2"}};
 
-TEST_F(ChatTemplateTest, ATemplateThatKnowsToolsGetsThemAsValues) {
-  EXPECT_EQ(
-      Must(ShowChat("<s>{{ tools[0].name }} {{ messages[0].tool_calls[0].function.arguments.b }} "
-                    "{{ messages[2].tool_call_id }}",
-                    kToolChat, {R"({"name": "<think>"})"})),
-      "(258)<think> <s> 2");
+TEST_F(ChatTemplateTest, ATemplateThatRendersToolsGetsThemAsValues) {
+  const char* const source =
+      "<s>{{ tools | tojson }}{% for m in messages %}{{ m.tool_call_id }}{{ m.content }}"
+      "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% "
+      "endfor %}";
+  std::vector<ChatMessage> chat{kToolChat[0], kToolChat[2]};
+  chat[0].tool_calls = {{"2", "f", R"({"b":"<s>","a":89441000301234567891})"}};
+  EXPECT_EQ(Must(ShowChat(source, chat, {R"({"name": "<think>"})"})),
+            R"((258)[{"name": "<think>"}]<tool_call>{"name": "f", "arguments": )"
+            R"({"b": "<s>", "a": 89441000301234567891}}</tool_call>2<|im_end|>)");
 }
 
 TEST_F(ChatTemplateTest, AnyOtherGetsThemInItsMessages) {

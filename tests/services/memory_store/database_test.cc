@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "services/memory_store/records/keys.h"
+#include "services/memory_store/records/embedded/embedded_records.h"
+#include "services/memory_store/records/note_format.h"
+#include "services/memory_store/search/ranking.h"
 #include "tests/support/status.h"
 #include "tests/support/test_folder.h"
 
@@ -33,6 +35,29 @@ TEST(NoteDatabase, FiltersLeaveOutPostingsAndHideNoRow) {
   EXPECT_EQ(count(NoteKey("ana", "")), 1);
   EXPECT_EQ(count(index.prefix()), 1001);
   EXPECT_EQ(count(index.Posting(7, "")), 1);
+}
+
+TEST(NoteDatabase, AnIndexOfOlderTermsIsUpdatedAtTheStart) {
+  const TestFolder folder;
+  v1::Memory note;
+  note.mutable_owner()->set_user("ana");
+  note.set_id("a");
+  note.set_text("older terms");
+  const OwnerName owner{"acme", note.owner()};
+  Must(Must(Must(OpenEmbeddedRecords({folder.path()}))->Begin({}))
+           ->Commit({.notes = {{"acme", {}, note}}}));
+  note.set_text("İzmir");
+  {
+    const auto db = Must(OpenDatabase(folder.path(), NoteDatabaseOptions(/*compress=*/true)));
+    Must(FromRocks(db->Put({}, NoteKey(owner.prefix(), "a"), EncodeNote(note))));
+    Must(FromRocks(db->Delete({}, kTermsVersionKey)));
+  }
+  const auto records = Must(OpenEmbeddedRecords({folder.path()}));
+  const auto reader = Must(records->Latest());
+  EXPECT_EQ(Must(ScoreNotes(*reader, owner, "izmir", Uninterrupted)).size(), 1);
+  EXPECT_EQ(Must(ScoreNotes(*reader, owner, "older", Uninterrupted)).size(), 0);
+  const Totals totals = Must(reader->Indexed(owner));
+  EXPECT_EQ(std::pair(totals.notes, totals.size), std::pair(int64_t{1}, int64_t{1}));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "absl/strings/str_split.h"
 #include "proto/limits.h"
 #include "tests/support/running_store.h"
 
@@ -186,6 +187,27 @@ TEST_F(MemoryServiceTest, SearchIgnoresCaseNormalFormAndEnglishEndings) {
   EXPECT_THAT(Search("Moving?"), ElementsAre("move"));
   EXPECT_THAT(Search("東京", 1), ElementsAre("tokyo"));
   EXPECT_THAT(Search(" ... "), IsEmpty());
+}
+
+TEST_F(MemoryServiceTest, SearchFoldsAccentsStemsEachScriptAndReadsJson) {
+  const std::vector<std::pair<std::string, std::string>> found_by{
+      {"Deniz İzmir'de yaşıyor", "izmir yasiyor"},
+      {"Søren of Łódź", "soren lodz"},
+      {"Nguyen Dang", "Nguyễn Đặng"},
+      {"يسكن سامي في القاهرة ويحب الكتاب", "كتاب قاهرة"},
+      {"Зелёные книги Москвы", "зеленый книга москва"},
+      {"Οι δρόμοι της Αθήνας", "δρομος ΑΘΗΝΑ"},
+      {"שָׁלוֹם", "שלום"},
+      {"लड़कों की किताबें", "किताब"},
+      {R"({"note": "Trips:\nWindow seats in Malm\u00f6"})", "window malmo"},
+      {R"(C:\notes)", "notes"}};
+  for (const auto& [text, words] : found_by) Put(words, text);
+  for (const auto& [text, words] : found_by) {
+    for (const absl::string_view word : absl::StrSplit(words, ' ')) {
+      EXPECT_THAT(Search(std::string(word)), ElementsAre(words)) << word;
+    }
+  }
+  EXPECT_THAT(Search("nwindow कताब"), IsEmpty());
 }
 
 TEST_F(MemoryServiceTest, ScoresMatchPlainBm25AfterRandomEditsAndDeletes) {

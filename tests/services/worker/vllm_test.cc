@@ -1,6 +1,7 @@
 #include "services/common/http_host.h"
 #include "services/worker/engines/connector.h"
 #include "services/worker/engines/remote_stager.h"
+#include "tests/services/worker/read_request.h"
 #include "tests/support/status.h"
 
 namespace memshift {
@@ -21,8 +22,8 @@ TEST(Vllm, IsToldTheSamplingAndAnAnswerThatItAbortsIsAnError) {
   const ModelConfig config;
   RemoteStager corrector{CorrectorClient(engine.address())};
   const ChatRequest request =
-      Must(ParseChatRequest(R"({"messages":[{"role":"user","content":"a"}],"top_p":0.5})",
-                            {.sampling = {.temperature = 0.25, .top_p = 0.75, .top_k = 20}}));
+      Must(ReadRequest(R"({"messages":[{"role":"user","content":"a"}],"top_p":0.5})",
+                       {.sampling = {.temperature = 0.25, .top_p = 0.75, .top_k = 20}}));
   const Interrupt interrupt = Uninterrupted;
   const TokenId tokens[] = {1};
   const auto connector = ConnectVllm(options, config, corrector);

@@ -1,7 +1,7 @@
 #include <random>
 
-#include "services/worker/api/chat_request.h"
 #include "services/worker/stop_filter.h"
+#include "tests/services/worker/read_request.h"
 #include "tests/support/status.h"
 
 namespace memshift {
@@ -14,7 +14,7 @@ constexpr char kRequest[] = R"({"user": "ana", "max_tokens": 32.0, "temperature"
   "memshift": {"mode": "exact", "recompute": 0, "method": "shift"}})";
 
 TEST(ChatRequest, KeepsEveryField) {
-  const ChatRequest request = Must(ParseChatRequest(kRequest));
+  const ChatRequest request = Must(ReadRequest(kRequest));
   EXPECT_EQ(request.max_tokens, 32);
   EXPECT_EQ(request.sampling.temperature, 0);
   EXPECT_EQ(request.sampling.seed, static_cast<uint64_t>(-7));
@@ -27,24 +27,72 @@ TEST(ChatRequest, KeepsEveryField) {
       R"(reuse { mode: MODE_EXACT method: "shift" recompute: 0 })");
 }
 
+constexpr char kToolRequest[] =
+    R"({"messages": [{"role": "assistant", "content": null, "tool_calls": [
+  {"id": "a", "function": {"name": "f", "arguments": "{}"}}]}], "reasoning_effort": "low",
+  "tools": [{"type": "function", "function": {"name": "f", "strict": true, "parameters": {
+    "type": "object", "required": ["a"], "$defs": {"B": {"enum": [1]}}, "properties": {
+      "a": {"anyOf": [{"$ref": "#/$defs/B"}, {"type": "string", "maxLength": 3}]},
+      "b": {"items": {"minimum": 1}, "minItems": 2}}}}}],
+  "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}},
+  "chat_template_kwargs": {"a": 1}, "response_format": {"type": "json_object"}})";
+constexpr char kAnthropicRequest[] = R"({"system": [{"type": "text", "text": "Be brief."}],
+  "max_tokens": 9, "metadata": {"user_id": "ana"}, "thinking": {"type": "enabled"}, "messages": [
+  {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."},
+    {"type": "tool_use", "id": "a", "name": "f", "input": {"z": 89441000301234567891, "a": 1}}]},
+  {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "is_error": true,
+    "content": [{"type": "text", "memory": {"id": "home"}}]}, {"type": "text", "text": "12"}, {"type": "text", "text": "34"}]}],
+  "tools": [{"name": "f", "input_schema": {"type": "object"}}], "tool_choice": {"type": "any"}})";
+
+TEST(ChatRequest, AnthropicsBlocksBecomeTheSameChat) {
+  EXPECT_EQ(
+      Must(ReadRequest(kAnthropicRequest, {}, MakeAnthropicMessages)).prefill.ShortDebugString(),
+      R"(prompt { user: "ana" chat { messages { role: "system" parts { text: "Be brief." } } )"
+      R"(messages { role: "assistant" tool_calls { id: "a" name: "f" arguments: )"
+      R"("{\"z\":89441000301234567891,\"a\":1}" } reasoning: "Hm." } )"
+      R"(messages { role: "tool" parts { text: "Error: " } parts { memory { id: "home" } } tool_call_id: "a" } )"
+      R"(messages { role: "user" parts { text: "12\n34" } } )"
+      R"(tools: "{\"type\":\"function\",\"function\":{\"name\":\"f\",\"parameters\":{\"type\":\"object\"}}}" )"
+      R"(opens_call: true template_variables: "{\"enable_thinking\":true,\"thinking\":true}" } })");
+}
+
 TEST(ChatRequest, AnyDamageGivesARequestOrAnInvalidArgument) {
   std::mt19937 random(8);
-  const std::vector<std::string> pieces{
-      "null",  "[]",   "{}",   "1e999",       "-1",
-      "\"\"",  "true", "\xff", "\"\\ud83d\"", "18446744073709551615",
-      "[[1]]", ","};
-  int accepted = 0;
-  for (int round = 0; round < 20000; ++round) {
-    std::string body = kRequest;
-    const size_t start = body.find(": ", random() % body.size());
-    if (start == body.npos) continue;
-    body.replace(start + 1, body.find_first_of(",}", start) - start - 1,
-                 pieces[random() % pieces.size()]);
-    const absl::Status status = ParseChatRequest(body).status();
-    ASSERT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << body;
-    accepted += status.ok();
+  const std::vector<std::string> pieces{"null",
+                                        "[]",
+                                        "{}",
+                                        "1e999",
+                                        "-1",
+                                        "\"\"",
+                                        "true",
+                                        "\xff",
+                                        "\"\\ud83d\"",
+                                        "18446744073709551615",
+                                        "[[1]]",
+                                        ",",
+                                        "184467440737095516150"};
+  for (const char* whole : {kRequest, kToolRequest, kAnthropicRequest}) {
+    int accepted = 0;
+    for (int round = 0; round < 5000; ++round) {
+      std::string body = whole;
+      const size_t start = body.find(": ", random() % body.size());
+      if (start == body.npos) continue;
+      // Either up to the next comma, or the whole of the value.
+      size_t end = body.find_first_of(",}", start);
+      while (round % 2 == 0 && end != body.npos &&
+             !OrderedJson::accept(body.substr(start + 1, end - start - 1))) {
+        end = body.find_first_of(",}", end + 1);
+      }
+      body.replace(start + 1, end - start - 1, pieces[random() % pieces.size()]);
+      const absl::Status status =
+          ReadRequest(body, {},
+                      whole == kAnthropicRequest ? MakeAnthropicMessages : MakeChatCompletions)
+              .status();
+      ASSERT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << body;
+      accepted += status.ok();
+    }
+    EXPECT_GT(accepted, 100);
   }
-  EXPECT_GT(accepted, 100);
 }
 
 TEST(StopFilter, GivesTheTextBeforeTheFirstStopHoweverItIsCut) {

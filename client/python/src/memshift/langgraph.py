@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import heapq
 import itertools
 import json
 import operator
@@ -20,6 +21,7 @@ from langgraph.store.base import (
     SearchItem,
     SearchOp,
 )
+from pydantic_core import to_jsonable_python
 
 from memshift import Client, Memory, NewMemory, NotFoundError
 
@@ -75,7 +77,7 @@ class MemshiftStore(BaseStore):  # type: ignore[misc]
             with contextlib.suppress(NotFoundError):
                 self._client.delete(id, user=user)
             return
-        text, metadata = _split(op.value)
+        text, metadata = _split(_as_json(dict(op.value)))
         branches = [
             NewMemory(label, id=label, space=_branch(op.namespace[:depth]))
             for depth, label in enumerate(op.namespace)
@@ -100,7 +102,12 @@ class MemshiftStore(BaseStore):  # type: ignore[misc]
         else:
             notes = itertools.chain.from_iterable(map(self._notes, namespaces))
             items = (SearchItem(**_item_fields(note)) for note in notes)
-        kept = (item for item in items if not op.filter or _passes(item.value, op.filter))
+        wanted_value = _as_json(op.filter)
+        kept: Iterable[SearchItem] = (
+            item for item in items if not op.filter or _passes(item.value, wanted_value)
+        )
+        if not op.query:
+            kept = heapq.nlargest(op.offset + op.limit, kept, key=lambda item: item.updated_at)
         return list(itertools.islice(kept, op.offset, op.offset + op.limit))
 
     def _list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -142,6 +149,11 @@ def _branch(namespace: Namespace) -> str:
     return ".".join(("langgraph", *namespace))
 
 
+def _as_json(value: object) -> Any:
+    """A date, a UUID, an enum or a dataclass becomes what LangGraph's SQL stores make of it."""
+    return json.loads(json.dumps(value, default=to_jsonable_python))
+
+
 def _split(value: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """A note's text and metadata. The text is what an agent would paste into a prompt."""
     for field in TEXT_FIELDS:
@@ -168,13 +180,19 @@ def _item_fields(note: Memory) -> dict[str, Any]:
 
 def _passes(value: Any, wanted: Any) -> bool:
     if not isinstance(wanted, dict):
-        return bool(value == (list(wanted) if isinstance(wanted, tuple) else wanted))
+        return bool(value == wanted)
     return all(_passes_term(value, name, operand) for name, operand in wanted.items())
 
 
 def _passes_term(value: Any, name: str, operand: Any) -> bool:
     if not name.startswith("$"):
-        return isinstance(value, dict) and _passes(value.get(name), operand)
+        if not isinstance(value, dict):
+            return False
+        first, dot, rest = name.partition(".")
+        if dot and name not in value:
+            inner = value.get(first)
+            return _passes_term(inner if isinstance(inner, dict) else {}, rest, operand)
+        return _passes(value.get(name), operand)
     if name in ("$eq", "$ne"):
         return bool(value == operand) == (name == "$eq")
     if name not in ORDERINGS:

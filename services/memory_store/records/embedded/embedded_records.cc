@@ -2,6 +2,7 @@
 
 #include <rocksdb/snapshot.h>
 #include <rocksdb/utilities/checkpoint.h>
+#include <spdlog/spdlog.h>
 
 #include <list>
 
@@ -92,6 +93,12 @@ class RocksTransaction final : public Transaction {
     return rows_.Get(ReceiptKey(id));
   }
 
+  absl::StatusOr<std::optional<v1::StoredResponse>> Response(const std::string& id) const override {
+    ASSIGN_OR_RETURN(const auto value, rows_.Get(ResponseKey(id)));
+    if (!value) return std::nullopt;
+    return DecodeResponse(*value);
+  }
+
   absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const override {
     ASSIGN_OR_RETURN(const auto value, rows_.Get(EncodingContextKey(tenant)));
     return value ? DecodeContext(*value) : "";
@@ -109,9 +116,9 @@ class RocksTransaction final : public Transaction {
   absl::StatusOr<std::string> History() const override {
     ASSIGN_OR_RETURN(auto history, rows_.Get(kHistoryKey));
     if (history) return *history;
-    RETURN_IF_ERROR(rows_.Scan("", "", [&](std::string_view, std::string_view) {
-      history = kFirstHistory;
-      return false;
+    RETURN_IF_ERROR(rows_.Scan("", "", [&](std::string_view key, std::string_view) {
+      if (key != kTermsVersionKey) history = kFirstHistory;
+      return !history;
     }));
     return history.value_or("");
   }
@@ -129,8 +136,10 @@ class RocksTransaction final : public Transaction {
 
   absl::Status Commit(const Changes& changes) override {
     ASSIGN_OR_RETURN(rocksdb::WriteBatch batch, RowsOf(changes, rows_));
-    const bool outdates = std::ranges::any_of(
-        changes.notes, [](const auto& note) { return note.before.has_value(); });
+    const bool outdates =
+        !changes.ended_links.empty() || std::ranges::any_of(changes.notes, [](const auto& note) {
+          return note.before.has_value();
+        });
     if (batch.Count() > 0) RETURN_IF_ERROR(files_.Commit(batch, outdates));
     for (const v1::NoteEvent& event : changes.events) on_change_(event);
     return absl::OkStatus();
@@ -201,6 +210,7 @@ class EmbeddedRecords final : public Records {
 
   absl::Status Purge(std::span<const OwnerName> owners) override {
     std::vector<std::string> prefixes{owners.empty() ? "" : kExpiryPrefix};
+    if (!owners.empty()) prefixes.push_back(ResponseKey(""));
     for (const OwnerName& owner : owners) {
       std::ranges::copy(PrefixesOf(owner), std::back_inserter(prefixes));
       prefixes.push_back(SessionRecordKey(owner.prefix(), ""));
@@ -215,6 +225,29 @@ class EmbeddedRecords final : public Records {
     rocksdb::Checkpoint* made = nullptr;
     RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(db.get(), &made)));
     return FromRocks(std::unique_ptr<rocksdb::Checkpoint>(made)->CreateCheckpoint(path));
+  }
+
+  // Call before any other write. It can be repeated, so a crash loses nothing.
+  absl::Status UpdateTerms() {
+    constexpr char kVersion[] = "2";
+    ASSIGN_OR_RETURN(const auto version, rows_.Get(kTermsVersionKey));
+    if (version == kVersion) return absl::OkStatus();
+    const auto reindex = [&](const Changes& some) {
+      ASSIGN_OR_RETURN(rocksdb::WriteBatch batch, NewIndexRowsOf(some.notes, rows_));
+      return batch.Count() > 0 ? files_->Commit(batch, /*outdates_a_note=*/false)
+                               : absl::OkStatus();
+    };
+    ExportBatch notes(reindex);
+    RETURN_IF_ERROR(
+        rows_.Scan(NoteKey("", ""), "",
+                   [&](std::string_view rest, std::string_view value) -> absl::StatusOr<bool> {
+                     RETURN_IF_ERROR(DecodeRow(NoteKey("", rest), value, notes));
+                     return true;
+                   }));
+    RETURN_IF_ERROR(notes.Flush());
+    rocksdb::WriteBatch done;
+    RETURN_IF_ERROR(FromRocks(done.Put(kTermsVersionKey, kVersion)));
+    return files_->Commit(done, /*outdates_a_note=*/false);
   }
 
  private:
@@ -237,6 +270,7 @@ class EmbeddedRecords final : public Records {
       const std::vector<std::string>& expiries) {
     std::vector<NoteName> notes;
     rocksdb::WriteBatch batch;
+    bool has_text = false;
     const auto lock = Lock(expiries.empty() ? Stripes() : ~Stripes());
     for (const std::string& expiry : expiries) {
       // What was written again since the scan has lost this row.
@@ -247,9 +281,10 @@ class EmbeddedRecords final : public Records {
       } else if (still_due) {
         RETURN_IF_ERROR(FromRocks(batch.Delete(expiry)));
         RETURN_IF_ERROR(FromRocks(batch.Delete(key)));
+        has_text |= key.starts_with(ResponseKey(""));
       }
     }
-    if (batch.Count() > 0) RETURN_IF_ERROR(files_->Commit(batch, /*outdates_a_note=*/false));
+    if (batch.Count() > 0) RETURN_IF_ERROR(files_->Commit(batch, has_text));
     return notes;
   }
 
@@ -266,7 +301,13 @@ class EmbeddedRecords final : public Records {
 absl::StatusOr<std::unique_ptr<Records>> OpenEmbeddedRecords(const EmbeddedOptions& options) {
   auto files = std::make_unique<NoteFiles>(options);
   RETURN_IF_ERROR(files->Open());
-  return std::make_unique<EmbeddedRecords>(std::move(files), options.on_change);
+  auto records = std::make_unique<EmbeddedRecords>(std::move(files), options.on_change);
+  if (const absl::Status status = options.read_only ? absl::OkStatus() : records->UpdateTerms();
+      !status.ok()) {
+    spdlog::warn("search may miss accented words until a later start updates its index: {}",
+                 Message(status));
+  }
+  return records;
 }
 
 }  // namespace memshift

@@ -20,6 +20,10 @@ class RowBatch {
     for (const Changes::Note& note : changes.notes) RETURN_IF_ERROR(ReplaceNote(note));
     for (const Changes::Session& session : changes.sessions)
       RETURN_IF_ERROR(ReplaceSession(session));
+    for (const uint64_t link : EndedLinks(changes)) RETURN_IF_ERROR(RemoveResponses(link));
+    for (const v1::StoredResponse& response : changes.responses) {
+      for (const auto& [key, value] : RowsOfResponse(response)) Put(key, value);
+    }
     for (const auto& [id, value] : changes.receipts) {
       Put(ReceiptKey(id), value);
       Put(ExpiryKey(absl::ToUnixSeconds(absl::Now() + kReceiptLife), ReceiptKey(id)), "");
@@ -29,12 +33,47 @@ class RowBatch {
     for (const LoggedErasure& erasure : changes.erasures)
       Put(ErasureKey(erasure.id), erasure.owner_hash);
     if (changes.history) Put(kHistoryKey, *changes.history);
+    return Finish();
+  }
+
+  absl::StatusOr<rocksdb::WriteBatch> Reindex(std::span<const Changes::Note> notes) {
+    for (const Changes::Note& note : notes) {
+      if (!note.after || !HasNewTerms(note.after->text())) continue;
+      RETURN_IF_ERROR(RemoveFromIndex(note.name()));
+      AddToIndex(note.name(), note.after->text());
+    }
+    return Finish();
+  }
+
+ private:
+  absl::StatusOr<rocksdb::WriteBatch> Finish() {
     for (const auto& [key, change] : totals_) RETURN_IF_ERROR(AddToTotals(key, change));
     RETURN_IF_ERROR(status_);
     return std::move(rows_);
   }
 
- private:
+  static std::map<std::string, std::string> RowsOfResponse(const v1::StoredResponse& response) {
+    std::map<std::string, std::string> rows;
+    const auto add = [&](const std::string& key, std::string value) {
+      rows[key] = std::move(value);
+      rows[ExpiryKeyOf(response.expire_time(), key)];
+    };
+    add(ResponseKey(response.id()), EncodeResponse(response));
+    for (const uint64_t link : LinksOf(response)) add(LinkKey(link, response.id()), "");
+    return rows;
+  }
+
+  absl::Status RemoveResponses(uint64_t link) {
+    return stored_.Scan(
+        LinkKey(link, ""), "", [&](std::string_view id, std::string_view) -> absl::StatusOr<bool> {
+          ASSIGN_OR_RETURN(const auto value, stored_.Get(ResponseKey(std::string(id))));
+          if (!value || !removed_responses_.emplace(id).second) return true;
+          ASSIGN_OR_RETURN(const v1::StoredResponse response, DecodeResponse(*value));
+          for (const auto& [key, row] : RowsOfResponse(response)) Delete(key);
+          return true;
+        });
+  }
+
   void Put(const std::string& key, const std::string& value) {
     status_.Update(FromRocks(rows_.Put(key, value)));
   }
@@ -142,12 +181,18 @@ class RowBatch {
   rocksdb::WriteBatch rows_;
   absl::Status status_;                   // of adding to them
   std::map<std::string, Totals> totals_;  // the changes, by key
+  std::set<std::string> removed_responses_;
 };
 
 }  // namespace
 
 absl::StatusOr<rocksdb::WriteBatch> RowsOf(const Changes& changes, const RowReader& stored) {
   return RowBatch(stored).Build(changes);
+}
+
+absl::StatusOr<rocksdb::WriteBatch> NewIndexRowsOf(std::span<const Changes::Note> notes,
+                                                   const RowReader& stored) {
+  return RowBatch(stored).Reindex(notes);
 }
 
 std::vector<std::string> PrefixesOf(const OwnerName& name) {

@@ -11,6 +11,10 @@ namespace memshift {
 // expiries. The caller holds the stripes until it has written them.
 absl::StatusOr<rocksdb::WriteBatch> RowsOf(const Changes& changes, const RowReader& stored);
 
+// Gives stored notes the terms of this build.
+absl::StatusOr<rocksdb::WriteBatch> NewIndexRowsOf(std::span<const Changes::Note> notes,
+                                                   const RowReader& stored);
+
 // The prefixes of an owner's notes and of the rows that follow from them, but for expiries.
 std::vector<std::string> PrefixesOf(const OwnerName& name);
 

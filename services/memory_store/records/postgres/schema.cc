@@ -2,7 +2,9 @@
 
 #include "services/memory_store/records/bytes.h"
 #include "services/memory_store/records/note_format.h"
+#include "services/memory_store/records/postgres/columns.h"
 #include "services/memory_store/records/postgres/transaction.h"
+#include "services/memory_store/records/postgres/writes.h"
 
 namespace memshift::postgres {
 namespace {
@@ -53,6 +55,13 @@ constexpr const char* kMigrations[] = {R"(
     ALTER metadata SET STATISTICS 0, ALTER etag SET STATISTICS 0, ALTER terms SET STATISTICS 0;
   ALTER TABLE memshift_usage ALTER owner SET STATISTICS 0;
   ALTER TABLE memshift_sessions ALTER owner SET STATISTICS 0, ALTER id SET STATISTICS 0, ALTER record SET STATISTICS 0;
+)",
+                                       R"(
+  CREATE TABLE memshift_responses (
+    id bytea PRIMARY KEY, expire_time timestamptz NOT NULL, links bigint[] NOT NULL, record bytea NOT NULL);
+  CREATE INDEX ON memshift_responses USING gin (links) WITH (fastupdate = off);
+  CREATE INDEX ON memshift_responses (expire_time);
+  ALTER TABLE memshift_responses ALTER record SET STATISTICS 0;
 )"};
 
 // Version 1 has the embedded database's rows in one table. Those of its keyword index, which start
@@ -74,6 +83,20 @@ absl::Status MoveRowsToTables(Connection& connection) {
   return connection.Run("DROP TABLE memshift_rows");
 }
 
+// Writing a note as it is gives it this build's terms.
+absl::Status UpdateTerms(Connection& connection) {
+  const auto rewrite = [&](const Changes& some) { return WriteChanges(connection, some); };
+  ExportBatch batch(rewrite);
+  RETURN_IF_ERROR(connection.ForEachRow(
+      fmt::format("SELECT {} FROM memshift_notes", kNoteColumns), [&](const Result& rows, int row) {
+        const v1::Memory note = ReadNoteRow(rows, row);
+        if (!HasNewTerms(note.text())) return absl::OkStatus();
+        batch.notes.push_back({ReadOwner(rows, row).tenant, note, note});
+        return batch.Grew(note.ByteSizeLong());
+      }));
+  return batch.Flush();
+}
+
 }  // namespace
 
 absl::StatusOr<uint64_t> PrepareTables(Pool& pool) {
@@ -86,13 +109,15 @@ absl::StatusOr<uint64_t> PrepareTables(Pool& pool) {
                                     kLockClass)));
   ASSIGN_OR_RETURN(const Result found,
                    connection->Query("SELECT max(version) FROM memshift_migrations"));
-  int version = found.Bigint(0, 0);
-  if (version > 0) RETURN_IF_ERROR(CheckVersion("the database", version, std::size(kMigrations)));
-  for (; version < std::size(kMigrations); ++version) {
+  const int stored = found.Bigint(0, 0);
+  if (stored > 0) RETURN_IF_ERROR(CheckVersion("the database", stored, std::size(kMigrations)));
+  for (int version = stored; version < std::size(kMigrations); ++version) {
     RETURN_IF_ERROR(connection->Run(fmt::format("{} INSERT INTO memshift_migrations VALUES ({})",
                                                 kMigrations[version], version + 1)));
-    if (version == 1) RETURN_IF_ERROR(MoveRowsToTables(*connection));
   }
+  // The rows move once the tables are as this build writes them.
+  if (stored < 2) RETURN_IF_ERROR(MoveRowsToTables(*connection));
+  if (stored == 2) RETURN_IF_ERROR(UpdateTerms(*connection));
   ASSIGN_OR_RETURN(const Result log, connection->Query("SELECT id FROM memshift_log"));
   if (log.size() != 1) return DataLoss("the table memshift_log is damaged");
   RETURN_IF_ERROR(connection->Run("COMMIT"));

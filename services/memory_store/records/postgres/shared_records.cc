@@ -66,6 +66,7 @@ class SqlRecords final : public Records {
     constexpr char kDue[] = "WHERE expire_time < $1::text::timestamptz";
     static const std::string kSql = fmt::format(R"(
       WITH sessions AS (DELETE FROM memshift_sessions WHERE ctid = ANY(ARRAY(SELECT ctid FROM memshift_sessions {0} LIMIT 100000 FOR UPDATE SKIP LOCKED))),
+        responses AS (DELETE FROM memshift_responses WHERE ctid = ANY(ARRAY(SELECT ctid FROM memshift_responses {0} LIMIT 10000 FOR UPDATE SKIP LOCKED))),
         receipts AS (DELETE FROM memshift_receipts WHERE ctid = ANY(ARRAY(SELECT ctid FROM memshift_receipts {0} LIMIT 100000 FOR UPDATE SKIP LOCKED)))
       SELECT tenant, kind, owner, id FROM memshift_notes {0} ORDER BY expire_time LIMIT {1})",
                                                 kDue, kMaxBatchNotes);
@@ -83,11 +84,12 @@ class SqlRecords final : public Records {
 
   // It frees the rows' space. Only VACUUM FULL would rewrite the files, and it stops all reads.
   absl::Status Purge(std::span<const OwnerName> /*owners*/) override {
-    const absl::Status status = pool_
-                                    .Query(
-                                        "VACUUM (SKIP_LOCKED) memshift_notes, memshift_usage, "
-                                        "memshift_sessions, memshift_changes, memshift_pending")
-                                    .status();
+    const absl::Status status =
+        pool_
+            .Query(
+                "VACUUM (SKIP_LOCKED) memshift_notes, memshift_usage, "
+                "memshift_sessions, memshift_responses, memshift_changes, memshift_pending")
+            .status();
     if (!status.ok()) spdlog::warn("leaving erased rows to autovacuum: {}", Message(status));
     return absl::OkStatus();
   }

@@ -35,6 +35,7 @@ uint64_t ChecksumOf(const Changes& all) {
     add(note.name().key(), EncodeNote(note.after.value_or(v1::Memory())));
   for (const auto& [name, after] : all.sessions)
     add(name.key(), EncodeSession(after.value_or(v1::SessionRecord())));
+  for (const v1::StoredResponse& response : all.responses) add("", EncodeResponse(response));
   for (const auto& [id, value] : all.receipts) add(id, value);
   for (const auto& [tenant, text] : all.contexts) add(tenant, text);
   for (const LoggedErasure& erasure : all.erasures) add(erasure.id, erasure.owner_hash);
@@ -168,6 +169,15 @@ absl::StatusOr<std::optional<std::string>> SqlTransaction::Receipt(const std::st
   return rows.size() == 0 ? std::nullopt : std::optional(std::string(rows.Bytes(0, 0)));
 }
 
+absl::StatusOr<std::optional<v1::StoredResponse>> SqlTransaction::Response(
+    const std::string& id) const {
+  ASSIGN_OR_RETURN(
+      const Result rows,
+      connection_.Query("SELECT record FROM memshift_responses WHERE id = $1::bytea", {id}));
+  if (rows.size() == 0) return std::nullopt;
+  return DecodeResponse(rows.Bytes(0, 0));
+}
+
 absl::StatusOr<std::string> SqlTransaction::EncodingContext(const std::string& tenant) const {
   ASSIGN_OR_RETURN(const Result rows,
                    connection_.Query("SELECT text FROM memshift_contexts WHERE tenant = $1::text",
@@ -205,6 +215,10 @@ absl::Status SqlTransaction::Export(TakeChanges take) const {
             rows.Bytes(row, 4), batch);
       }));
   RETURN_IF_ERROR(connection_.ForEachRow(
+      "SELECT record FROM memshift_responses", [&](const Result& rows, int row) {
+        return DecodeRow(ResponseKey(""), rows.Bytes(row, 0), batch);
+      }));
+  RETURN_IF_ERROR(connection_.ForEachRow(
       "SELECT id, value FROM memshift_receipts", [&](const Result& rows, int row) {
         return DecodeRow(ReceiptKey(std::string(rows.Bytes(row, 0))), rows.Bytes(row, 1), batch);
       }));
@@ -228,7 +242,7 @@ absl::Status CopyInto(Connection& connection,
   // A store that has merely started here has left only the id of its history.
   ASSIGN_OR_RETURN(const Result any, connection.Query(R"(
     SELECT FROM memshift_notes UNION ALL SELECT FROM memshift_sessions UNION ALL SELECT FROM memshift_receipts
-    UNION ALL SELECT FROM memshift_contexts UNION ALL SELECT FROM memshift_erasures LIMIT 1)"));
+    UNION ALL SELECT FROM memshift_responses UNION ALL SELECT FROM memshift_contexts UNION ALL SELECT FROM memshift_erasures LIMIT 1)"));
   uint64_t difference = 0;
   RETURN_IF_ERROR(source([&](const Changes& some) {
     difference += ChecksumOf(some);

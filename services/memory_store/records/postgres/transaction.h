@@ -25,6 +25,7 @@ class SqlTransaction : public Transaction {
   absl::Status ListPostings(const OwnerName& owner, uint64_t term,
                             Visitor<Posting> visit) const override;
   absl::StatusOr<std::optional<std::string>> Receipt(const std::string& id) const override;
+  absl::StatusOr<std::optional<v1::StoredResponse>> Response(const std::string& id) const override;
   absl::StatusOr<std::string> EncodingContext(const std::string& tenant) const override;
   absl::StatusOr<std::vector<LoggedErasure>> Erasures() const override;
   absl::StatusOr<std::string> History() const override;

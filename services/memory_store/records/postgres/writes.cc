@@ -78,6 +78,26 @@ absl::Status WriteSessions(Connection& connection, const Changes& changes) {
                sessions);
 }
 
+absl::Status WriteResponses(Connection& connection, const Changes& changes) {
+  JsonRows ended, responses;
+  for (const uint64_t link : EndedLinks(changes)) ended.emplace_back(static_cast<int64_t>(link));
+  for (const v1::StoredResponse& response : changes.responses) {
+    const std::set<uint64_t> links = LinksOf(response);
+    responses.push_back(
+        {{"id", JsonBytes(response.id())},
+         {"expire_time", JsonTime(absl::FromUnixSeconds(response.expire_time().seconds() + 1))},
+         {"links", std::vector<int64_t>(links.begin(), links.end())},
+         {"record", JsonBytes(EncodeResponse(response))}});
+  }
+  RETURN_IF_ERROR(Write(connection, R"(
+    DELETE FROM memshift_responses WHERE links && ARRAY(SELECT json_array_elements_text($1::json)::bigint))",
+                        ended));
+  return Write(connection,
+               fmt::format("INSERT INTO memshift_responses SELECT * FROM {} ON CONFLICT DO NOTHING",
+                           Given("responses")),
+               responses);
+}
+
 absl::Status WriteRest(Connection& connection, const Changes& changes) {
   JsonRows receipts, contexts, erasures, events;
   for (const auto& [id, value] : changes.receipts) {
@@ -122,6 +142,7 @@ absl::Status WriteRest(Connection& connection, const Changes& changes) {
 absl::Status WriteChanges(Connection& connection, const Changes& changes) {
   RETURN_IF_ERROR(WriteNotes(connection, changes));
   RETURN_IF_ERROR(WriteSessions(connection, changes));
+  RETURN_IF_ERROR(WriteResponses(connection, changes));
   return WriteRest(connection, changes);
 }
 

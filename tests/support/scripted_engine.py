@@ -1,0 +1,110 @@
+"""Stands in for vLLM on loopback, and says what a test tells it to.
+
+A worker first checks that its engine predicts as its corrector does, so those requests get the
+corrector's own logits.
+"""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy
+from gpu_check import shapes
+from support.clients import Reflected
+from support.processes import Server
+
+PIECE = 3  # characters in each event
+
+
+class ScriptedEngine(ThreadingHTTPServer):
+    """`script` is the answer's text, or a function of the prompt's text that gives it."""
+
+    def __init__(self, corrector, spellings):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.api, self.spellings = Reflected(corrector), spellings
+        self.script, self.finish_reason = "Hello.", "stop"
+        self.body, self.prompt = None, None  # of the last request
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def choices(self, body):
+        if ticket := body.get("kv_transfer_params", {}).get("memshift", {}).get("ticket"):
+            kv = {"ticket": ticket, "cache_salt": body["cache_salt"]}
+            self.api.call("CorrectorService", "ConfirmLoad", kv=kv)
+        if body.get("logprobs") == 20:
+            return [self.prediction(body["prompt"])]
+        spelled = (self.spellings.get(t) or bytes([t % 256]) for t in body["prompt"])
+        self.body, self.prompt = body, b"".join(spelled).decode()
+        text = self.script(self.prompt) if callable(self.script) else self.script
+        pieces = [text[at : at + PIECE] for at in range(0, len(text), PIECE)]
+        reason = "length" if len(pieces) > body["max_tokens"] else self.finish_reason
+        *pieces, last = pieces[: body["max_tokens"]] or [""]
+        return [*({"text": piece} for piece in pieces), {"text": last, "finish_reason": reason}]
+
+    def prediction(self, tokens):
+        prompt = {"segments": {"parts": [{"tokens": {"ids": tokens}}]}}
+        logits = numpy.array(self.api.prefill(prompt)[2].logits, dtype=float)
+        values = logits - numpy.logaddexp.reduce(logits)
+        top = {f"token_id:{token}": values[token] for token in numpy.argsort(-values)[:20]}
+        name, value = next(iter(top.items()))
+        logprobs = {"tokens": [name], "token_logprobs": [value], "top_logprobs": [top]}
+        return {"text": "a", "logprobs": logprobs, "finish_reason": "length"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply(json.dumps({"data": [{"id": "m", "root": "m", "max_model_len": 1 << 20}]}))
+
+    def do_POST(self):
+        choices = self.server.choices(
+            json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        )
+        events = (
+            {"choices": [choice], "usage": {"completion_tokens": count}}
+            for count, choice in enumerate(choices, 1)
+        )
+        self.reply("".join(f"data: {json.dumps(event)}\n\n" for event in events))
+
+    def reply(self, text):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+def write_scripted_model(folder, template=None, special=()):
+    """The smallest model that loads, with a token for each byte and each of `special`."""
+    shape = shapes.Shape("scripted", "qwen3", 1, 16, 16, 1, 1, 16, 512, tied=True)
+    shapes.write_model(shape, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1 << 16}))
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    for token, text in enumerate(special, 258):
+        tokenizer["added_tokens"].append({"id": token, "content": text, "special": True})
+        del tokenizer["model"]["vocab"][f" t{token}"]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    settings = {
+        "chat_template": template or shapes.TEMPLATE,
+        "bos_token": "<s>",
+        "eos_token": "</s>",
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return {token["id"]: token["content"].encode() for token in tokenizer["added_tokens"]}
+
+
+@contextmanager
+def scripted_worker(folder, template=None, special=(), name=""):
+    """A worker, whose `engine` is scripted, and the corrector behind it."""
+    spellings = write_scripted_model(folder / "model", template, special)
+    flags = ["--model", folder / "model", "--random-weights", "--data", folder / "data"]
+    with Server("serve", *flags) as corrector, ScriptedEngine(corrector, spellings) as engine:
+        flags = ["--engine", "vllm", "--engine-url", f"http://127.0.0.1:{engine.server_port}"]
+        flags += ["--served-model-name", name]
+        try:
+            with Server("worker", "--corrector", corrector.grpc, *flags, grpc=None) as worker:
+                worker.engine = engine
+                yield worker
+        finally:
+            engine.shutdown()
