@@ -161,7 +161,7 @@ BAD_BODIES = {
     "use one of": chat_body("x", memshift={"method": "magic"}),
     "max_tokens": chat_body("x", max_tokens=0),
     "top_k must be": chat_body("x", top_k=-2),
-    "n is not supported": chat_body("x", n=2),
+    "n must be": chat_body("x", n=0),
     "messages[0].content[0].type": chat_body({"type": "image_url", "image_url": {}}),
     "messages[0].role": chat_body(messages=[{"role": "robot", "content": "x"}]),
     "context is 8192": chat_body("marzipan " * 4000),

@@ -118,8 +118,8 @@ def test_a_chat_is_retried_only_before_its_first_chunk(connect, serve):
         proxy.cut_after(0, marker=b"[DONE]")
         with pytest.raises(memshift.UnavailableError):
             list(client.chat_stream(HELLO, max_tokens=5, temperature=0))
-        with pytest.raises(memshift.InvalidRequestError, match="n is not supported"):
-            client.chat(HELLO, n=2)
+        with pytest.raises(memshift.InvalidRequestError, match="n must be"):
+            client.chat(HELLO, n=0)
 
 
 def test_a_prefill_gives_the_streams_bytes_as_arrays(client, api, user, notes, monkeypatch):

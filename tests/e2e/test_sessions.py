@@ -186,4 +186,4 @@ def test_tools_reach_the_prompt(serve):
     tools = [{"type": "function", "function": {"name": "stock", "parameters": {}}}]
     plain = chat(serve, "Hi", max_tokens=1)["usage"]["prompt_tokens"]
     assert chat(serve, "Hi", max_tokens=1, tools=tools)["usage"]["prompt_tokens"] > plain + 80
-    assert post_chat(serve, "Hi", tools=[{}]).json()["error"]["param"] == "tools"
+    assert post_chat(serve, "Hi", tools=[{}]).json()["error"]["param"] == "tools[0].function"

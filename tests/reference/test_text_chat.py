@@ -53,7 +53,7 @@ def reference(request: pytest.FixtureRequest, tmp_path: Path) -> Any:
 
 
 def with_results_inline(chat: Chat) -> Chat:
-    """What a template that knows no tools is given. No seeded chat has two results in a row."""
+    """What a template that shows no results is given. No seeded chat has two results in a row."""
     return [
         {"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"}
         if message["role"] == "tool"
@@ -65,7 +65,7 @@ def with_results_inline(chat: Chat) -> Chat:
 def test_prompt_ids_match(tmp_path: Path, reference: Any) -> None:
     chats = seeded_chats(300)
     for chat, result in zip(chats, ask(tmp_path, ({"chat": chat} for chat in chats)), strict=True):
-        seen = chat if "tool" in reference.chat_template else with_results_inline(chat)
+        seen = chat if "== 'tool'" in reference.chat_template else with_results_inline(chat)
         try:
             ids = reference.apply_chat_template(seen, add_generation_prompt=True, return_dict=False)
         except TemplateError as error:

@@ -21,6 +21,7 @@ constexpr size_t kMostCountedFields = 32;  // of an object with a least or a mos
 constexpr std::string_view kUnheld[] = {
     "not",      "if",          "dependentRequired", "dependentSchemas", "dependencies",
     "contains", "uniqueItems", "additionalItems",   "$dynamicRef",      "$recursiveRef"};
+constexpr std::string_view kLists[] = {"allOf", "anyOf", "oneOf", "enum", "prefixItems"};
 constexpr std::string_view kAssertions[] = {"type",
                                             "enum",
                                             "const",
@@ -149,6 +150,10 @@ class SchemaRewriter {
   OrderedJson Assertions(const OrderedJson& given) {
     OrderedJson schema = OrderedJson::object();
     for (const auto& [name, value] : given.items()) {
+      if (IsAmong(kLists, name) && !value.is_array()) {
+        if (!value.is_null()) Fail(InvalidArgument("has a value of {} that is no list", name));
+        continue;
+      }
       if (IsAmong(kAssertions, name) && (!value.is_null() || name == "const")) schema[name] = value;
       if (IsAmong(kUnheld, name) && (value != false || name != "uniqueItems")) CannotHold(name);
     }

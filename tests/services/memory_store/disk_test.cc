@@ -156,7 +156,7 @@ TEST_F(DiskTest, KeysHoldNoWordsAndADeleteLeavesNoRows) {
   EXPECT_THAT(keys(), ::testing::Not(::testing::HasSubstr("marzipan")));
   Must(Put("a", "nougat"));
   Must(notes_->Delete("t", ana_, "a", absl::OkStatus));
-  EXPECT_EQ(keys(), "");
+  EXPECT_EQ(keys(), kTermsVersionKey);
 }
 
 TEST_F(DiskTest, AFullDiskRefusesWritesServesReadsAndRecoversByItself) {

@@ -200,7 +200,7 @@ TEST_F(MemoryServiceTest, SearchFoldsAccentsStemsEachScriptAndReadsJson) {
       {"שָׁלוֹם", "שלום"},
       {"लड़कों की किताबें", "किताब"},
       {R"({"note": "Trips:\nWindow seats in Malm\u00f6"})", "window malmo"},
-      {R"(C:\notes)", "notes"}};
+      {R"(C:\tables)", "tables"}};
   for (const auto& [text, words] : found_by) Put(words, text);
   for (const auto& [text, words] : found_by) {
     for (const absl::string_view word : absl::StrSplit(words, ' ')) {
