@@ -20,7 +20,9 @@ class GbnfWriter {
  public:
   // `scope` goes before each name. `in_json` keeps a pattern's wildcards within a JSON string.
   void AddGrammar(const xgrammar::Grammar& grammar, const std::string& scope, bool in_json) {
-    const std::string printed = grammar.ToString();
+    // Each rule gets one line, where a macro has taken several.
+    const std::string printed =
+        absl::StrReplaceAll(grammar.ToString(), {{"\n  ", ""}, {"\n)", ")"}});
     for (const absl::string_view line : absl::StrSplit(printed, '\n', absl::SkipEmpty())) {
       std::string_view rest(line.data(), line.size());
       const std::string rule = Translate(rest, scope, in_json);
