@@ -3,6 +3,7 @@
 #include "core/text/chat/json_schema.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <span>
 
@@ -51,6 +52,26 @@ constexpr std::string_view kAssertions[] = {"type",
                                             "exclusiveMinimum",
                                             "exclusiveMaximum",
                                             "multipleOf"};
+
+// The library's own take 30 February, a year 0, a leap second at any time, and 1.2.3.04.
+const std::map<std::string, std::string>& ExactFormats() {
+  static const auto* const formats = [] {
+    const std::string year = R"(([1-9]\d\d\d|0[1-9]\d\d|00[1-9]\d|000[1-9]))";
+    const std::string day =
+        R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))";
+    const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
+    const std::string date = fmt::format(R"(({0}-{1}|(\d\d{2}|{2}00)-02-29))", year, day, fourth);
+    const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
+    const std::string time = fmt::format(R"({0}:[0-5]\d(\.\d+)?(Z|[+-]{0}))", clock);
+    const std::string byte = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+    return new std::map<std::string, std::string>{
+        {"date", date},
+        {"time", time},
+        {"date-time", date + "T" + time},
+        {"ipv4", fmt::format(R"({0}\.{0}\.{0}\.{0})", byte)}};
+  }();
+  return *formats;
+}
 
 bool IsAmong(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
@@ -306,6 +327,9 @@ class SchemaRewriter {
       schema.erase("format");
     } else if (has_length) {
       schema.erase("format");  // It describes a string, and a length bounds it.
+    } else if (const OrderedJson& format = FieldOf(schema, "format");
+               format.is_string() && ExactFormats().contains(format)) {
+      schema["pattern"] = "^" + ExactFormats().at(Extract(schema, "format")) + "$";
     }
   }
 

@@ -60,6 +60,22 @@ class GrammarTest : public TinyModelTest {
   std::mt19937 random_{6};
 };
 
+TEST_F(GrammarTest, AFormatTakesOnlyValuesThatExist) {
+  const auto takes = [&](const char* format, const char* value) {
+    return Takes(OfSchema(fmt::format(R"({{"type": "string", "format": "{}"}})", format)),
+                 fmt::format("\"{}\"", value));
+  };
+  for (const char* date : {"0001-01-31", "2000-02-29", "2024-02-29", "2026-11-30"})
+    EXPECT_TRUE(takes("date", date)) << date;
+  for (const char* date : {"0000-01-01", "1900-02-29", "2026-02-29", "2026-04-31"})
+    EXPECT_FALSE(takes("date", date)) << date;
+  EXPECT_TRUE(takes("date-time", "2026-12-31T23:59:59.5+01:00"));
+  EXPECT_FALSE(takes("date-time", "2026-02-30T10:00:00Z"));
+  EXPECT_FALSE(takes("time", "10:00:60Z"));
+  EXPECT_TRUE(takes("ipv4", "0.10.199.255"));
+  EXPECT_FALSE(takes("ipv4", "185.190.1.098"));
+}
+
 TEST_F(GrammarTest, AForcedCallOfEachFamilyIsReadBackAndFitsItsSchema) {
   for (const CallFormat& calls : CallFormat::All()) {
     AnswerFormat format = FormatNamed(calls.name);
