@@ -56,16 +56,20 @@ absl::Status LineReader::Refill() {
   const size_t read = std::fread(raw_.data() + kept, 1, kBlockBytes, file_);
   if (std::ferror(file_)) return InvalidArgument("{}", std::strerror(errno));
   raw_.resize(kept + read);
-  if (!std::exchange(started_, true) &&
-      (raw_.starts_with("\xFF\xFE") || raw_.starts_with("\xFE\xFF"))) {
-    iconv_t decoder = iconv_open("UTF-8", raw_[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE");
-    if (reinterpret_cast<intptr_t>(decoder) == -1) {
-      return Unimplemented("this system cannot read UTF-16; save the file as UTF-8");
+  if (!std::exchange(started_, true)) {
+    if (encoding_.empty() && (raw_.starts_with("\xFF\xFE") || raw_.starts_with("\xFE\xFF"))) {
+      encoding_ = raw_[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE";
     }
-    utf16_.reset(decoder);
+    if (!encoding_.empty()) {
+      iconv_t decoder = iconv_open("UTF-8", encoding_.c_str());
+      if (reinterpret_cast<intptr_t>(decoder) == -1)
+        return InvalidArgument("this system has no encoding {}: `iconv -l` lists them", encoding_);
+      decoder_.reset(decoder);
+      unit_bytes_ = encoding_.find("16") != encoding_.npos ? 2 : 1;
+    }
   }
   position_ = 0;
-  if (utf16_) {
+  if (decoder_) {
     Decode(/*at_end=*/read < kBlockBytes);
   } else {
     text_ = std::exchange(raw_, {});
@@ -74,19 +78,20 @@ absl::Status LineReader::Refill() {
 }
 
 void LineReader::Decode(bool at_end) {
-  text_.resize(2 * raw_.size());
+  text_.resize(12 * (raw_.size() + 1));  // One byte of TSCII may be four characters.
   char* in = raw_.data();
   char* out = text_.data();
   size_t in_left = raw_.size();
   size_t out_left = text_.size();
-  while (in_left > 0 && iconv(utf16_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX) {
+  while (in_left > 0 && iconv(decoder_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX) {
     if (errno == EINVAL && !at_end) break;  // The next block completes the character.
-    const size_t unit = std::min<size_t>(2, in_left);
+    const size_t unit = std::min(unit_bytes_, in_left);
     in += unit;
     in_left -= unit;
     *out++ = '\xFF';
     --out_left;
   }
+  if (at_end) iconv(decoder_.get(), nullptr, nullptr, &out, &out_left);
   text_.resize(text_.size() - out_left);
   raw_.erase(0, raw_.size() - in_left);
 }

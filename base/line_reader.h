@@ -13,8 +13,9 @@
 
 namespace memshift {
 
-// Streams a text file's lines as UTF-8. The file is UTF-8, or UTF-16 if its byte order mark says
-// so. A line ends at LF, CRLF or CR. Bytes that are not text come out as invalid UTF-8.
+// Streams a text file's lines as UTF-8. The file is UTF-8, unless it has UTF-16's byte order mark
+// or an encoding is named. A line ends at LF, CRLF or CR. Bytes that are not text come out as
+// invalid UTF-8.
 class LineReader {
  public:
   struct Line {
@@ -24,9 +25,9 @@ class LineReader {
     bool goes_on = false;  // Only of a piece.
   };
 
-  // `file` must outlive the reader.
-  LineReader(std::FILE* file, size_t max_line_bytes)
-      : file_(file), max_line_bytes_(max_line_bytes) {}
+  // `file` must outlive the reader. `encoding` is one of iconv's, or empty.
+  LineReader(std::FILE* file, size_t max_line_bytes, std::string encoding = "")
+      : file_(file), max_line_bytes_(max_line_bytes), encoding_(std::move(encoding)) {}
 
   // Nothing at the end of the file.
   absl::StatusOr<std::optional<Line>> Next();
@@ -39,7 +40,9 @@ class LineReader {
 
   std::FILE* file_;
   size_t max_line_bytes_;
-  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
+  std::string encoding_;
+  size_t unit_bytes_ = 1;  // What is skipped where the bytes are no character.
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> decoder_{nullptr, iconv_close};
   bool started_ = false;
   std::string raw_;   // Read but not decoded.
   std::string text_;  // Decoded, and unused from `position_` on.

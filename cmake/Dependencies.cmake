@@ -3,6 +3,7 @@ foreach(package CLI11 dnnl hwy prometheus-cpp RocksDB spdlog)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 
+pkg_check_modules(cmark REQUIRED IMPORTED_TARGET libcmark)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(icu REQUIRED IMPORTED_TARGET icu-uc icu-i18n)
 pkg_check_modules(pq REQUIRED IMPORTED_TARGET libpq)

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "base/file.h"
 #include "base/status.h"
 #include "cli/note_json.h"
 #include "cli/terminal.h"
@@ -37,7 +36,13 @@ void PrintImportReport(const ImportReport& report, bool dry_run, bool json,
 
 void AddImportFlags(Command command, ImportFlags& flags) {
   RowConventions& conventions = flags.options.conventions;
-  command.Add("FILE", flags.file, "The file, or - for standard input").Required();
+  command.Add("FILE", flags.source.path, "A file, a folder, or - for standard input").Required();
+  command
+      .Add("--format", flags.source.format,
+           "JSON or CSV, a note a line, or a note a section; by default as the extension says")
+      .OneOf({"records", "text", "markdown"});
+  command.Add("--encoding", flags.source.encoding,
+              "Of a file that is not UTF-8, such as windows-1252");
   command.Add("--encode", flags.options.encode, "Build the notes' KV now, not at their first use");
   command.Add("--dry-run", flags.options.dry_run, "Check the file, and store nothing");
   command.Add("--text-field", conventions.text_field, "The JSON field that holds a note's text");
@@ -52,9 +57,7 @@ void AddImportFlags(Command command, ImportFlags& flags) {
 
 absl::Status RunImport(const ImportFlags& flags, const v1::Owner& owner, bool json,
                        const MemoryClient& client) {
-  const bool piped = flags.file == "-";
-  const std::string name = piped ? "standard input" : flags.file;
-  ASSIGN_OR_RETURN(const File file, piped ? absl::StatusOr<File>(File()) : OpenFile(name));
+  const std::string name = flags.source.path == "-" ? "standard input" : flags.source.path;
   ImportOptions options = flags.options;
   options.owner = owner;
   if (!absl::LoadTimeZone(flags.time_zone, &options.conventions.times.zone)) {
@@ -68,9 +71,10 @@ absl::Status RunImport(const ImportFlags& flags, const v1::Owner& owner, bool js
   options.on_bad_row = [&](const RowPlace& place, const std::string& reason) {
     options.on_remark(place.ToString() + ": " + reason);
     if (errors.size() == kMostListedErrors) return;
-    errors.push_back(fmt::format(R"({{"line":{},{}"error":{}}})", place.line,
-                                 place.item > 0 ? fmt::format(R"("item":{},)", place.item) : "",
-                                 Quoted(reason)));
+    errors.push_back(fmt::format(
+        R"({{{}"line":{},{}"error":{}}})",
+        place.file.empty() ? "" : fmt::format(R"("file":{},)", Quoted(place.file)), place.line,
+        place.item > 0 ? fmt::format(R"("item":{},)", place.item) : "", Quoted(reason)));
   };
   const absl::Duration period = absl::Seconds(isatty(STDERR_FILENO) != 0 ? 2 : 10);
   options.interrupt = [&, due = absl::Now() + period]() mutable {
@@ -80,9 +84,9 @@ absl::Status RunImport(const ImportFlags& flags, const v1::Owner& owner, bool js
     }
     return CheckStopSignal();  // So that the scratch folder is removed.
   };
-  const absl::Status status = ImportNotes(piped ? stdin : file.get(), client, options, report);
+  const absl::Status status = ImportNotes(flags.source, client, options, report);
   if (status.ok() || report.rows() > 0) PrintImportReport(report, options.dry_run, json, errors);
-  RETURN_IF_ERROR(Annotate(status, name));
+  RETURN_IF_ERROR(status);
   // An owner with no notes exports an empty file, but so does an export that failed.
   if (report.rows() == 0) options.on_remark("there are no rows");
   if (report.refused == 0) return absl::OkStatus();

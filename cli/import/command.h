@@ -8,7 +8,7 @@
 namespace memshift {
 
 struct ImportFlags {
-  std::string file;
+  ImportSource source;
   std::string time_zone = "UTC";
   ImportOptions options;
 };

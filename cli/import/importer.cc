@@ -121,12 +121,12 @@ class Importer {
 
 }  // namespace
 
-absl::Status ImportNotes(std::FILE* file, const MemoryClient& client, const ImportOptions& options,
-                         ImportReport& report) {
+absl::Status ImportNotes(const ImportSource& source, const MemoryClient& client,
+                         const ImportOptions& options, ImportReport& report) {
   ASSIGN_OR_RETURN(SeenRows seen, SeenRows::Create());
   Importer importer(client, options, std::move(seen), report);
   absl::Status status =
-      ReadRecords(file, {std::bind_front(&Importer::Add, &importer), options.on_remark});
+      ReadSource(source, {std::bind_front(&Importer::Add, &importer), options.on_remark});
   status.Update(importer.Flush());
   return status;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <functional>
 #include <string>
 
 #include "base/interrupt.h"
 #include "cli/import/note_row.h"
+#include "cli/import/source.h"
 #include "client/cpp/memory_client.h"
 
 namespace memshift {
@@ -36,7 +36,7 @@ struct ImportOptions {
 // Streams a file into the store. So that a second run changes nothing, a row with no id gets one
 // from its content, and a row that gives an earlier row's id other content is refused.
 // Fails if the file as a whole is wrong or the store fails; the rows in `report` stay stored.
-absl::Status ImportNotes(std::FILE* file, const MemoryClient& client, const ImportOptions& options,
-                         ImportReport& report);
+absl::Status ImportNotes(const ImportSource& source, const MemoryClient& client,
+                         const ImportOptions& options, ImportReport& report);
 
 }  // namespace memshift

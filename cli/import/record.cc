@@ -52,7 +52,8 @@ std::string_view TakeItem(std::string_view& rest) {
 }  // namespace
 
 std::string RowPlace::ToString() const {
-  return item == 0 ? fmt::format("line {}", line) : fmt::format("line {}, item {}", line, item);
+  return (file.empty() ? "" : file + ", ") +
+         (item == 0 ? fmt::format("line {}", line) : fmt::format("line {}, item {}", line, item));
 }
 
 absl::StatusOr<Fields> SplitJsonObject(std::string_view text) {

@@ -25,6 +25,7 @@ using Fields = std::vector<Field>;
 struct RowPlace {
   int64_t line = 0;
   int64_t item = 0;  // within a JSON list, from 1
+  std::string file;  // within a folder
 
   std::string ToString() const;
 };
@@ -44,8 +45,32 @@ class RecordParser {
   virtual absl::Status Finish() = 0;
 };
 
-// Tells JSON from CSV by the first lines, and streams the rows.
-absl::Status ReadRecords(std::FILE* file, const RecordSink& sink);
+enum class FileFormat {
+  kRecords,        // JSON or CSV, as the first lines tell
+  kRecordsOrText,  // the same, or else kText
+  kText,
+  kMarkdown,
+};
+
+struct FileKind {
+  FileFormat format = FileFormat::kRecords;
+  std::string encoding;  // as LineReader takes it
+  std::string name;      // for the metadata of Markdown's notes
+};
+
+// Streams a file's rows.
+absl::Status ReadRecords(std::FILE* file, const RecordSink& sink, const FileKind& kind = {});
+
+// A note for each line that is not blank.
+std::unique_ptr<RecordParser> StartText(const RecordSink& sink);
+// A note for each section, with its heading.
+std::unique_ptr<RecordParser> StartMarkdown(const std::string& file_name, const RecordSink& sink);
+
+// Whether the row is a conversation of ChatGPT's export.
+bool IsChatGptConversation(const Fields& fields);
+// Gives a row for each message that the user saw, and for each memory that ChatGPT saved.
+absl::Status ReadChatGptConversation(const RowPlace& place, const Fields& fields,
+                                     const RecordSink& sink);
 
 // Fails unless `text` is one JSON object.
 absl::StatusOr<Fields> SplitJsonObject(std::string_view text);

@@ -34,12 +34,14 @@ absl::StatusOr<std::optional<RowPlace>> SeenRows::Add(const v1::Memory& note,
   if (earlier) {
     ByteReader reader(*earlier);
     if (reader.Integer<uint64_t>() == content) return std::nullopt;
-    return RowPlace{reader.Integer<int64_t>(), reader.Integer<int64_t>()};
+    return RowPlace{reader.Integer<int64_t>(), reader.Integer<int64_t>(),
+                    std::string(reader.rest())};
   }
   std::string value;
   AppendInteger(value, content);
   AppendInteger(value, place.line);
   AppendInteger(value, place.item);
+  value += place.file;
   rocksdb::WriteOptions options;
   options.disableWAL = true;
   RETURN_IF_ERROR(Annotate(FromRocks(db_->Put(options, key, value)), folder_->path()));
