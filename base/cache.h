@@ -71,6 +71,13 @@ class Cache {
   }
   void Clear() { EraseWhere({}); }
 
+  void EraseIf(const std::function<bool(const Value&)>& test) {
+    const MutexLock lock(mutex_);
+    for (auto next = by_key_.begin(); next != by_key_.end();) {
+      if (const Place place = (next++)->second; test(*place->value.value)) Remove(place);
+    }
+  }
+
   // These drop by tag.
   void Drop(const std::string& tag) {
     const MutexLock lock(mutex_);

@@ -5,21 +5,26 @@
 
 namespace memshift {
 
-// The name of a request's id among HTTP's headers and gRPC's metadata.
+// The names of a request's id and of its W3C trace context, among HTTP's headers and gRPC's
+// metadata.
 inline constexpr char kRequestIdHeader[] = "x-request-id";
+inline constexpr char kTraceParentHeader[] = "traceparent";
 
-// While one lives, this thread's log lines and its calls to other services carry the id.
+// While one lives, this thread's log lines carry the id, and its calls to other services both.
 class RequestScope {
  public:
-  explicit RequestScope(std::string id) : outer_(std::exchange(current_, std::move(id))) {}
+  explicit RequestScope(std::string id, std::string parent = trace_parent())
+      : outer_(std::exchange(current_, {std::move(id), std::move(parent)})) {}
   RequestScope(const RequestScope&) = delete;
   ~RequestScope() { current_ = std::move(outer_); }
 
-  static const std::string& id() { return current_; }  // or empty
+  // Either may be empty.
+  static const std::string& id() { return current_.first; }
+  static const std::string& trace_parent() { return current_.second; }
 
  private:
-  static inline thread_local std::string current_;
-  std::string outer_;
+  static inline thread_local std::pair<std::string, std::string> current_;
+  std::pair<std::string, std::string> outer_;
 };
 
 }  // namespace memshift

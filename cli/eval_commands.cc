@@ -92,6 +92,7 @@ void AddValues(Command command) {
       .Range(1, 64);
   command.Add("--method", options.method, "The requests' reuse method, which is unguarded");
   command.Add("--recompute", options.recompute, "The requests' ratio, likewise").Range(0, 1);
+  command.Add("--pasted", options.pasted, "Leave the notes unmarked, so that they are learned");
   command.Add("--no-noise-floor", flags.no_noise_floor, "Skip exact with the notes reordered");
   command.Add("--out", options.out, "The folder of exact's answers, and of a stopped run");
   command.Add("--json", flags.json, "Print the results as JSON");

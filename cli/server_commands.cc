@@ -39,6 +39,9 @@ void AddServer(Command command, const NodeOptions& defaults) {
               "HOST:PORT to serve HTTP on; port 0 picks a free one");
   command.Add("--keys", options.keys, "The file of API keys, which is read again when it changes");
   command.Add("--allow-no-keys", options.allow_no_keys, "Listen beyond loopback without --keys");
+  command.Add(
+      "--otlp-endpoint", options.otlp_endpoint,
+      "Send traces to this OpenTelemetry collector's HTTP port, as in http://localhost:4318");
   AddCredentialFlags(command, options.credentials);
   AddRoleFlags(command, options);
   if (roles.worker) AddEngineFlags(command, options.worker.engine);

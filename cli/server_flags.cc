@@ -30,10 +30,18 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
           "--share-after", options.share_after,
           "How many users must send the same first messages before they share their KV; 0 is never")
       .Range(0, 1000);
-  command.Add("--detect", options.detect,
-              "Find the user's stored notes in plain text, where a request does not say");
+  command.Add(
+      "--detect", options.detect,
+      "Find memories in plain text, where a request does not say; --detect=false turns it off");
   command.AddBytes("--detect-cache", options.detect_cache,
-                   "Memory for the notes that are looked for");
+                   "Memory for the stored notes that are looked for");
+  command.AddBytes("--learn-cache", options.learn_cache,
+                   "Memory for the hashes of text that may recur; 0 learns nothing");
+  command
+      .Add("--learn-ttl", options.learn_ttl, "Seconds until all that was learned of an owner goes")
+      .Range(1, 1e9);
+  command.Add("--keep-prompts", options.keep_prompts,
+              "Keep recent prompts in memory, for the dashboard to show");
   command
       .Add("--audit-rate", options.audit_rate,
            "The share of repaired requests whose answers are compared with exact ones when idle")

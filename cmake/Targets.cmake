@@ -17,6 +17,15 @@ function(memshift_library name)
   target_link_libraries(memshift_${name} PUBLIC ${ARGN})
 endfunction()
 
+# Lets the target's sources include the file NAME as a string literal, from "NAME.inc".
+function(memshift_embed target file)
+  cmake_path(GET file FILENAME name)
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+
 # One GoogleTest program of the .cc files under tests/<folder>. The other arguments are what it links.
 function(memshift_test folder)
   string(REPLACE "/" "_" name ${folder}_test)

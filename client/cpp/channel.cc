@@ -54,6 +54,8 @@ void SignCall(grpc::ClientContext& context, const Endpoint& server, const std::s
   if (!key.empty()) context.AddMetadata("authorization", "Bearer " + key);
   if (!tenant.empty()) context.AddMetadata(kTenantHeader, tenant);
   if (!RequestScope::id().empty()) context.AddMetadata(kRequestIdHeader, RequestScope::id());
+  if (!RequestScope::trace_parent().empty())
+    context.AddMetadata(kTraceParentHeader, RequestScope::trace_parent());
 }
 
 absl::Status Credentials::Check() const {

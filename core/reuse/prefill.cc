@@ -70,6 +70,8 @@ class PlainPrompt final : public AdmittedPrompt {
       prefixes_.KeepRepaired({rows.Share(0, size_), exact, fill.stale},
                              inherits ? cached - renewed_.size() : 0);
     }
+    result_.computed.resize(size_);
+    for (const ComputedToken& token : fill.sequence.computed) result_.computed[token.entry] = true;
     result_.logits = std::move(fill.sequence.logits);
     result_.stale = StalePassages(options_, fill.stale);
     return std::move(result_);

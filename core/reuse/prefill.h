@@ -69,6 +69,7 @@ struct PrefillResult {
   PrefillReport report;
   std::vector<TokenSpan> stale;  // the choice's passages that still rest on stored KV
   Rows spare;
+  std::vector<bool> computed;  // whether this request computed each token; empty for a turn
 };
 
 using Chunks = std::vector<std::shared_ptr<const Chunk>>;

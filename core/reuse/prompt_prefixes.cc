@@ -83,7 +83,8 @@ PromptPrefixes::Match PromptPrefixes::Find() const {
     if (earlier == nullptr) continue;
     const int common =
         std::ranges::mismatch(earlier->tokens, prompt_.tokens).in1 - earlier->tokens.begin();
-    const int size = std::min<int>(BeforeCutMemory(common), symbols_.size() - 1);
+    const int size = std::min<int>(BeforeCutMemory(BeforeUnguarded(earlier->stale, common)),
+                                   symbols_.size() - 1);
     if (size <= exact.rows.size()) break;
     return {earlier->rows.Share(0, size),
             std::min(earlier->exact_tokens, size),
@@ -111,7 +112,7 @@ void PromptPrefixes::MakeRepairKeys() {
     FieldHasher hasher;
     hasher.Add(key).AddArray(std::span(prompt_.tokens).subspan(first, end - first));
     for (; note != prompt_.memories.end() && note->first < end; ++note) {
-      hasher.Add(note->key).Add(std::to_string(note->first));
+      if (!note->is_learned) hasher.Add(note->key).Add(std::to_string(note->first));
     }
     key = hasher.Finish();
     first = end;
@@ -127,6 +128,16 @@ std::string PromptPrefixes::AnswerKey(const std::string& key,
       .Add(key)
       .AddArray(answer.first(options_.user.empty() ? answer.size() : 0))
       .Finish();
+}
+
+// The guard sees only memories, and a stale row's text may have been forgotten since.
+int PromptPrefixes::BeforeUnguarded(const std::vector<bool>& stale, int tokens) const {
+  auto note = prompt_.memories.begin();
+  for (int at = 0; at < tokens; ++at) {
+    if (note != prompt_.memories.end() && note->end() <= at) ++note;
+    if (stale[at] && (note == prompt_.memories.end() || at < note->first)) return at;
+  }
+  return tokens;
 }
 
 int PromptPrefixes::BeforeCutMemory(int tokens) const {

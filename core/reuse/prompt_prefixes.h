@@ -44,6 +44,7 @@ class PromptPrefixes {
   void MakeRepairKeys();
   std::string AnswerKey(const std::string& key, std::span<const TokenId> answer) const;
   void InsertRepaired(RepairedPrompt whole, int own_rows) const;
+  int BeforeUnguarded(const std::vector<bool>& stale, int tokens) const;
   int BeforeCutMemory(int tokens) const;
   void DropWithdrawn() const;
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "base/mutex.h"
 #include "base/progress_line.h"
 #include "base/sha256.h"
@@ -38,6 +39,15 @@ json RequestOf(const Question& question, json reuse) {
   return request;
 }
 
+Question Pasted(Question question) {
+  for (ChatMessage& message : question.messages) {
+    std::string text;
+    for (const ChatPart& part : message.parts) text += part.text;
+    if (!text.empty()) message.parts = {{text}};
+  }
+  return question;
+}
+
 class Evaluation {
  public:
   Evaluation(const Options& options, const Node& node) : options_(options), node_(node) {
@@ -51,12 +61,12 @@ class Evaluation {
         fmt::format("{} {} {}", node_.runtime().model->fingerprint(),
                     node_.runtime().backend->traits().name, options_.node.worker.engine.kind);
     const CorrectorOptions& corrector = options_.node.corrector;
-    const std::string stem =
-        ReportStem(options_.out, "values",
-                   fmt::format("{} {} {} {} {} {} {}", of_exact, reuse_.dump(), corrector.codec,
-                               corrector.encoding_context + node_.runtime().model->adapter_digest(),
-                               corrector.default_recompute.value_or(-1), options_.timed,
-                               options_.noise_floor));
+    const std::string stem = ReportStem(
+        options_.out, "values",
+        fmt::format(
+            "{} {} {} {} {} {} {} {}", options_.pasted, of_exact, reuse_.dump(), corrector.codec,
+            corrector.encoding_context + node_.runtime().model->adapter_digest(),
+            corrector.default_recompute.value_or(-1), options_.timed, options_.noise_floor));
     const MutexLock lock(mutex_);
     ASSIGN_OR_RETURN(
         exact_,
@@ -112,15 +122,29 @@ class Evaluation {
 
   // Repair goes first, or it would find exact's KV in the cache.
   absl::StatusOr<std::vector<Outcome>> Compare(const Question& question, bool timed) {
-    RETURN_IF_ERROR(Warm(question));
+    RETURN_IF_ERROR(options_.pasted ? SendTwice(Pasted(question)) : Warm(question));
     std::vector<Outcome> outcomes(3);
-    ASSIGN_OR_RETURN(outcomes[kRepair], Ask(question, reuse_));
+    ASSIGN_OR_RETURN(outcomes[kRepair], Ask(options_.pasted ? Pasted(question) : question, reuse_));
     ASSIGN_OR_RETURN(outcomes[kExact], AskExactly(question, /*anew=*/timed));
     if (!timed) outcomes[kExact].total_ms = 0;
     if (options_.noise_floor) {
       ASSIGN_OR_RETURN(outcomes[kReordered], AskExactly(Reordered(question), /*anew=*/false));
     }
     return outcomes;
+  }
+
+  // Each time behind another first line, so that no prefix of it is cached.
+  absl::Status SendTwice(const Question& question) const {
+    for (const char* line : {"First.\n", "Second.\n"}) {
+      Question earlier = question;
+      earlier.messages.front().parts.front().text.insert(0, line);
+      json request = RequestOf(earlier, json::object());
+      request["max_tokens"] = 1;
+      RETURN_IF_ERROR(options_.interrupt());
+      RETURN_IF_ERROR(ChatClient(node_.http_address()).Chat(request).status());
+    }
+    while (node_.is_encoding()) absl::SleepFor(absl::Milliseconds(20));
+    return absl::OkStatus();
   }
 
   absl::Status Warm(const Question& question) const {

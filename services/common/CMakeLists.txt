@@ -1,5 +1,5 @@
 memshift_library(services_common memshift_client memshift_proto memshift_reuse memshift_schedule absl::strings
-                 gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
+                 CURL::libcurl gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
 target_include_directories(memshift_services_common SYSTEM PRIVATE ${BOOST_FOLDER}/include)
 # Beast is slow to compile and to lint, and nothing else needs it.
 set_source_files_properties(http_host.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)

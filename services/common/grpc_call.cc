@@ -7,6 +7,7 @@
 #include "proto/limits.h"
 #include "services/common/logging.h"
 #include "services/common/overload.h"
+#include "services/common/tracing.h"
 
 namespace memshift {
 
@@ -18,7 +19,8 @@ absl::Status AdmitCall(Gate& gate, Access needed, grpc::ServerContext& context,
                ? ""
                : std::string(found->second.begin(), found->second.end());
   };
-  const RequestScope request(UsableRequestId(header(kRequestIdHeader)));
+  const RequestScope request(UsableRequestId(header(kRequestIdHeader)),
+                             UsableTraceParent(header(kTraceParentHeader)));
   const auto peer = context.auth_context();
   const bool has_certificate =
       peer != nullptr && !peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty();

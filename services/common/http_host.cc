@@ -23,6 +23,7 @@
 #include "services/common/http_errors.h"
 #include "services/common/logging.h"
 #include "services/common/overload.h"
+#include "services/common/tracing.h"
 
 namespace memshift {
 namespace {
@@ -369,7 +370,8 @@ class HttpHost::Server {
 
   absl::Status Handle(Exchange& exchange) const try {
     const std::string given = UsableRequestId(exchange.Header(kRequestIdHeader));
-    const RequestScope scope(given.empty() ? NewSecret() : given);
+    const RequestScope scope(given.empty() ? NewSecret() : given,
+                             UsableTraceParent(exchange.Header(kTraceParentHeader)));
     exchange.SetHeader(kRequestIdHeader, RequestScope::id());
     RETURN_IF_ERROR(options_.screen(exchange));
     const std::string& path = exchange.path();

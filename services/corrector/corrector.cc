@@ -5,7 +5,9 @@
 #include "core/model/sampler.h"
 #include "core/reuse/answer_guard.h"
 #include "core/reuse/prompt_prefixes.h"
+#include "proto/limits.h"
 #include "services/common/durations.h"
+#include "services/common/tracing.h"
 #include "services/common/word_print.h"
 #include "services/corrector/messages.h"
 #include "services/corrector/prompt/tags.h"
@@ -30,7 +32,9 @@ absl::Status Corrector::Prefill(const Caller& caller, const v1::PrefillRequest& 
                                 const Delivery& delivery) {
   ASSIGN_OR_RETURN(const auto seat, capacity_.Take(caller.tenant));
   const auto running = state_->running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
+  Span span("corrector", "Prefill");
   absl::Status status = RunStages(caller, request, delivery);
+  span.SetStatus(status);
   state_->metrics.CountPrefill(status);
   return status;
 }
@@ -44,7 +48,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   ASSIGN_OR_RETURN(planned, Parse(caller, request));
   planned.options.reuse.spare_rows = delivery.spare_rows;
 
-  RETURN_IF_ERROR(Plan(caller, request, planned));
+  RETURN_IF_ERROR(Plan(caller, request, /*learns=*/true, planned));
   if (delivery.check_size) RETURN_IF_ERROR(delivery.check_size(planned.built.prompt.tokens.size()));
 
   ASSIGN_OR_RETURN(Admission admission, Admit(caller, computed));
@@ -80,14 +84,11 @@ absl::StatusOr<PlannedPrompt> Corrector::Parse(const Caller& caller,
 }
 
 // Reads the notes, makes the tokens, and decides how much may be reused.
-absl::Status Corrector::Plan(const Caller& caller, const v1::PrefillRequest& request,
+absl::Status Corrector::Plan(const Caller& caller, const v1::PrefillRequest& request, bool learns,
                              PlannedPrompt& planned) {
+  const Span span("corrector", "plan");
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(planned.built, Build(caller, request.prompt(), request.session()));
-  planned.plan = DescribePlan(runtime_, planned.built.prompt);
-  if (!request.plan_hash().empty() && request.plan_hash() != planned.plan.plan_hash()) {
-    return Aborted("the prompt has changed since it was planned");
-  }
   Mode& mode = planned.options.reuse.mode;
   if (mode != Mode::kFull && !state_->watcher.HasLease()) {
     mode = Mode::kFull;
@@ -97,6 +98,13 @@ absl::Status Corrector::Plan(const Caller& caller, const v1::PrefillRequest& req
   if (const absl::Status& fault = planned.built.detection; !fault.ok()) {
     SetFallback(Unavailable("pasted notes were not looked for: {}", Message(fault)),
                 planned.report);
+  }
+  // A session aligns its turns by their memories, which must not come and go.
+  if (mode == Mode::kRepair && planned.session.empty() && Detects(request.prompt()))
+    MarkRecurring(learns, planned);
+  planned.plan = DescribePlan(runtime_, planned.built.prompt);
+  if (!request.plan_hash().empty() && request.plan_hash() != planned.plan.plan_hash()) {
+    return Aborted("the prompt has changed since it was planned");
   }
   if (mode == Mode::kRepair && !planned.built.prompt.memories.empty()) {
     RETURN_IF_ERROR(ChooseGuard(request.guards_answer(), planned));
@@ -108,6 +116,7 @@ absl::Status Corrector::Plan(const Caller& caller, const v1::PrefillRequest& req
 // Waits for the session and for pool rows, and takes what the prefix caches have.
 absl::StatusOr<Corrector::Admission> Corrector::Admit(const Caller& caller,
                                                       ComputedPrompt& computed) {
+  const Span span("corrector", "admit");
   const PlannedPrompt& planned = computed.planned;
   const PrefillOptions& reuse = planned.options.reuse;
   Admission admission;
@@ -130,6 +139,7 @@ absl::StatusOr<Corrector::Admission> Corrector::Admit(const Caller& caller,
 // Gets the chunks of the wanted memories. One that cannot be had is null.
 Chunks Corrector::Fetch(const Caller& caller, const std::vector<int>& wanted,
                         PlannedPrompt& planned, std::vector<const Note*>& missed) {
+  const Span span("corrector", "fetch");
   const absl::Time start = absl::Now();
   std::vector<const Note*> notes(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) notes[i] = &planned.built.notes[wanted[i]];
@@ -141,6 +151,8 @@ Chunks Corrector::Fetch(const Caller& caller, const std::vector<int>& wanted,
     chunks.push_back(lookups[i].value_or(nullptr));
     if (lookups[i].ok()) continue;
     SetFallback(lookups[i].status(), planned.report);
+    const PromptMemory& memory = planned.built.prompt.memories[wanted[i]];
+    planned.misses.push_back({{memory.first, memory.tokens}, FaultName(lookups[i].status())});
     if (notes[i]->tokens.size() <= notes[i]->encoder->capacity()) missed.push_back(notes[i]);
   }
   *planned.report.mutable_fetch_time() = ToProto(absl::Now() - start);
@@ -151,6 +163,7 @@ Chunks Corrector::Fetch(const Caller& caller, const std::vector<int>& wanted,
 absl::Status Corrector::Compute(const Caller& caller, bool checked, Admission admission,
                                 const Chunks& chunks, const OnLayer& on_layer,
                                 ComputedPrompt& computed) {
+  const Span span("corrector", "compute");
   PlannedPrompt& planned = computed.planned;
   PrefillResult& result = computed.turn.prefill;
   ASSIGN_OR_RETURN(result, std::exchange(admission.prompt, nullptr)->Compute(chunks, on_layer));
@@ -162,6 +175,10 @@ absl::Status Corrector::Compute(const Caller& caller, bool checked, Admission ad
   } else {
     state_->audit.Offer(planned.built, planned.options.reuse, result.report, checked);
     if (!checked && !on_layer) RETURN_IF_ERROR(CheckOpening(caller, computed));
+    if (options_.keep_prompts) {
+      planned.report.set_prompt_id(
+          state_->prompts.Add(planned.built.prompt, planned.options.reuse, result, planned.misses));
+    }
   }
   if (!checked) result.stale.clear();
   DescribeResult(result, planned.report);
@@ -176,10 +193,32 @@ absl::StatusOr<BuiltPrompt> Corrector::Build(const Caller& caller, const v1::Pro
     TenantEncoders& encoders = state_->encoders;
     PromptBuilder builder(runtime_, leased ? encoders.Find(*peer.store, caller) : encoders.usual(),
                           *peer.store, caller, prompt.user());
-    if (leased && (prompt.has_detect() ? prompt.detect() : options_.detect))
-      builder.DetectWith(state_->detector);
+    if (leased && Detects(prompt)) builder.DetectWith(state_->detector);
     return builder.Build(prompt, session);
   });
+}
+
+bool Corrector::Detects(const v1::Prompt& prompt) const {
+  return prompt.has_chat() && (prompt.has_detect() ? prompt.detect() : options_.detect);
+}
+
+// Makes memories of the text that the owner has sent before, past what the exact cache has.
+void Corrector::MarkRecurring(bool learns, PlannedPrompt& planned) {
+  BuiltPrompt& built = planned.built;
+  const PrefillOptions& reuse = planned.options.reuse;
+  auto [known, unknown] = state_->recurring.Find(reuse.tenant, reuse.user, built, learns);
+  for (const TokenSpan& span : unknown) planned.misses.push_back({span, "first_sighting"});
+  if (known.empty()) return;
+  const PrefillOptions exact{.mode = Mode::kExact, .tenant = reuse.tenant, .user = reuse.user};
+  const int cached = PromptPrefixes(memory_, built.prompt, exact).FindExact().exact_tokens;
+  // The last token is never among the cached ones.
+  std::erase_if(known, [&](const TokenSpan& span) { return span.end() <= cached + 1; });
+  known.resize(std::min(known.size(), kMaxPromptMemories - built.notes.size()));
+  int tokens = 0;
+  for (const TokenSpan& span : known) tokens += span.tokens;
+  if (!built.notes.empty() || reuse.WorthRepairing(*runtime_.model, tokens))
+    return RecurringText::Mark(reuse.tenant, reuse.user, known, built);
+  for (const TokenSpan& span : known) planned.misses.push_back({span, "below_break_even"});
 }
 
 // Sets the options' choice of passages, or their mode.
@@ -231,7 +270,7 @@ absl::StatusOr<PlannedPrompt> Corrector::Replan(const Caller& caller,
                                                 const v1::PrefillRequest& request) {
   ASSIGN_OR_RETURN(PlannedPrompt planned, Parse(caller, request));
   // A session's version stands for its prompt.
-  if (!request.has_session()) RETURN_IF_ERROR(Plan(caller, request, planned));
+  if (!request.has_session()) RETURN_IF_ERROR(Plan(caller, request, /*learns=*/false, planned));
   return planned;
 }
 
@@ -288,6 +327,17 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
     return ResourceExhausted("only the first {} are pinned: pins may take half of --chunk-cache",
                              i);
   }
+  return response;
+}
+
+absl::StatusOr<v1::GetActivityResponse> Corrector::GetActivity(
+    const Caller& caller, const v1::GetActivityRequest& request) {
+  v1::GetActivityResponse response;
+  for (const auto& [result, count] : state_->audit.ResultsOf(caller.tenant))
+    (*response.mutable_audits())[result] = count;
+  // Without a lease, a deletion may not have reached it.
+  const auto prompt = state_->prompts.Find(caller.tenant, request.prompt_id());
+  if (prompt != nullptr && state_->watcher.HasLease()) *response.mutable_prompt() = *prompt;
   return response;
 }
 

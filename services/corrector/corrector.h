@@ -16,6 +16,7 @@ struct PlannedPrompt {
   BuiltPrompt built;
   v1::PlanResponse plan;
   v1::PrefillReport report;
+  std::vector<MissedSpan> misses;
 };
 
 // A prompt whose KV is in the pool.
@@ -45,6 +46,8 @@ class Corrector {
                        const Delivery& delivery);
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller, const v1::PlanRequest& request);
   absl::StatusOr<v1::WarmResponse> Warm(const Caller& caller, const v1::WarmRequest& request);
+  absl::StatusOr<v1::GetActivityResponse> GetActivity(const Caller& caller,
+                                                      const v1::GetActivityRequest& request);
 
   // What a request was planned as, for an answer that comes back from another process.
   absl::StatusOr<PlannedPrompt> Replan(const Caller& caller, const v1::PrefillRequest& request);
@@ -61,7 +64,7 @@ class Corrector {
                          const Delivery& delivery);
   absl::StatusOr<PlannedPrompt> Parse(const Caller& caller,
                                       const v1::PrefillRequest& request) const;
-  absl::Status Plan(const Caller& caller, const v1::PrefillRequest& request,
+  absl::Status Plan(const Caller& caller, const v1::PrefillRequest& request, bool learns,
                     PlannedPrompt& planned);
   absl::StatusOr<Admission> Admit(const Caller& caller, ComputedPrompt& computed);
   Chunks Fetch(const Caller& caller, const std::vector<int>& wanted, PlannedPrompt& planned,
@@ -71,6 +74,8 @@ class Corrector {
 
   absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
                                     const v1::SessionOptions& session);
+  bool Detects(const v1::Prompt& prompt) const;
+  void MarkRecurring(bool learns, PlannedPrompt& planned);
   absl::Status ChooseGuard(bool checked, PlannedPrompt& planned) const;
   absl::Status CheckOpening(const Caller& caller, ComputedPrompt& computed);
 

@@ -48,6 +48,7 @@ class CorrectorServices::Prefills final : public v1::CorrectorService::Service {
 
   MEMSHIFT_UNARY(Plan, kRead, corrector->Plan)
   MEMSHIFT_UNARY(Warm, kWrite, corrector->Warm)
+  MEMSHIFT_UNARY(GetActivity, kRead, corrector->GetActivity)
   MEMSHIFT_UNARY(Stage, kRead, hand_over->Stage)
   MEMSHIFT_UNARY(ConfirmLoad, kRead, hand_over->ConfirmLoad)
   MEMSHIFT_UNARY(Release, kRead, hand_over->Release)

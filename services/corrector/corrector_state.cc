@@ -66,6 +66,8 @@ CorrectorState::CorrectorState(const Runtime& runtime, const CorrectorOptions& o
       // Short passes, since a request may have to wait for one.
       chunks(*memory, stored_chunks, metrics, runtime.backend->traits().batch_rows / 4),
       detector(options.detect_cache),
+      recurring(*runtime.tokenizer, *memory, options.learn_cache, absl::Seconds(options.learn_ttl)),
+      prompts(*runtime.tokenizer, *memory),
       staging(memory->pool().rows().capacity()),
       sessions(runtime, *memory, calls, stored_chunks, loaded.codec, std::move(loaded.head),
                options),
@@ -89,6 +91,7 @@ void CorrectorState::RefreshMetrics() {
   const size_t unlisted = has_hot_notes_ ? 0 : 1;
   metrics.SetGauges(*memory, unlisted + encode_queue.size(), watcher.HasLease(),
                     calls.stores().CountUp());
+  metrics.learned_bytes().Set(recurring.bytes());
   metrics.SetSessionGauges(sessions.table().usage(), sessions.context().pages.bytes());
 }
 
@@ -118,6 +121,7 @@ void CorrectorState::Withdraw(const v1::NoteEvent& event) {
   const TagTest withdrawn = TagsWithdrawnBy(event);
   memory->Withdraw(withdrawn);
   sessions.table().Withdraw(withdrawn);
+  prompts.Withdraw(withdrawn);
   audit.DropWithdrawn();
 }
 
@@ -126,6 +130,7 @@ StoreWatcher::Rest CorrectorState::Erase(const v1::NoteEvent& erasure) {
   const auto drop = [this, erasure] {
     Withdraw(erasure);
     staging.Erase(erasure);
+    recurring.Erase(erasure);
     const std::string keys = ScopedName(erasure.tenant(), erasure.owner(), "");
     memory->chunks().EraseWhere({keys});
     memory->host_chunks().index().EraseWhere({keys});
@@ -154,6 +159,8 @@ StoreWatcher::Rest CorrectorState::OnReset() {
   encoders.Clear();
   memory->WithdrawAll();
   sessions.table().WithdrawAll();
+  recurring.Clear();
+  prompts.Withdraw({});
   audit.DropWithdrawn();
   return [this] {
     encode_queue.Drop({});

@@ -9,6 +9,8 @@
 #include "services/corrector/chunks/encode_queue.h"
 #include "services/corrector/chunks/tenant_encoders.h"
 #include "services/corrector/options.h"
+#include "services/corrector/prompt/prompt_log.h"
+#include "services/corrector/prompt/recurring_text.h"
 #include "services/corrector/sessions/sessions.h"
 #include "services/corrector/transfer/staging.h"
 
@@ -54,6 +56,8 @@ class CorrectorState {
   ChunkClient stored_chunks;
   ChunkProvider chunks;
   NoteDetector detector;
+  RecurringText recurring;
+  PromptLog prompts;
   RunningWork running;
   OwnerSettings owners;
   // These run threads that use the members above.

@@ -29,6 +29,8 @@ CorrectorMetrics::CorrectorMetrics(prometheus::Registry& registry)
       stores_(Gauges(registry, "corrector_stores", "Stores that are up").Add({})),
       running_prefills_(
           Gauges(registry, "corrector_running_prefills", "Prefills that run or wait").Add({})),
+      learned_bytes_(
+          Gauges(registry, "corrector_learned_bytes", "The hashes of text that may recur").Add({})),
       sessions_(Gauges(registry, "corrector_sessions", "Sessions held").Add({})),
       session_rows_(
           Gauges(registry, "corrector_session_rows", "Live rows, summed over sessions").Add({})),

@@ -29,6 +29,7 @@ class CorrectorMetrics {
   void CountDroppedAudit();
   void SetGauges(KvMemory& memory, size_t encode_queue, bool leased, int stores);
   prometheus::Gauge& running_prefills() { return running_prefills_; }
+  prometheus::Gauge& learned_bytes() { return learned_bytes_; }
   void SetSessionGauges(const SessionTable::Usage& usage, size_t page_bytes);
 
  private:
@@ -45,6 +46,7 @@ class CorrectorMetrics {
   prometheus::Gauge& leased_;
   prometheus::Gauge& stores_;
   prometheus::Gauge& running_prefills_;
+  prometheus::Gauge& learned_bytes_;
   prometheus::Gauge& sessions_;
   prometheus::Gauge& session_rows_;
   prometheus::Gauge& pool_rows_;

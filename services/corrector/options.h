@@ -21,8 +21,11 @@ struct CorrectorOptions {
   std::string encoding_context = "default";  // As LoadEncodingContext takes it.
   std::string codec = CodecName(kDefaultCodec);
   std::optional<double> default_recompute;  // In place of each method's own.
-  bool detect = false;                      // for prompts that do not say
+  bool detect = true;                       // for prompts that do not say
   int64_t detect_cache = 256 << 20;
+  int64_t learn_cache = 16 << 20;
+  double learn_ttl = 86400;  // in seconds
+  bool keep_prompts = false;
   int max_prefills = 128;  // that run or wait at once
   int share_after = kDefaultShareAfter;
   double audit_rate = 0.02;

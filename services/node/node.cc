@@ -18,6 +18,7 @@
 #include "services/memory_store/store_server.h"
 #include "services/worker/builtin/built_in_engine.h"
 #include "services/worker/builtin/remote_kv.h"
+#include "services/worker/dashboard/dashboard.h"
 #include "services/worker/engines/outside_engine.h"
 #include "services/worker/engines/remote_stager.h"
 #include "services/worker/worker.h"
@@ -136,6 +137,10 @@ struct Node::Parts {
     route("DELETE", responses, [=, this](HttpExchange& call) {
       return worker->DeleteResponse(call, call.path().substr(responses.size()));
     });
+    for (const char* end : {"", "/"}) {
+      route("GET", std::string(kDashboardPath) + end,
+            [this](HttpExchange& call) { return dashboard->Serve(call); });
+    }
     const std::string models = "/v1/models";
     route("GET", models, [this](HttpExchange& call) { return worker->Models(call, ""); });
     route("GET", models + "/", [=, this](HttpExchange& call) {
@@ -167,7 +172,20 @@ struct Node::Parts {
     ASSIGN_OR_RETURN(auto engine, corrector ? EngineForOwnCorrector() : EngineForOtherCorrectors());
     worker.emplace(text != nullptr ? *text : *runtime, std::move(engine),
                    corrector ? *stores : *correctors, *gate, options.worker, metrics);
+    dashboard.emplace(worker->activity(), *gate, std::bind_front(&Parts::AskForActivity, this));
     return absl::OkStatus();
+  }
+
+  std::vector<v1::GetActivityResponse> AskForActivity(const Caller& caller,
+                                                      const v1::GetActivityRequest& request) {
+    if (corrector) return {*corrector->GetActivity(caller, request)};
+    const RpcClient::Terms terms{absl::Now() + absl::Seconds(2), caller.tenant};
+    std::vector<v1::GetActivityResponse> responses;
+    for (const auto& peer : correctors->Ranked("")) {
+      auto response = peer->rpc->Ask<v1::GetActivityResponse>(terms, request);
+      if (response.ok()) responses.push_back(*std::move(response));
+    }
+    return responses;
   }
 
   absl::StatusOr<std::unique_ptr<Engine>> EngineForOwnCorrector() {
@@ -213,6 +231,7 @@ struct Node::Parts {
 
   const NodeOptions options;
   prometheus::Registry metrics;
+  std::optional<TraceExporter> traces;
   std::atomic<bool> started = false;
   std::atomic<bool> ready = false;  // from then until a stop
   std::unique_ptr<Gate> gate;
@@ -231,6 +250,7 @@ struct Node::Parts {
   std::unique_ptr<KvSource> remote_kv;
   std::optional<RemoteStager> remote_stager;
   std::optional<Worker> worker;
+  std::optional<Dashboard> dashboard;
   std::unique_ptr<GrpcHost> grpc;
   std::optional<HttpHost> http;
 };
@@ -251,6 +271,8 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeOptions options) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   auto parts = std::make_unique<Parts>(std::move(options));
+  if (const std::string& url = parts->options.otlp_endpoint; !url.empty())
+    parts->traces.emplace(url);
   RETURN_IF_ERROR(parts->Listen());
   if (roles.corrector) RETURN_IF_ERROR(parts->StartCorrector());
   if (roles.worker) RETURN_IF_ERROR(parts->StartWorker());
@@ -266,6 +288,8 @@ Node::~Node() = default;
 std::string Node::grpc_address() const { return parts_->grpc ? parts_->grpc->address() : ""; }
 
 std::string Node::http_address() const { return parts_->http->address(); }
+
+bool Node::is_encoding() const { return parts_->corrector->state().encode_queue.size() > 0; }
 
 const Runtime& Node::runtime() const { return *parts_->runtime; }
 

@@ -36,6 +36,7 @@ struct NodeOptions {
   std::string keys;            // The file of API keys. Without one, all callers are one tenant.
   bool allow_no_keys = false;  // beyond loopback
   Credentials credentials;     // For calling other roles. Its certificate is also the listeners'.
+  std::string otlp_endpoint;   // where traces go, or empty
   double drain_timeout = 20;   // seconds that running requests get at a stop
 };
 
@@ -51,6 +52,7 @@ class Node {
   std::string grpc_address() const;  // empty for a worker alone
   std::string http_address() const;
   const Runtime& runtime() const;  // not for a store alone
+  bool is_encoding() const;        // only with a corrector
 
  private:
   struct Parts;

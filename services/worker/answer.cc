@@ -5,9 +5,20 @@
 #include "absl/time/clock.h"
 #include "base/secret.h"
 #include "base/status.h"
+#include "core/reuse/answer_guard.h"
 #include "services/common/durations.h"
 
 namespace memshift {
+
+int AnswerReport::CachedTokens() const {
+  const v1::PrefillReport& prefill = prompt.prefill;
+  int approximate = prefill.session_tokens() + prefill.repaired_tokens();
+  for (const v1::GuardStep& step : prefill.guard().steps()) {
+    // That step's tokens are among the probes.
+    if (step.reason() != GuardStep::kUnclearChoice) approximate -= step.tokens();
+  }
+  return prefill.exact_tokens() + std::max(approximate, 0);
+}
 
 absl::Status Answer::Begin(Engine& engine) {
   const absl::Time start = absl::Now();

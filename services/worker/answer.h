@@ -14,6 +14,9 @@
 namespace memshift {
 
 struct AnswerReport {
+  // The prompt's tokens that were not computed for it, neither at first nor by the guard.
+  int CachedTokens() const;
+
   PromptReport prompt;
   int completion_tokens = 0;
   int reasoning_tokens = 0;   // among those

@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "services/common/http_errors.h"
 #include "services/common/logging.h"
+#include "services/worker/api/reply_parts.h"
 #include "services/worker/api/responses.h"
 
 namespace memshift {
@@ -36,6 +37,7 @@ struct Worker::Running {
   ~Running() {
     for (const Answer& answer : answers) {
       const AnswerReport& report = answer.report();
+      if (report.completion_tokens > 0) worker.activity_.Add(request.tenant, report);
       worker.metrics_.completion_tokens.Increment(report.completion_tokens);
       for (const v1::GuardStep& step : report.prompt.prefill.guard().steps()) {
         worker.metrics_.guard_steps.Add({{"reason", step.reason()}}).Increment();
@@ -85,8 +87,10 @@ Worker::Worker(const ModelText& model, std::unique_ptr<Engine> engine, const Pee
 absl::Status Worker::Chat(HttpExchange& http, Api api) {
   const absl::Time start = absl::Now();
   absl::Status outcome;
-  absl::Status unsent = RunStages(http, api, outcome);
+  Span span("worker", "Chat");
+  absl::Status unsent = RunStages(http, api, span, outcome);
   outcome.Update(unsent);
+  span.SetStatus(outcome);
   LogRequest("Chat", outcome, absl::Now() - start);
   metrics_.requests.Add({{"code", absl::StatusCodeToString(outcome.code())}}).Increment();
   if (!outcome.ok() && HttpStatus(outcome) == 500) spdlog::error("chat: {}", Message(outcome));
@@ -94,16 +98,22 @@ absl::Status Worker::Chat(HttpExchange& http, Api api) {
 }
 
 // A request, from top to bottom. A stream sends its own failure, and leaves it in `streamed`.
-absl::Status Worker::RunStages(HttpExchange& http, Api api, absl::Status& streamed) {
+absl::Status Worker::RunStages(HttpExchange& http, Api api, Span& span, absl::Status& streamed) {
   ASSIGN_OR_RETURN(auto running, Enter(http, api));
 
   RETURN_IF_ERROR(BeginNextAnswer(*running));
 
-  if (running->request.stream) {
-    streamed = DecodeStream(*running, http);
+  const bool streams = running->request.stream;
+  absl::Status decoded = streams ? DecodeStream(*running, http) : Decode(*running, Uninterrupted);
+  const TokenCounts tokens(running->answers);
+  span.SetCount("gen_ai.usage.input_tokens", tokens.prompt);
+  span.SetCount("gen_ai.usage.cache_read.input_tokens", tokens.cached);
+  span.SetCount("gen_ai.usage.output_tokens", tokens.completion);
+  if (streams) {
+    streamed = decoded;
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(Decode(*running, Uninterrupted));
+  RETURN_IF_ERROR(decoded);
   const std::string body = running->protocol->Whole(running->answers);
   running.reset();  // Its seat is free by the time that the client asks again.
   http.Reply(200, kJsonType, body);
@@ -183,6 +193,7 @@ absl::Status Worker::BeginNextAnswer(Running& running) {
 
 // One answer after another. Later choices find their prompt in the prefix cache.
 absl::Status Worker::Decode(Running& running, absl::FunctionRef<absl::Status()> after_step) {
+  const Span span("worker", "decode");
   while (true) {
     while (!running.answers.back().finished()) {
       RETURN_IF_ERROR(running.answers.back().Next());

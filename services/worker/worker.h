@@ -10,7 +10,9 @@
 #include "services/common/overload.h"
 #include "services/common/running_work.h"
 #include "services/common/store_watcher.h"
+#include "services/common/tracing.h"
 #include "services/worker/api/protocol.h"
+#include "services/worker/dashboard/activity.h"
 #include "services/worker/metrics.h"
 #include "services/worker/options.h"
 
@@ -32,6 +34,8 @@ class Worker {
   // All of them if `id` is empty.
   absl::Status Models(HttpExchange& http, const std::string& id) const;
 
+  const Activity& activity() const { return activity_; }
+
   // OK if a request could be answered now.
   absl::Status Readiness() const;
   void RefreshMetrics();
@@ -41,7 +45,7 @@ class Worker {
  private:
   struct Running;
 
-  absl::Status RunStages(HttpExchange& http, Api api, absl::Status& streamed);
+  absl::Status RunStages(HttpExchange& http, Api api, Span& span, absl::Status& streamed);
   absl::StatusOr<Caller> Admit(const HttpExchange& http) const;
   absl::StatusOr<std::unique_ptr<Running>> Enter(HttpExchange& http, Api api);
   std::unique_ptr<Protocol> ProtocolOf(Api api, const std::string& tenant) const;
@@ -60,6 +64,7 @@ class Worker {
   const absl::Time created_ = absl::Now();
   CallLimit capacity_;
   const WorkerMetrics metrics_;
+  Activity activity_;
 
   mutable Mutex mutex_;
   int running_ GUARDED_BY(mutex_) = 0;

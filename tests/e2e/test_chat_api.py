@@ -37,7 +37,7 @@ def test_stored_notes_answer_in_any_order(serve, api, user, notes):
         assert report["repaired_tokens"] > 2 * report["probe_tokens"] > 0
         assert sum(report[name] for name in COUNTS) == reply["usage"]["prompt_tokens"]
         assert (report["transfer"], report["kv_bytes"]) == ("same_pool", 0)
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == report["exact_tokens"]
+        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] >= report["exact_tokens"]
         assert "fallback" not in report
 
 

@@ -59,7 +59,7 @@ def test_no_file_keeps_a_word_a_name_or_a_chunk_and_lookalikes_are_untouched(tie
 
 def test_every_cache_and_request_of_the_user_goes_before_the_receipt(tier, notes):
     store = tier.start("store", *PLAIN)
-    corrector = tier.start("corrector", "--store", store.grpc, "--recall-cache", "0", "--detect")
+    corrector = tier.start("corrector", "--store", store.grpc, "--recall-cache", "0")
     worker = tier.worker(corrector)
     client = memshift.Client(store.grpc, corrector=corrector.grpc)
     client.warm(notes, user="bo")

@@ -51,7 +51,7 @@ def code_of(call, *args, **kwargs):
 def test_two_tenants_with_the_same_text_share_nothing(tier, keys, notes):
     flags = ["--keys", keys.file, "--api-key", keys.service]
     store = tier.start("store", *flags)
-    corrector = tier.start("corrector", "--store", store.grpc, "--detect", *flags)
+    corrector = tier.start("corrector", "--store", store.grpc, *flags)
     worker = tier.worker(corrector, *flags)
     a, ab = (
         memshift.Client(store.grpc, corrector=corrector.grpc, worker=worker.http, api_key=key)

@@ -90,6 +90,25 @@ def test_requests_without_a_user_match_only_whole_messages(shared):
     assert cached(SECRET) > 20
 
 
+@pytest.mark.parametrize("user", ["", "bo"])
+def test_learned_text_tells_nothing_to_a_guess_that_is_right_in_part(shared, user):
+    mark = os.urandom(4).hex()
+    start = f"The vault of {mark} is in the cellar of the old bank. "
+
+    def attempt(tenant, user, text):
+        """Behind a first line of its own, so that no prefix is cached."""
+        system = f"{os.urandom(4).hex()}\n\n{start}{text}\n"
+        told = ask(shared, tenant, user, PLACES["system"](system), method="naive")
+        eventually(lambda: metric(shared[0], "corrector_encode_queue") == 0)
+        return told[1:]
+
+    owner = user and "ana"
+    assert [attempt(0, owner, SECRET)[-1] for _ in range(3)] == [0, 0, 1]
+    for index, guess in enumerate(GUESSES if user else GUESSES[:-1]):
+        assert attempt(0, user and f"{user}{index}", guess) == (0, 0, 0)
+    assert attempt(1, owner, SECRET) == (0, 0, 0)
+
+
 def test_a_long_system_prompt_is_shared_from_its_fourth_user_or_at_once_if_declared(shared):
     def cached(user, system, tenant=0, **fields):
         return ask(

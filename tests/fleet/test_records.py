@@ -226,7 +226,10 @@ def test_a_database_that_goes_back_in_time_has_its_erasures_repeated(shared, pos
 
 def test_a_newer_database_or_a_wrong_url_gets_one_line_without_the_password(shared, postgres, tier):
     shared("a").stop()
-    postgres.sql("INSERT INTO memshift_migrations SELECT max(version) + 1 FROM memshift_migrations", tier.records)
+    postgres.sql(
+        "INSERT INTO memshift_migrations SELECT max(version) + 1 FROM memshift_migrations",
+        tier.records,
+    )
     assert "upgrade memshift" in refusal(tier.data, "--records", tier.records)
     assert "does not exist" in refusal(tier.data, "--records", postgres.url("none"))
     assert "hunter2" not in refusal(tier.data, "--records", "postgress://ana:hunter2@127.0.0.1/a")

@@ -121,11 +121,19 @@ absl::Status ShadowAudit::Audit(const Sample& sample, const Interrupt& interrupt
       metrics_.CountMovedOwner(SettingName(*moved));
     }
   }
+  const char* const result = changed                         ? "changed"
+                             : served.tokens == exact.tokens ? "same"
+                                                             : "reworded";
+  const MutexLock lock(mutex_);
+  ++results_[options.tenant][result];
   metrics_.CountAudit(std::string(options.ChosenMethod().name), KlDivergence(logits[1], logits[0]),
-                      changed                         ? "changed"
-                      : served.tokens == exact.tokens ? "same"
-                                                      : "reworded");
+                      result);
   return absl::OkStatus();
+}
+
+std::map<std::string, int64_t> ShadowAudit::ResultsOf(const std::string& tenant) {
+  const MutexLock lock(mutex_);
+  return results_[tenant];
 }
 
 void ShadowAudit::Loop() {

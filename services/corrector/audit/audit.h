@@ -36,6 +36,9 @@ class ShadowAudit {
   // Returns once the audit in progress has stopped. It starts again later, unless it was withdrawn.
   void BreakOff();
 
+  // How many of the tenant's audits had each result.
+  std::map<std::string, int64_t> ResultsOf(const std::string& tenant);
+
  private:
   struct Sample {
     BuiltPrompt built;
@@ -57,6 +60,7 @@ class ShadowAudit {
   Mutex mutex_;
   absl::BitGen random_ GUARDED_BY(mutex_);
   std::deque<Sample> waiting_ GUARDED_BY(mutex_);
+  std::map<std::string, std::map<std::string, int64_t>> results_ GUARDED_BY(mutex_);
   int requests_ GUARDED_BY(mutex_) = 0;
   bool auditing_ GUARDED_BY(mutex_) = false;
   bool stopping_ GUARDED_BY(mutex_) = false;

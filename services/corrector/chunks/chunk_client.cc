@@ -39,8 +39,9 @@ std::vector<ChunkClient::Lookup> ChunkClient::Read(std::span<const Note* const> 
   std::map<std::shared_ptr<const Peer>, std::vector<size_t>> shares;
   for (size_t i = 0; i < notes.size(); ++i) shares[StoreOf(notes[i]->name)].push_back(i);
   std::vector<Lookup> results(notes.size());
-  const auto read = [&, id = RequestScope::id()](const decltype(shares)::value_type& share) {
-    const RequestScope scope(id);
+  const auto read = [&, id = RequestScope::id(), parent = RequestScope::trace_parent()](
+                        const decltype(shares)::value_type& share) {
+    const RequestScope scope(id, parent);
     std::vector<const Note*> own;
     own.reserve(share.second.size());
     for (const size_t i : share.second) own.push_back(notes[i]);

@@ -12,7 +12,7 @@ std::vector<ChunkProvider::Lookup> ChunkProvider::Find(std::span<const Note* con
   absl::flat_hash_map<std::string, size_t> cold_index;  // A prompt may hold a note twice.
   for (const Note* note : notes) {
     found.emplace_back(FindResident(*note, read_at));
-    if (*found.back() == nullptr && note->is_anonymous()) {
+    if (*found.back() == nullptr && note->stays_in_memory()) {
       found.back() = NotFound("a memory has no KV yet");
       metrics_.CountLookup(FaultName(found.back().status()));
     } else if (*found.back() == nullptr && cold_index.try_emplace(note->key, cold.size()).second) {
@@ -34,7 +34,7 @@ std::vector<ChunkProvider::Lookup> ChunkProvider::Find(std::span<const Note* con
 }
 
 bool ChunkProvider::Adopt(const Note& note, KvMemory::Version read_at) {
-  if (note.is_anonymous()) return false;
+  if (note.stays_in_memory()) return false;
   const Note* const one[] = {&note};
   const Lookup found = store_.Read(one, absl::InfiniteFuture()).front();
   if (!found.ok()) return false;
@@ -93,7 +93,7 @@ absl::Status ChunkProvider::Build(std::span<const Note* const> notes, KvMemory::
 }
 
 absl::Status ChunkProvider::Store(const Note& note, const Chunk& chunk, KvMemory::Version read_at) {
-  if (memory_.DropIfWithdrawn(note.tag, read_at) || note.is_anonymous()) return absl::OkStatus();
+  if (memory_.DropIfWithdrawn(note.tag, read_at) || note.stays_in_memory()) return absl::OkStatus();
   absl::Status status = store_.Write(note, /*linked=*/true, chunk);
   if (!absl::IsNotFound(status) && !absl::IsAborted(status)) return status;
   // A part that brings its own text may carry an id that this store never had.

@@ -12,8 +12,8 @@ namespace memshift {
 
 // A memory, with all that is needed to find, build or store its chunk.
 struct Note {
-  // No erasure could name it, so its KV is never written to disk.
-  bool is_anonymous() const { return name.owner().kind_case() == v1::Owner::KIND_NOT_SET; }
+  // The chunk of an anonymous or a learned one has no owner, and is never written to disk.
+  bool stays_in_memory() const { return name.owner().kind_case() == v1::Owner::KIND_NOT_SET; }
 
   std::vector<TokenId> tokens;
   std::string tenant;

@@ -4,9 +4,11 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "core/text/words/text_units.h"
 #include "proto/limits.h"
 #include "services/common/chat_messages.h"
 #include "services/common/word_print.h"
+#include "services/corrector/prompt/printed_run.h"
 #include "services/corrector/prompt/tags.h"
 
 namespace memshift {
@@ -38,14 +40,13 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   for (const Source& source : sources_) bytes += source.text().size();
   RETURN_IF_ERROR(CheckLength(bytes));
   BuiltPrompt built;
-  if (detector_ != nullptr && !user_.empty() && prompt.has_chat())
-    built.detection = Detect(prompt.chat());
-
-  const v1::Chat& chat = detected_ ? *detected_ : prompt.chat();
+  built.encoder = encoder_;
+  const v1::Chat& chat = prompt.chat();
   ASSIGN_OR_RETURN(const auto segments, prompt.has_chat() ? Render(chat) : JoinParts());
   built.prompt =
       prompt.has_chat() ? Prompt::OfChat(segments, *runtime_.tokenizer) : Prompt::Of(segments);
   for (const auto& [segment, source, starts] : segments) {
+    for (const MessageStart& start : starts) built.roles.push_back(messages_[start.message].role);
     if (source < 0) continue;
     PromptMemory& memory = built.prompt.memories[built.notes.size()];
     const Note& note = built.notes.emplace_back(MakeNote(sources_[source], segment));
@@ -64,6 +65,7 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
     return InvalidArgument("the tokenizer gave token {}, which the model lacks", highest);
   }
   AddSources(chat, segments, built.prompt);
+  if (detector_ != nullptr && !user_.empty() && prompt.has_chat()) built.detection = Detect(built);
   if (!session.id().empty())
     built.FindMessages(
         segments, messages_,
@@ -123,39 +125,28 @@ std::string PromptBuilder::TagOf(const Source& source, std::string_view words) c
                  reference.id(), words);
 }
 
-absl::Status PromptBuilder::Detect(const v1::Chat& chat) {
-  std::vector<std::string_view> texts;
-  size_t memories = 0;
-  for (const Source& source : sources_) {
-    memories += source.part->has_memory() ? 1 : 0;
-    texts.push_back(source.part->has_memory() ? std::string_view() : source.text());
-  }
-  auto found = detector_->Find(store_, caller_, user_, texts);
-  RETURN_IF_ERROR(found.status());
-
-  const std::vector<Source> given = std::exchange(sources_, {});
-  size_t next = 0;
-  for (v1::ChatMessage& message : *detected_.emplace(chat).mutable_messages()) {
-    auto& parts = *message.mutable_parts();
-    const auto add = [&](std::optional<v1::Memory> stored) {
-      v1::Part* const part = parts.Add();
-      sources_.push_back({part, std::move(stored)});
-      return part;
-    };
-    const size_t end = next + parts.size();
-    for (parts.Clear(); next < end; ++next) {
-      size_t at = 0;
-      for (auto& [start, note] : (*found)[next]) {
-        if (++memories > kMaxPromptMemories) break;
-        if (start > at) add({})->set_text(std::string(texts[next].substr(at, start - at)));
-        at = start + note.text().size();
-        add(note)->mutable_memory()->set_id(note.id());
-      }
-      if (at == 0) {
-        *add(given[next].stored) = *given[next].part;
-      } else if (at < texts[next].size()) {
-        add({})->set_text(std::string(texts[next].substr(at)));
-      }
+absl::Status PromptBuilder::Detect(BuiltPrompt& built) const {
+  const std::vector<PrintedRun> runs = PrintedRuns(built.prompt, *runtime_.tokenizer);
+  std::vector<std::string_view> texts(runs.size());
+  std::ranges::transform(runs, texts.begin(), &PrintedRun::text);
+  ASSIGN_OR_RETURN(auto found, detector_->Find(store_, caller_, user_, texts));
+  int taken = 0;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const PrintedRun& run = runs[i];
+    for (auto& [start, stored] : found[i]) {
+      // A platform may store a question before it asks it.
+      const bool asks = run.message >= 0 && built.roles[run.message] == "user" &&
+                        CoreOf(run.text) == CoreOf(stored.text());
+      const TokenSpan span = run.TokensOf(start, start + stored.text().size());
+      if (asks || span.first < taken || span.tokens == 0 ||
+          built.notes.size() == kMaxPromptMemories)
+        continue;
+      taken = span.end();
+      v1::Part part;
+      part.mutable_memory()->set_id(stored.id());
+      Note note = MakeNote({&part, std::move(stored)}, built.TokensOf(span));
+      PromptMemory memory{span.first, span.tokens, note.key, note.tag};
+      built.AddMemory(std::move(memory), std::move(note));
     }
   }
   return absl::OkStatus();

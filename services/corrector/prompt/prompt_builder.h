@@ -6,18 +6,11 @@
 #include "client/cpp/memory_client.h"
 #include "core/reuse/encoder.h"
 #include "core/schedule/runtime.h"
-#include "core/session/transcript.h"
 #include "memshift/v1/corrector.pb.h"
-#include "services/corrector/prompt/note.h"
+#include "services/corrector/prompt/built_prompt.h"
 #include "services/corrector/prompt/note_detector.h"
 
 namespace memshift {
-
-// Only that of a session has its messages.
-struct BuiltPrompt : Transcript {
-  std::vector<Note> notes;  // one for each of the prompt's memories
-  absl::Status detection;   // why pasted notes could not be looked for
-};
 
 // Turns one request's parts into tokens and chunk names, reading the notes that it names by id.
 // All that a client can get wrong in a prompt is refused here.
@@ -43,7 +36,7 @@ class PromptBuilder {
     const std::string& text() const { return stored ? stored->text() : part->text(); }
   };
 
-  absl::Status Detect(const v1::Chat& chat);
+  absl::Status Detect(BuiltPrompt& built) const;
   absl::Status ReadNotes();
   absl::Status CheckLength(size_t bytes) const;
   absl::StatusOr<std::vector<Segment>> Render(const v1::Chat& chat);
@@ -64,7 +57,6 @@ class PromptBuilder {
   const std::string user_;
   const v1::Owner owner_ = user_.empty() ? v1::Owner() : UserOwner(user_);
   NoteDetector* detector_ = nullptr;
-  std::optional<v1::Chat> detected_;  // the chat, cut at the notes that were found in it
   std::vector<Source> sources_;
   std::vector<ChatMessage> messages_;
   int most_tokens_ = config_.context;

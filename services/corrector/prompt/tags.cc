@@ -8,6 +8,8 @@
 namespace memshift {
 namespace {
 
+constexpr std::string_view kAnyWords = "*";  // No print has an odd length.
+
 // Takes a length, a colon and that many bytes off the text.
 std::string_view TakeSized(std::string_view& text) {
   size_t size = 0;
@@ -23,6 +25,10 @@ std::string MakeTag(const std::string& tenant, const v1::Owner& owner, const std
   return ScopedName(tenant, owner, std::to_string(id.size()) + ':' + id).append(words);
 }
 
+std::string LearnedTag(const std::string& tenant, const v1::Owner& owner) {
+  return MakeTag(tenant, owner, "", kAnyWords);
+}
+
 TagTest TagsWithdrawnBy(const v1::NoteEvent& event) {
   const auto passes =
       [event, own = ScopedName(event.tenant(), event.owner(), "")](const std::string& tag) {
@@ -35,7 +41,8 @@ TagTest TagsWithdrawnBy(const v1::NoteEvent& event) {
         const bool is_brought = id.empty() || !words.empty();
         const bool may_know = is_brought && (is_own || is_anonymous || event.owner().has_space());
         if (event.kind() == v1::NoteEvent::KIND_ERASED) return is_own || may_know;
-        return (is_own && id == event.id()) || (may_know && MayQuote(words, event.words()));
+        return (is_own && id == event.id()) ||
+               (may_know && (words == kAnyWords || MayQuote(words, event.words())));
       };
   return {std::to_string(event.tenant().size()) + ':' + event.tenant(), passes};
 }

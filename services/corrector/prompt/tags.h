@@ -14,6 +14,10 @@ namespace memshift {
 std::string MakeTag(const std::string& tenant, const v1::Owner& owner, const std::string& id,
                     std::string_view words);
 
+// Of the chunks that were learned from an owner's prompts. Any of them may hold a part of a note,
+// which its words would not show, so all go with any note that the owner may know.
+std::string LearnedTag(const std::string& tenant, const v1::Owner& owner);
+
 // The tags that an edit, a delete or an erasure takes back. Any request may have quoted a space's
 // note, and one without a user may have quoted anybody's.
 TagTest TagsWithdrawnBy(const v1::NoteEvent& event);

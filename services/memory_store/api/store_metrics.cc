@@ -4,17 +4,20 @@
 
 #include "absl/time/clock.h"
 #include "services/common/logging.h"
+#include "services/common/tracing.h"
 
 namespace memshift {
 
 absl::Status StoreMetrics::Run(const std::string& method, const Caller& caller,
                                absl::FunctionRef<absl::Status()> handler) {
+  Span span("store", method);
   const absl::Time start = absl::Now();
   absl::Status status = [&] {
     RETURN_IF_ERROR(caller.interrupt());
     ASSIGN_OR_RETURN(const CallLimit::Seat seat, capacity_.Take(caller.tenant));
     return handler();
   }();
+  span.SetStatus(status);
   const absl::Duration took = absl::Now() - start;
 
   static const prometheus::Histogram::BucketBoundaries kBuckets = {0.0003, 0.001, 0.003, 0.01, 0.03,

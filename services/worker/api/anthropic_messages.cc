@@ -191,7 +191,7 @@ class AnthropicMessages final : public Protocol {
 
   // Cached tokens are not among the input's here.
   static OrderedJson Usage(const AnswerReport& report) {
-    const int cached = report.prompt.prefill.exact_tokens();
+    const int cached = report.CachedTokens();
     return {{"input_tokens", report.prompt.tokens - cached},
             {"cache_read_input_tokens", cached},
             {"cache_creation_input_tokens", 0},

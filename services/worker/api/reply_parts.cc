@@ -71,7 +71,7 @@ TokenCounts::TokenCounts(const Protocol::Answers& answers) {
     reasoning += report.reasoning_tokens;
     if (i % answers[i].request().choices != 0) continue;
     prompt += report.prompt.tokens;
-    cached += report.prompt.prefill.exact_tokens();
+    cached += report.CachedTokens();
   }
 }
 

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/cache.h"
+#include "base/ticker.h"
+#include "services/corrector/prompt/built_prompt.h"
+
+namespace memshift {
+
+// Notices the units of text that recur in an owner's prompts. It keeps only their hashes, and their
+// KV stays in memory. All requests of a tenant that name no user are one owner. Threads may share
+// one.
+class RecurringText {
+ public:
+  // Each list is in order. An unknown unit may hold known pieces.
+  struct Units {
+    std::vector<TokenSpan> known;
+    std::vector<TokenSpan> unknown;
+  };
+
+  // One owner may take a quarter of the budget. All that was learned of an owner goes `life` after
+  // their first prompt, with its KV in `memory`.
+  RecurringText(const Tokenizer& tokenizer, KvMemory& memory, size_t budget_bytes,
+                absl::Duration life);
+
+  // The units outside the prompt's memories. With `learns`, all are known from then on.
+  Units Find(const std::string& tenant, const std::string& user, const BuiltPrompt& built,
+             bool learns);
+
+  // Makes memories of these units.
+  static void Mark(const std::string& tenant, const std::string& user,
+                   std::span<const TokenSpan> units, BuiltPrompt& built);
+
+  void Erase(const v1::NoteEvent& erasure);
+  void Clear() { owners_.Clear(); }
+
+  int64_t bytes() const { return owners_.size(); }
+
+ private:
+  class Sightings;
+
+  const Tokenizer& tokenizer_;
+  KvMemory& memory_;
+  const size_t room_;
+  const uint64_t seed_;
+  Cache<Sightings> owners_;
+  Ticker expiry_;
+};
+
+}  // namespace memshift
