@@ -24,9 +24,10 @@ constexpr size_t kBytesPerOwner = 512;
 constexpr size_t kBytesPerSlot = sizeof(uint64_t) + 1;
 
 // A user's question stands at one end of their message, and may be asked again. It is always
-// computed, and so is the prose beside it. Returns how many of these units that takes.
+// computed, as are the orders that open a system message. Returns how many of these units that
+// takes.
 template <typename Iterator>
-size_t CountAsking(const PrintedRun& run, Iterator first, Iterator last, bool from_end) {
+size_t CountComputed(const PrintedRun& run, Iterator first, Iterator last, bool from_end) {
   size_t count = 0;
   int tokens = 0;
   for (auto unit = first; unit != last; ++unit, ++count) {
@@ -54,9 +55,10 @@ std::pair<size_t, size_t> ReusableUnits(const BuiltPrompt& built, const PrintedR
   if (role == "assistant" && is_recent) return {0, 0};
   const bool asks = role == "user" ? is_recent : role == "system" && later == 0;
   const bool ends_prompt = run.first + run.starts.size() == prompt.tokens.size();
-  return {asks ? CountAsking(run, units.begin(), units.end(), false) : 0,
+  const bool gives_orders = role == "system" && run.first == prompt.texts[run.message].first;
+  return {asks || gives_orders ? CountComputed(run, units.begin(), units.end(), false) : 0,
           units.size() -
-              (asks || ends_prompt ? CountAsking(run, units.rbegin(), units.rend(), true) : 0)};
+              (asks || ends_prompt ? CountComputed(run, units.rbegin(), units.rend(), true) : 0)};
 }
 
 v1::Owner OwnerNamed(const std::string& user) {

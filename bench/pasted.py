@@ -1,0 +1,308 @@
+"""Notes that mem0 and LangGraph programs paste into prompts, beside the same notes marked.
+
+It runs in the frameworks' environment. The programs name no user, and mark nothing.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any
+
+import httpx
+from comparison.timing import in_turns, milliseconds, ratio, spread
+from gpu_check import shapes
+from servers import engines
+from servers.process import Running
+
+Json = dict[str, Any]
+Program = Callable[[str], None]  # Takes a question, and returns at the answer's first token.
+
+NOTES_A_PROMPT = 40
+EARLY_USES = 3  # After so many prompts, nearly all notes have been used twice.
+NAMES = ["Ana", "Bo", "Chidi", "Dara", "Emil", "Farah", "Goran", "Hana"]
+TOPICS = ["locker", "parking space", "desk", "hotel room", "library card", "bus pass"]
+HEADING = "Answer the question from the memories, in few words.\nMemories:\n"
+
+
+def facts(draw: random.Random) -> list[tuple[str, str, str]]:
+    """A note, its question and its value, in a random order."""
+    made = []
+    for name in NAMES:
+        for topic in TOPICS:
+            value = str(draw.randrange(1000, 9999))
+            said = f"{name}'s {topic} has had the number {value} since {draw.randrange(2015, 2026)}"
+            made.append((said, f"What is the number of {name}'s {topic}?", value))
+    draw.shuffle(made)
+    return made
+
+
+def embed(texts: list[str]) -> list[list[float]]:
+    """It counts words, since memshift serves no embeddings."""
+    sets = [{hashlib.sha256(w.strip("?").encode()).digest()[0] for w in t.split()} for t in texts]
+    return [[float(i in words) for i in range(1536)] for words in sets]
+
+
+class Embeddings(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
+        data = [{"index": i, "embedding": vector} for i, vector in enumerate(embed(texts))]
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": data}).encode())
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+def messages_of(lines: list[str], question: str, marked: bool) -> list[Any]:
+    text = "\n".join(lines)
+    parts = [{"type": "text", "text": line, "memory": {}} for line in text.splitlines(True)]
+    system = [{"type": "text", "text": HEADING}, *parts] if marked else HEADING + text
+    return [{"role": "system", "content": system}, {"role": "user", "content": question}]
+
+
+def mem0_program(notes: list[str], marked: bool, stack: ExitStack) -> Program:
+    import mem0
+    import openai
+
+    embedder = stack.enter_context(HTTPServer(("127.0.0.1", 0), Embeddings))
+    threading.Thread(target=embedder.serve_forever, daemon=True).start()
+    stack.callback(embedder.shutdown)
+    url = f"http://127.0.0.1:{embedder.server_port}"
+    memory = mem0.Memory.from_config(
+        {
+            "embedder": {"provider": "openai", "config": {"openai_base_url": url}},
+            "vector_store": {
+                "provider": "qdrant",
+                "config": {"path": stack.enter_context(tempfile.TemporaryDirectory())},
+            },
+        }
+    )
+    for text in notes:
+        memory.add(text, user_id="ana", infer=False)
+    client = openai.OpenAI()
+
+    def ask(question: str) -> None:
+        found = memory.search(
+            question, filters={"user_id": "ana"}, top_k=NOTES_A_PROMPT, threshold=0
+        )
+        lines = [f"- {entry['memory']}" for entry in found["results"]]
+        messages = messages_of(lines, question, marked)
+        client.chat.completions.create(model="any", messages=messages, max_tokens=1)
+
+    return ask
+
+
+def langgraph_program(notes: list[str], marked: bool, _: ExitStack) -> Program:
+    from langchain_openai import ChatOpenAI
+    from langgraph.config import get_store
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.store.memory import InMemoryStore
+
+    store = InMemoryStore(index={"embed": embed, "dims": 1536})
+    for key, text in enumerate(notes):
+        store.put(("ana", "memories"), str(key), {"text": text + "."})
+    model = ChatOpenAI(model="any", max_tokens=1)
+
+    def respond(state: Any) -> Json:
+        question = state["messages"][-1].text
+        found = get_store().search(("ana", "memories"), query=question, limit=NOTES_A_PROMPT)
+        messages = messages_of([item.value["text"] for item in found], question, marked)
+        return {"messages": [model.invoke(messages)]}
+
+    builder = StateGraph(MessagesState).add_node(respond).add_edge(START, "respond")
+    graph = builder.compile(store=store)
+
+    def ask(question: str) -> None:
+        graph.invoke({"messages": [("user", question)]})
+
+    return ask
+
+
+class Server:
+    def __init__(self, running: Running, http: httpx.Client) -> None:
+        self.running, self.http = running, http
+
+    def chat(self, messages: list[Any], max_tokens: int = 1, **fields: Any) -> Any:
+        body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0} | fields
+        return self.http.post("/v1/chat/completions", json=body).raise_for_status().json()
+
+    def await_encoding(self) -> None:
+        while "memshift_corrector_encode_queue 0\n" not in self.http.get("/metrics").text:
+            time.sleep(0.05)
+
+
+@contextmanager
+def serve(model: object, *flags: object) -> Iterator[Server]:
+    with (
+        tempfile.TemporaryDirectory() as data,
+        engines.memshift(
+            "serve",
+            "--model",
+            model,
+            "--data",
+            data,
+            "--grpc",
+            "127.0.0.1:0",
+            "--audit-rate",
+            0,
+            *flags,
+        ) as running,
+        httpx.Client(base_url=running.url, timeout=600, trust_env=False) as http,
+    ):
+        yield Server(running, http)
+
+
+def time_program(sides: dict[Server, Program], questions: list[str]) -> Json:
+    """The first side pastes its notes, and the second marks them."""
+    pasted, marked = sides
+    times: dict[Server, list[float]] = {pasted: [], marked: []}
+    recognised = note_tokens = 0
+    for turn, question in enumerate(questions):
+        for server in (pasted, marked) if turn % 2 else (marked, pasted):
+            times[server].append(milliseconds(sides[server], question))
+            server.await_encoding()
+        if turn < EARLY_USES:
+            continue
+        last = pasted.http.get("/dashboard/activity").json()["recent"][0]
+        bare = pasted.chat(messages_of([], question, False), memshift={"mode": "full"})
+        report = last["report"]
+        recognised += report["repaired_tokens"] + report["probe_tokens"]
+        # Notes that came in the same order before are in the cached prefix, and count as neither.
+        cached = report["exact_tokens"] + report["session_tokens"]
+        note_tokens += last["prompt_tokens"] - max(cached, bare["usage"]["prompt_tokens"])
+    own, other = (times[server][EARLY_USES:] for server in sides)
+    return {
+        "recognised": round(recognised / note_tokens, 3),
+        "pasted_ms": spread(own),
+        "pasted_over_marked": ratio(own, other),
+    }
+
+
+def programs(flags: argparse.Namespace) -> Json:
+    results = {}
+    with serve(flags.model) as pasted, serve(flags.model) as marked, ExitStack() as stack:
+        os.environ["MEM0_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ |= {"OPENAI_API_KEY": "unused", "MEM0_TELEMETRY": "False"}
+        for name, make in ("mem0", mem0_program), ("langgraph", langgraph_program):
+            notes, questions, _ = map(list, zip(*facts(random.Random(name)), strict=True))
+            sides = {}
+            for server in pasted, marked:
+                os.environ["OPENAI_BASE_URL"] = server.running.url + "/v1"
+                sides[server] = make(notes, server is marked, stack)
+            results[name] = time_program(sides, questions[: EARLY_USES + flags.rounds])
+    return results
+
+
+def changing_notes(flags: argparse.Namespace) -> Json:
+    """Chats whose notes change at each turn, and whose early messages have values of their own."""
+    right = {kind: {"default": 0, "exact": 0} for kind in ("note", "early_message", "removed_note")}
+    cached = []
+    with serve(flags.model) as server:
+        for seed in range(flags.chats):
+            draw = random.Random(seed)
+            removed, *rest = facts(draw)
+            notes, said = rest[:10], rest[10:15]
+            history: list[Json] = []
+            for turn, (text, _, _) in enumerate(said):
+                history.append({"role": "user", "content": f"Remember that {text}."})
+                lines = [f"- {fact[0]}" for fact in draw.sample([removed, *notes], 11)]
+                if turn >= len(said) - 3:
+                    server.chat(messages_of(lines, "", False)[:1] + history, user=f"chat{seed}")
+                history.append({"role": "assistant", "content": "I will remember that."})
+            server.await_encoding()
+            for kind, (_, question, value) in zip(right, (notes[0], said[0], removed), strict=True):
+                system, last = messages_of(
+                    [f"- {f[0]}" for f in draw.sample(notes, 10)], question, False
+                )
+                for side, mode in ("default", "repair"), ("exact", "full"):
+                    reply = server.chat(
+                        [system, *history, last], 24, user=f"chat{seed}", memshift={"mode": mode}
+                    )
+                    right[kind][side] += value in reply["choices"][0]["message"]["content"]
+                    if side == "default":
+                        usage = reply["usage"]
+                        cached.append(
+                            usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
+                        )
+    return {
+        "chats": flags.chats,
+        "answers_with_the_value": right,
+        "mean_cached": round(statistics.mean(cached), 2),
+    }
+
+
+def new_prompt(draw: random.Random, note: Callable[[], str]) -> list[Any]:
+    return messages_of([f"- {note()}" for _ in range(NOTES_A_PROMPT)], f"{draw.random()}?", False)
+
+
+def nothing_to_reuse(flags: argparse.Namespace) -> Json:
+    draw = random.Random(0)
+    with serve(flags.model) as default, serve(flags.model, "--detect=false") as off:
+        stages: dict[Server, list[Json]] = {default: [], off: []}
+
+        def side(server: Server) -> Callable[[list[Any]], None]:
+            return lambda prompt: stages[server].append(
+                server.chat(prompt, user="ana")["memshift"]["stage_ms"]
+            )
+
+        prompts = [new_prompt(draw, lambda: facts(draw)[0][0]) for _ in range(1 + flags.rounds)]
+        times = in_turns(
+            "Prompts with nothing to reuse", {"default": side(default), "off": side(off)}, prompts
+        )
+    plans = {
+        server: statistics.median(own["plan"] for own in all) for server, all in stages.items()
+    }
+    return {
+        "off_ms": spread(times["off"][1:]),
+        "default_over_off": ratio(times["default"][1:], times["off"][1:]),
+        "more_planning_ms": round(plans[default] - plans[off], 2),
+    }
+
+
+def memory_growth(flags: argparse.Namespace) -> Json:
+    """On a tiny model with random weights, and with a pool that the first prompts fill."""
+    draw = random.Random(0)
+    resident = {}
+    with tempfile.TemporaryDirectory() as folder:
+        model = shapes.write_model(shapes.SMALL, Path(folder) / "tiny")
+        with serve(
+            model, "--random-weights", "--kv-pool", "16MiB", "--max-context", 1024
+        ) as server:
+            for done in range(1, flags.prompts + 1):
+                server.chat(new_prompt(draw, lambda: f"{draw.getrandbits(44):011x}"))
+                if done % max(1, flags.prompts // 10) == 0:
+                    resident[done] = server.running.resident_mib()
+    return {"resident_mib_after": resident}
+
+
+def main() -> None:
+    parts = {
+        part.__name__: part for part in (programs, changing_notes, nothing_to_reuse, memory_growth)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--chats", type=int, default=20)
+    parser.add_argument("--prompts", type=int, default=10_000)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    flags = parser.parse_args()
+    for name in flags.only:
+        json.dump({name: parts[name](flags)}, sys.stdout, indent=1)
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
