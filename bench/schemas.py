@@ -100,7 +100,8 @@ def main() -> int:
     parser.add_argument("--max-tokens", type=int, default=200)
     parser.add_argument("--timed", type=int, default=40, help="how many also get a free answer")
     flags = parser.parse_args()
-    finished, invalid, times = 0, [], []
+    finished, invalid = 0, []
+    times: list[tuple[float, float]] = []
     with (
         tempfile.TemporaryDirectory() as data,
         engines.memshift(

@@ -208,7 +208,7 @@ void AddMemoryCommands(Command program) {
     command.Add("--if-etag", flags.if_etag, "Fail unless the note has this etag");
   }
 
-  AddImportFlags(declare("import", "Store the notes of a JSON or CSV file", Import), flags.import);
+  AddImportFlags(declare("import", "Store the notes of a file or a folder", Import), flags.import);
   declare("erase", "Remove all that is stored or cached of an owner", Erase)
       .Add("--force", flags.force, "Do not ask first");
   declare("usage", "Count the notes of an owner, or of all", ShowUsage);

@@ -42,6 +42,8 @@ absl::Status ReadFolder(const ImportSource& source, const RecordSink& sink) try 
       ++others;
     }
   }
+  if (names.empty())
+    return InvalidArgument("the directory has no Markdown, no text and no conversations.json");
   if (others > 0)
     sink.on_remark(
         fmt::format("files left out, as neither Markdown, text nor conversations: {}", others));

@@ -57,7 +57,7 @@ def test_a_tenant_sees_its_own_prompts_coloured_until_an_erasure(browser, tier, 
     for turn in range(3):
         new = f"- Ünï 東京 {turn} {MARKUP * 2}\n"
         messages = [
-            {"role": "system", "content": "".join([*notes[turn:], *notes[:turn], new])},
+            {"role": "system", "content": "".join(["Notes:\n", *notes[turn:], *notes[:turn], new])},
             {"role": "user", "content": "Where does Ana live?"},
         ]
         reply = client.chat(messages, user="ana", max_tokens=2, memshift={"recompute": 0.2})

@@ -222,7 +222,10 @@ def test_template_variables_are_bounded(qwen, variables, cause):
 def test_gpt_oss_has_its_effort_its_channels_and_its_special_tokens(tmp_path):
     special = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>"]
     with scripted_worker(tmp_path, real_template("gpt-oss-120b"), special) as worker:
-        worker.engine.script = "<|channel|>analysis<|message|>Easy.<|end|><|start|>assistant<|channel|>final<|message|>Oslo."
+        worker.engine.script = (
+            "<|channel|>analysis<|message|>Easy.<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>Oslo."
+        )
         message = choice(worker, reasoning_effort="high")["message"]
         assert (message["reasoning_content"], message["content"]) == ("Easy.", "Oslo.")
         assert "Reasoning: high" in worker.engine.prompt

@@ -1,4 +1,4 @@
-"""A stored response is its user's, expires, and goes with an erasure or with a note that it names."""
+"""A stored response is its user's, expires, and goes with an erasure or a note that it names."""
 
 import secrets
 

@@ -62,7 +62,7 @@ absl::StatusOr<OrderedJson> ValueGrammar(const OrderedJson& schema, const std::s
 
 OrderedJson CallList(const CallFormat& format, AnswerStart start, const AnswerRules& rules) {
   const OrderedJson call = OneOf(rules.calls);
-  const OrderedJson first =
+  OrderedJson first =
       start == AnswerStart::kInCall ? call : InTurn({Exactly(format.opening()), call});
   // A forced answer ends with its one call, and a message of gpt-oss has no other.
   if (rules.must_call || format.has_channels) return first;

@@ -23,6 +23,11 @@ std::string DumpInOrder(const OrderedJson& value);
 // Null if `object` is none, or lacks the field.
 const OrderedJson& FieldOf(const OrderedJson& object, std::string_view name);
 
+// A JSON value's own empty() is false of every string.
+inline bool IsEmptyString(const OrderedJson& value) {
+  return value.is_string() && value.get_ref<const std::string&>().empty();
+}
+
 // A value that DumpInOrder writes as this text, which must be JSON.
 inline OrderedJson Verbatim(std::string_view text) {
   return OrderedJson::binary({text.begin(), text.end()});

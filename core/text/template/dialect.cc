@@ -234,7 +234,7 @@ void Dialect::AdaptCalls(OrderedJson& message) const {
   }
   if (takes_no_text_) message["content"] = nullptr;
   // gpt-oss takes a thought by another name, and not beside text.
-  if (format_.calls.has_channels && message["content"] == "" &&
+  if (format_.calls.has_channels && IsEmptyString(message["content"]) &&
       message.contains("reasoning_content")) {
     message["thinking"] = OrderedJson(message["reasoning_content"]);
   }

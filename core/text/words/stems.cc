@@ -30,6 +30,7 @@ struct Character {
 Character ReadCharacter(std::string_view text) {
   int32_t code = 0;
   int32_t size = 0;
+  // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): within ICU's macro.
   U8_NEXT(reinterpret_cast<const uint8_t*>(text.data()), size, std::min<int32_t>(text.size(), 4),
           code);
   return {code < 0 ? ' ' : code, text.substr(0, size)};
@@ -66,7 +67,7 @@ std::string FoldCase(std::string_view text) {
       if (size >= kSliceBytes && folder->hasBoundaryBefore(next.code)) break;
       size += next.bytes.size();
     }
-    folder->normalizeUTF8(0, icu::StringPiece(text.data(), size), sink, nullptr, error);
+    folder->normalizeUTF8(0, text.substr(0, size), sink, nullptr, error);
     text.remove_prefix(size);
   }
   return folded;

@@ -27,7 +27,8 @@ constexpr size_t kBytesPerSlot = sizeof(uint64_t) + 1;
 // computed, as are the orders that open a system message. Returns how many of these units that
 // takes.
 template <typename Iterator>
-size_t CountComputed(const PrintedRun& run, Iterator first, Iterator last, bool from_end) {
+size_t CountComputed(const PrintedRun& run, const Iterator& first, const Iterator& last,
+                     bool from_end) {
   size_t count = 0;
   int tokens = 0;
   for (auto unit = first; unit != last; ++unit, ++count) {

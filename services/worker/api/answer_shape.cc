@@ -102,7 +102,9 @@ void AnswerShape::ReadGuide(JsonFields& fields, const char* json, const char* re
   if (const auto pattern = fields.Text(regex)) SetText(fields, regex, GrammarOfPattern(*pattern));
   const OrderedJson* list = fields.Any(choices);
   if (list == nullptr) return;
-  const auto is_text = [](const OrderedJson& item) { return item.is_string() && item != ""; };
+  const auto is_text = [](const OrderedJson& item) {
+    return item.is_string() && !IsEmptyString(item);
+  };
   if (!list->is_array() || list->empty() || !std::all_of(list->begin(), list->end(), is_text) ||
       DumpInOrder(*list).size() > kMostSchemaBytes) {
     return fields.Refuse(

@@ -77,7 +77,8 @@ class ChatCompletions final : public ChoicesProtocol {
     for (const AnswerBlock& block : blocks) {
       if (block.is_call()) message["tool_calls"].push_back(CallOf(block, block.text));
     }
-    if (message["content"] == "" && message.contains("tool_calls")) message["content"] = nullptr;
+    if (IsEmptyString(message["content"]) && message.contains("tool_calls"))
+      message["content"] = nullptr;
     return {
         {"message", std::move(message)},
         {"logprobs", answer.request().top_logprobs ? Logprobs(answer.logprobs()) : OrderedJson()}};

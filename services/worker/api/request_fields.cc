@@ -205,7 +205,7 @@ void ReadSpeaker(JsonFields& fields, v1::ChatMessage& message) {
 
 std::string ReadArguments(JsonFields& fields, std::string_view name) {
   const OrderedJson* arguments = fields.Any(name);
-  if (arguments == nullptr || *arguments == "") return "{}";
+  if (arguments == nullptr || IsEmptyString(*arguments)) return "{}";
   return arguments->is_string() ? arguments->get<std::string>() : DumpInOrder(*arguments);
 }
 

@@ -162,7 +162,8 @@ TEST_F(GrammarTest, AValueThatTheModelWantsToEndIsEnded) {
 
 TEST(JsonSchema, WhatNoGrammarHoldsIsRefusedByName) {
   std::string deep = "{}";
-  for (int level = 0; level <= kMostSchemaDepth; ++level) deep = R"({"items": )" + deep + "}";
+  for (int level = 0; level <= kMostSchemaDepth; ++level)
+    deep = fmt::format(R"({{"items": {}}})", deep);
   for (const auto& [schema, cause] : std::vector<std::pair<std::string, std::string>>{
            {R"({"type": "array", "uniqueItems": true})", "uniqueItems"},
            {R"({"items": {"not": {}}})", "has not"},
