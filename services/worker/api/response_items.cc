@@ -15,14 +15,16 @@ v1::ChatMessage& AssistantsMessage(v1::Chat& chat, bool (*may_join)(const v1::Ch
   return *chat.mutable_messages()->rbegin();
 }
 
+// Results must follow their calls, so a text or a thought that came after a call joins its message.
+bool TakesMoreText(const v1::ChatMessage& last) {
+  return last.parts().empty() || !last.tool_calls().empty();
+}
+
 void ReadMessageItem(JsonFields& item, v1::Chat& chat) {
   v1::ChatMessage speaker;
   ReadSpeaker(item, speaker);
   if (speaker.role() == "assistant") {
-    // Results must follow their calls, so text that came after a call joins its message.
-    AssistantsMessage(chat, [](const v1::ChatMessage& last) {
-      return last.parts().empty() || !last.tool_calls().empty();
-    });
+    AssistantsMessage(chat, TakesMoreText);
   } else if (speaker.role() != "system" || chat.messages_size() != 1 ||
              chat.messages(0).role() != "system") {
     chat.add_messages();  // Many templates take one system message, so it joins the instructions.
@@ -41,9 +43,7 @@ void ReadThoughtItem(JsonFields& item, v1::Chat& chat) {
   item.Objects("content", append);
   if (thought.empty()) item.Objects("summary", append);
   if (thought.empty()) return;
-  *AssistantsMessage(chat, [](const v1::ChatMessage& last) {
-     return last.parts().empty() || !last.tool_calls().empty();
-   }).mutable_reasoning() += thought;
+  *AssistantsMessage(chat, TakesMoreText).mutable_reasoning() += thought;
 }
 
 }  // namespace

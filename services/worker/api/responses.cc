@@ -155,11 +155,15 @@ class Responses final : public Protocol {
     }
     fields.Fail(stored.status());
     if (!fields.ok()) return place->second;
-    recalled_bytes_ += stored->items().size();
-    if (recalled_bytes_ > 4 * kMaxChatBytes)
-      fields.Refuse(name, "recalls too much: use previous_response_id");
+    CountRecalled(fields, name, stored->items().size());
     put_.add_built_on(id);
     return place->second = ParseInOrder(stored->items()).value_or(OrderedJson::array());
+  }
+
+  void CountRecalled(JsonFields& fields, const char* name, size_t bytes) {
+    recalled_bytes_ += bytes;
+    if (recalled_bytes_ > 4 * kMaxChatBytes)
+      fields.Refuse(name, "recalls too much: use previous_response_id");
   }
 
   OrderedJson Referred(JsonFields& reference) {
@@ -167,9 +171,7 @@ class Responses final : public Protocol {
     if (!reference.ok()) return {};
     for (const OrderedJson& item : Recall(reference, "id", ResponseOfItem(id))) {
       if (FieldOf(item, "id") != id) continue;
-      recalled_bytes_ += DumpInOrder(item).size();
-      if (recalled_bytes_ > 4 * kMaxChatBytes)
-        reference.Refuse("id", "recalls too much: use previous_response_id");
+      CountRecalled(reference, "id", DumpInOrder(item).size());
       return item;
     }
     reference.Refuse("id", "names no item of its response");
