@@ -42,9 +42,11 @@ def test_stored_notes_answer_in_any_order(serve, api, user, notes):
 
 
 def test_a_new_note_is_encoded_in_the_background(serve, api, user, notes):
+    eventually(lambda: metric(serve, "corrector_encode_queue") == 0)  # Earlier tests' notes.
     built = metric(serve, "corrector_chunk_builds_total")
     api.put(user, "cat", notes[2])
     eventually(lambda: metric(serve, "corrector_chunk_builds_total") > built)
+    eventually(lambda: metric(serve, "corrector_encode_queue") == 0)
     assert chat(serve, user, note(id="cat"), "Who?", user=user)["memshift"]["chunk_hits"] == 1
 
 
