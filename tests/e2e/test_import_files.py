@@ -126,3 +126,27 @@ def test_another_encoding_is_read_only_if_it_is_named(
     )
     assert memory(store, "import", file, "--encoding", encoding).returncode == 0
     assert list(texts(store).values()) == [text]
+
+
+@pytest.mark.parametrize("odd", ["Note, call Bo", "{braces} are odd", '{"text": "a"}', "text"])
+@pytest.mark.parametrize("place", [2, 3, 4])
+def test_a_line_of_text_that_looks_like_records_loses_no_other(store, tmp_path, odd, place):
+    lines = ["tea at five", "rain in May", "Bo has a cat", "Cy is away"]
+    if odd == "text":  # All that follows would be a column.
+        place = len(lines)
+    lines.insert(place, odd)
+    (file := tmp_path / "notes.txt").write_text("\n".join(lines))
+    memory(store, "import", file)
+    assert set(texts(store).values()) == set(lines)
+
+
+def test_a_table_with_a_title_in_a_text_file_is_a_table(store, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("My notes\n\nid\ttext\na\ttea\nb\train\n")
+    memory(store, "import", file)
+    assert texts(store) == {"a": "tea", "b": "rain"}
+
+
+def test_a_stray_zero_byte_costs_no_other_row(store, tmp_path):
+    (file := tmp_path / "notes.csv").write_text("id,text\na,one \0 here\nb,rain\n")
+    report(store, "import", file)
+    assert texts(store)["b"] == "rain"
