@@ -26,17 +26,19 @@ from servers import engines
 from servers.process import Running
 
 Json = dict[str, Any]
+Fact = tuple[str, str, str]  # A note, its question and its value.
 Program = Callable[[str], None]  # Takes a question, and returns at the answer's first token.
 
 NOTES_A_PROMPT = 40
+TURNS = 4
+ANSWER_TOKENS = 20
 EARLY_USES = 3  # After so many prompts, nearly all notes have been used twice.
 NAMES = ["Ana", "Bo", "Chidi", "Dara", "Emil", "Farah", "Goran", "Hana"]
 TOPICS = ["locker", "parking space", "desk", "hotel room", "library card", "bus pass"]
 HEADING = "Answer the question from the memories, in few words.\nMemories:\n"
 
 
-def facts(draw: random.Random) -> list[tuple[str, str, str]]:
-    """A note, its question and its value, in a random order."""
+def facts(draw: random.Random) -> list[Fact]:
     made = []
     for name in NAMES:
         for topic in TOPICS:
@@ -207,40 +209,42 @@ def programs(flags: argparse.Namespace) -> Json:
 
 
 def changing_notes(flags: argparse.Namespace) -> Json:
-    """Chats whose notes change at each turn, and whose early messages have values of their own."""
-    right = {kind: {"default": 0, "exact": 0} for kind in ("note", "early_message", "removed_note")}
-    cached = []
+    """Chats of four questions, whose notes then change: one goes, one comes, and all move."""
+    kinds, sides = ("note", "early_message", "removed_note"), ("pasted", "marked", "full")
+    right = {kind: dict.fromkeys(sides, 0) for kind in kinds}
+    cached: dict[str, list[float]] = {side: [] for side in sides}
     with serve(flags.model) as server:
-        for seed in range(flags.chats):
-            draw = random.Random(seed)
-            removed, *rest = facts(draw)
-            notes, said = rest[:10], rest[10:15]
-            history: list[Json] = []
-            for turn, (text, _, _) in enumerate(said):
-                history.append({"role": "user", "content": f"Remember that {text}."})
-                lines = [f"- {fact[0]}" for fact in draw.sample([removed, *notes], 11)]
-                if turn >= len(said) - 3:
-                    server.chat(messages_of(lines, "", False)[:1] + history, user=f"chat{seed}")
-                history.append({"role": "assistant", "content": "I will remember that."})
+
+        def ask(notes: list[Fact], history: list[Json], question: str, side: str) -> Any:
+            system, last = messages_of([f"- {n[0]}" for n in notes], question, side == "marked")
+            options = {"mode": "full"} if side == "full" else {"detect": side == "pasted"}
+            tokens = ANSWER_TOKENS if len(history) == 2 * TURNS else 1
+            reply = server.chat([system, *history, last], tokens, user=user, memshift=options)
             server.await_encoding()
-            for kind, (_, question, value) in zip(right, (notes[0], said[0], removed), strict=True):
-                system, last = messages_of(
-                    [f"- {f[0]}" for f in draw.sample(notes, 10)], question, False
-                )
-                for side, mode in ("default", "repair"), ("exact", "full"):
-                    reply = server.chat(
-                        [system, *history, last], 24, user=f"chat{seed}", memshift={"mode": mode}
-                    )
+            return reply
+
+        for seed in range(flags.chats):
+            draw, user = random.Random(seed), f"chat{seed}"
+            told, added, removed, *kept = facts(draw)[:12]
+            history: list[Json] = []
+            for turn, (text, question, _) in enumerate(kept[:TURNS]):
+                question = f"{told[0]}. {question}" if turn == 0 else question
+                ask(draw.sample([removed, *kept], 10), history, question, "pasted")
+                history += [{"role": "user", "content": question}]
+                history += [{"role": "assistant", "content": f"{text}."}]
+            ask([added, *kept], [], "Hello.", "marked")  # This encodes them.
+            for kind, (_, question, value) in zip(kinds, (kept[-1], told, removed), strict=True):
+                notes = draw.sample([added, *kept], 10)
+                for side in sides:
+                    reply = ask(notes, history, question, side)
                     right[kind][side] += value in reply["choices"][0]["message"]["content"]
-                    if side == "default":
-                        usage = reply["usage"]
-                        cached.append(
-                            usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
-                        )
+                    usage = reply["usage"]
+                    hits = usage["prompt_tokens_details"]["cached_tokens"]
+                    cached[side].append(hits / usage["prompt_tokens"])
     return {
         "chats": flags.chats,
         "answers_with_the_value": right,
-        "mean_cached": round(statistics.mean(cached), 2),
+        "mean_cached": {side: round(statistics.mean(own), 2) for side, own in cached.items()},
     }
 
 

@@ -26,8 +26,8 @@ struct PromptMemory {
   std::string key;              // of its chunk
   std::string tag;              // under which KV that attends to it is withdrawn, or empty
   std::optional<double> score;  // from the platform's retriever: higher is more relevant
-  bool is_learned =
-      false;  // The same text was plain in an earlier turn, and may be in a later one.
+  // The same text was plain in an earlier turn, and may be in a later one.
+  bool is_learned = false;
 
   int end() const { return first + tokens; }
 };

@@ -60,6 +60,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   const absl::Status computing = Compute(caller, request.guards_answer(), std::move(admission),
                                          chunks, delivery.on_layer, computed);
   // Only now, so that building them does not compete with this request.
+  for (const Note& note : planned.history) missed.push_back(&note);
   for (const Note* note : missed)
     state_->encode_queue.AddMissed(*note, planned.options.reuse.notes_read_at);
   RETURN_IF_ERROR(computing);
@@ -206,7 +207,9 @@ bool Corrector::Detects(const v1::Prompt& prompt) const {
 void Corrector::MarkRecurring(bool learns, PlannedPrompt& planned) {
   BuiltPrompt& built = planned.built;
   const PrefillOptions& reuse = planned.options.reuse;
-  auto [known, unknown] = state_->recurring.Find(reuse.tenant, reuse.user, built, learns);
+  auto [known, unknown, history] = state_->recurring.Find(reuse.tenant, reuse.user, built, learns);
+  for (const TokenSpan& span : history)
+    planned.history.push_back(RecurringText::NoteOf(reuse.tenant, reuse.user, built, span));
   for (const TokenSpan& span : unknown) planned.misses.push_back({span, "first_sighting"});
   if (known.empty()) return;
   const PrefillOptions exact{.mode = Mode::kExact, .tenant = reuse.tenant, .user = reuse.user};
@@ -279,8 +282,7 @@ void Corrector::KeepAnswer(const PlannedPrompt& planned, const std::string& vers
   const PrefillOptions& reuse = planned.options.reuse;
   std::string text;
   for (const TokenId token : answer.tokens) text += runtime_.tokenizer->TokenBytes(token);
-  answer.tag = MakeTag(reuse.tenant, reuse.user.empty() ? v1::Owner() : UserOwner(reuse.user), "",
-                       PrintOfText(text));
+  answer.tag = MakeTag(reuse.tenant, OwnerNamed(reuse.user), "", PrintOfText(text));
   if (planned.session.empty()) {
     return PromptPrefixes(memory_, planned.built.prompt, reuse).KeepAnswer(std::move(answer));
   }

@@ -17,6 +17,7 @@ struct PlannedPrompt {
   v1::PlanResponse plan;
   v1::PrefillReport report;
   std::vector<MissedSpan> misses;
+  std::vector<Note> history;  // to encode for a later turn; see RecurringText::Units
 };
 
 // A prompt whose KV is in the pool.

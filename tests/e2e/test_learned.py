@@ -137,6 +137,19 @@ def test_a_chat_with_a_cached_prefix_has_no_memories(serve, user):
         messages += [says("assistant", answer(reply)), says("user", question)]
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_a_chat_goes_on_at_the_first_change_of_its_notes(serve, user, named):
+    fields = {"user": user} if named else {}
+    history = []
+    for turn in range(6):
+        history += [says("user", f"Tell me, {user}, about day {turn} of the long trip.")]
+        ask(serve, [prompt(0)[0], *history], **fields)
+        history += [says("assistant", f"On day {turn}, {user} rode far, and slept by the river.")]
+    changed = says("system", "Notes:\n- Ivy has no bicycle.\n")
+    # The last four messages are computed, and two more were among those a turn ago.
+    assert lookups(serve, [changed, *history, says("user", QUESTION)], **fields) == (7, 2)
+
+
 def test_a_repaired_turn_is_continued_though_more_of_it_is_known(serve, user):
     for turn in 0, 1:
         ask(serve, prompt(turn), user=user)

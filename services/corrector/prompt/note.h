@@ -25,6 +25,13 @@ struct Note {
   std::string tag;                   // as MakeTag makes it
 };
 
+// Nobody, for a request without a user.
+inline v1::Owner OwnerNamed(const std::string& user) {
+  v1::Owner owner;
+  if (!user.empty()) owner.set_user(user);
+  return owner;
+}
+
 // Names something of one owner within this process. No two sets of arguments give one name.
 inline std::string ScopedName(const std::string& tenant, const v1::Owner& owner,
                               const std::string& name) {

@@ -55,7 +55,7 @@ class PromptBuilder {
   const Caller& caller_;
   const std::string& tenant_ = caller_.tenant;
   const std::string user_;
-  const v1::Owner owner_ = user_.empty() ? v1::Owner() : UserOwner(user_);
+  const v1::Owner owner_ = OwnerNamed(user_);
   NoteDetector* detector_ = nullptr;
   std::vector<Source> sources_;
   std::vector<ChatMessage> messages_;

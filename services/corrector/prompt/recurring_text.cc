@@ -4,7 +4,6 @@
 
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
-#include "client/cpp/memory_client.h"
 #include "core/reuse/question.h"
 #include "core/text/words/text_units.h"
 #include "services/corrector/prompt/printed_run.h"
@@ -20,6 +19,8 @@ constexpr int kLongestUnit = 2048;
 constexpr size_t kShortestUnitBytes = 12;
 // The answer follows on from so many last messages, and the guard reads its question in them.
 constexpr int kRecentMessages = 4;
+// With so many units, a system message is taken to have notes.
+constexpr size_t kLeastNotes = 3;
 constexpr size_t kBytesPerOwner = 512;
 constexpr size_t kBytesPerSlot = sizeof(uint64_t) + 1;
 
@@ -60,10 +61,6 @@ std::pair<size_t, size_t> ReusableUnits(const BuiltPrompt& built, const PrintedR
   return {asks || gives_orders ? CountComputed(run, units.begin(), units.end(), false) : 0,
           units.size() -
               (asks || ends_prompt ? CountComputed(run, units.rbegin(), units.rend(), true) : 0)};
-}
-
-v1::Owner OwnerNamed(const std::string& user) {
-  return user.empty() ? v1::Owner() : UserOwner(user);
 }
 
 }  // namespace
@@ -130,7 +127,13 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
   Units found;
   std::vector<uint64_t> hashes;
   int taken = 0;  // the end of the last unit
+  size_t system_units = 0;
   for (const PrintedRun& run : PrintedRuns(built.prompt, tokenizer_)) {
+    const bool in_system = run.message >= 0 && built.roles[run.message] == "system";
+    const auto& memories = built.prompt.memories;
+    const bool is_history =
+        run.message >= 0 && !in_system && run.message + kRecentMessages < std::ssize(built.roles) &&
+        (system_units >= kLeastNotes || (!memories.empty() && memories[0].first < run.first));
     const auto sight = [&](const TextUnit& unit, int shortest, bool reusable) {
       TokenSpan span = run.TokensOf(unit.begin, unit.end);
       const std::string_view core = CoreOf(unit.in(run.text));
@@ -140,9 +143,14 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
       if (!reusable || span.first + 1 < taken || !seen->Has(hashes.back())) return;
       if (span.first < taken) span = {taken, span.tokens - 1};  // A token joins the two.
       taken = found.known.emplace_back(span).end();
+      if (const uint64_t given = ~hashes.back(); is_history) {
+        if (!seen->Has(given)) found.history.push_back(span);
+        hashes.push_back(given);
+      }
     };
     const std::vector<TextUnit> units = CutIntoUnits(run.text);
     const auto [first, end] = ReusableUnits(built, run, units, last_question);
+    if (in_system && first < end) system_units += end - first;
     for (size_t i = 0; i < units.size(); ++i) {
       const bool reusable = first <= i && i < end;
       const size_t before = found.known.size();
@@ -160,13 +168,19 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
   return found;
 }
 
+Note RecurringText::NoteOf(const std::string& tenant, const std::string& user,
+                           const BuiltPrompt& built, TokenSpan unit) {
+  const v1::Owner owner = OwnerNamed(user);
+  Note note{.tokens = built.TokensOf(unit), .tenant = tenant, .encoder = built.encoder};
+  note.key = ScopedName(tenant, owner, "learned " + built.encoder->Digest(note.tokens));
+  note.tag = LearnedTag(tenant, owner);
+  return note;
+}
+
 void RecurringText::Mark(const std::string& tenant, const std::string& user,
                          std::span<const TokenSpan> units, BuiltPrompt& built) {
-  const v1::Owner owner = OwnerNamed(user);
   for (const TokenSpan& span : units) {
-    Note note{.tokens = built.TokensOf(span), .tenant = tenant, .encoder = built.encoder};
-    note.key = ScopedName(tenant, owner, "learned " + built.encoder->Digest(note.tokens));
-    note.tag = LearnedTag(tenant, owner);
+    Note note = NoteOf(tenant, user, built, span);
     // The prompt's KV needs no tag for it, since its message is among the sources.
     PromptMemory memory{span.first, span.tokens, note.key};
     memory.is_learned = true;

@@ -18,6 +18,9 @@ class RecurringText {
   struct Units {
     std::vector<TokenSpan> known;
     std::vector<TokenSpan> unknown;
+    // Known ones of older messages behind notes, each given once. They will be wanted if those
+    // change.
+    std::vector<TokenSpan> history;
   };
 
   // One owner may take a quarter of the budget. All that was learned of an owner goes `life` after
@@ -29,6 +32,8 @@ class RecurringText {
   Units Find(const std::string& tenant, const std::string& user, const BuiltPrompt& built,
              bool learns);
 
+  static Note NoteOf(const std::string& tenant, const std::string& user, const BuiltPrompt& built,
+                     TokenSpan unit);
   // Makes memories of these units.
   static void Mark(const std::string& tenant, const std::string& user,
                    std::span<const TokenSpan> units, BuiltPrompt& built);

@@ -9,8 +9,8 @@ namespace memshift {
 namespace {
 
 constexpr size_t kRecentRequests = 50;
-constexpr int kLeastPlainTokens =
-    128;  // In a shorter pass, reading the weights is most of the time.
+// In a shorter pass, reading the weights is most of the time.
+constexpr int kLeastPlainTokens = 128;
 
 }  // namespace
 
