@@ -1,2 +1,2 @@
 memshift_library(base absl::flat_hash_set absl::status absl::statusor absl::synchronization absl::time fmt::fmt
-                 OpenSSL::Crypto Threads::Threads)
+                 Iconv::Iconv OpenSSL::Crypto Threads::Threads)

@@ -1,4 +1,4 @@
-memshift_library(cli memshift_eval absl::flat_hash_map CLI11::CLI11 ${CSV_LIBRARY} PkgConfig::cmark)
+memshift_library(cli memshift_eval absl::flat_hash_map CLI11::CLI11 ${CSV_LIBRARY} ${CMARK_LIBRARY})
 target_compile_options(memshift_cli PRIVATE -O1)
 set_source_files_properties(command.cc PROPERTIES
   COMPILE_DEFINITIONS MEMSHIFT_VERSION="${PROJECT_VERSION}"

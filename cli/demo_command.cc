@@ -6,7 +6,7 @@
 #include "cli/terminal.h"
 #include "client/cpp/corrector_client.h"
 #include "eval/values/questions.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 #include "services/common/process.h"
 #include "services/node/scratch_node.h"
 

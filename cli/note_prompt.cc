@@ -1,7 +1,7 @@
 #include "cli/note_prompt.h"
 
 #include "base/status.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 

@@ -4,6 +4,7 @@
 
 #include "cli/terminal.h"
 #include "eval/harness/summary.h"
+#include "proto/json_print.h"
 
 namespace memshift {
 
@@ -16,10 +17,9 @@ inline absl::Status ShowReport(const absl::StatusOr<Report>& report, bool json,
 }
 
 inline absl::Status PrintJson(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = options.preserve_proto_field_names = true;
   std::string text;
-  if (!MessageToJsonString(message, &text, options).ok()) return Internal("cannot print as JSON");
+  if (!MessageToJsonString(message, &text, PlainJsonOptions()).ok())
+    return Internal("cannot print as JSON");
   Print(text + "\n");
   return absl::OkStatus();
 }

@@ -3,15 +3,13 @@ foreach(package CLI11 dnnl hwy prometheus-cpp RocksDB spdlog)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 
-pkg_check_modules(cmark REQUIRED IMPORTED_TARGET libcmark)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(icu REQUIRED IMPORTED_TARGET icu-uc icu-i18n)
 pkg_check_modules(pq REQUIRED IMPORTED_TARGET libpq)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-find_library(STEMMER_LIBRARY stemmer REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED)
 
 include(cmake/Fetch.cmake)
+include(cmake/TextLibraries.cmake)
 set(pypi https://files.pythonhosted.org/packages)
 
 # Beast, the HTTP server, is headers alone. Debian's Boost is years old, so this is conda-forge's.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 

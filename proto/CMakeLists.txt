@@ -1,10 +1,11 @@
+get_target_property(protobuf_includes protobuf::libprotobuf INTERFACE_INCLUDE_DIRECTORIES)
 file(GLOB protos CONFIGURE_DEPENDS memshift/v1/*.proto)
 foreach(proto ${protos})
   cmake_path(GET proto STEM stem)
   set(base ${CMAKE_CURRENT_BINARY_DIR}/memshift/v1/${stem})
   add_custom_command(
     OUTPUT ${base}.pb.cc ${base}.pb.h ${base}.grpc.pb.cc ${base}.grpc.pb.h
-    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} -I ${Protobuf_INCLUDE_DIRS}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} -I ${protobuf_includes}
             --cpp_out ${CMAKE_CURRENT_BINARY_DIR} --grpc_out ${CMAKE_CURRENT_BINARY_DIR}
             --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
     DEPENDS ${protos})

@@ -93,6 +93,12 @@ install_program() {
   ln -sf "../$2/bin/$1" .tools/programs/
 }
 
+install_conda() {
+  ! cmp -s scripts/conda.yml .tools/conda/installed.yml || return 0
+  micromamba create --yes --quiet --prefix "$PWD/.tools/conda" --file scripts/conda.yml >&2
+  cp scripts/conda.yml .tools/conda/installed.yml
+}
+
 install_buf() { install_program buf buf buf; }
 
 # Unpacked, since installing its package would start a Prometheus server.

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "base/status.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/reuse/policies.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/session/baselines.h"
 #include "core/session/intent.h"
 #include "core/session/recall.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 

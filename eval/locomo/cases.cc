@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "client/cpp/memory_client.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 #include "proto/limits.h"
 #include "services/node/scratch_node.h"
 

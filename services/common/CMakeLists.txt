@@ -1,11 +1,18 @@
 memshift_library(services_common memshift_client memshift_proto memshift_reuse memshift_schedule absl::strings
                  CURL::libcurl gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::xxhash prometheus-cpp::core spdlog::spdlog)
+if(TARGET absl::log_initialize)
+  target_link_libraries(memshift_services_common PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry)
+endif()
 target_include_directories(memshift_services_common SYSTEM PRIVATE ${BOOST_FOLDER}/include)
 # Beast is slow to compile and to lint, and nothing else needs it.
 set_source_files_properties(http_host.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
 
 # gRPC's health service comes without the descriptor that grpcurl and ghz ask reflection for.
-find_path(GRPC_PROTO_FOLDER grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+find_path(GRPC_PROTO_FOLDER grpc/health/v1/health.proto PATHS /usr/share/grpc-proto)
+if(NOT GRPC_PROTO_FOLDER)
+  message(NOTICE "Without grpc-proto, reflection cannot describe the health service.")
+  return()
+endif()
 add_custom_command(
   OUTPUT grpc/health/v1/health.pb.cc
   COMMAND protobuf::protoc -I ${GRPC_PROTO_FOLDER} --cpp_out . grpc/health/v1/health.proto)

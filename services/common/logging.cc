@@ -1,7 +1,5 @@
 #include "services/common/logging.h"
 
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -10,6 +8,16 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+
+#if __has_include(<google/protobuf/stubs/logging.h>)
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/support/log.h>
+#else
+#define MEMSHIFT_LIBRARIES_LOG_TO_ABSEIL
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink_registry.h"
+#endif
 
 namespace memshift {
 namespace {
@@ -32,6 +40,41 @@ class JsonFormatter final : public spdlog::formatter {
   std::unique_ptr<formatter> clone() const override { return std::make_unique<JsonFormatter>(); }
 };
 
+// Never destroyed, because gRPC's threads may log while the process exits.
+const std::shared_ptr<spdlog::logger>& Logger() {
+  static const auto* const logger = new std::shared_ptr(spdlog::stderr_logger_mt("memshift"));
+  return *logger;
+}
+
+// What gRPC and Protobuf say may quote a request, so only what is fatal shows at the usual level.
+void LogForLibrary(bool fatal, std::string_view message) {
+  Logger()->log(fatal ? spdlog::level::critical : spdlog::level::debug, "rpc: {}", message);
+}
+
+#ifdef MEMSHIFT_LIBRARIES_LOG_TO_ABSEIL
+void TakeLibrariesLogs() {
+  struct Sink final : absl::LogSink {
+    Sink() {
+      absl::InitializeLog();
+      absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
+      absl::AddLogSink(this);
+    }
+    void Send(const absl::LogEntry& entry) override {
+      LogForLibrary(entry.log_severity() == absl::LogSeverity::kFatal, entry.text_message());
+    }
+  };
+  [[maybe_unused]] static const auto* const sink = new Sink;
+}
+#else
+void TakeLibrariesLogs() {
+  gpr_set_log_function([](gpr_log_func_args* log) { LogForLibrary(false, log->message); });
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel severity, const char*, int, const std::string& message) {
+        LogForLibrary(severity == google::protobuf::LOGLEVEL_FATAL, message);
+      });
+}
+#endif
+
 }  // namespace
 
 absl::Status StartLogging(const std::string& level, const std::string& format) {
@@ -39,21 +82,13 @@ absl::Status StartLogging(const std::string& level, const std::string& format) {
   if (parsed == spdlog::level::off && level != "off") {
     return InvalidArgument("no log level '{}': use debug, info, warn, error or off", level);
   }
-  // Never destroyed, because gRPC's threads may log while the process exits.
-  static const auto* const logger =
-      new std::shared_ptr<spdlog::logger>(spdlog::stderr_logger_mt("memshift"));
-  (*logger)->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
+  Logger()->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
   logs_json = format == "json";
-  if (logs_json) (*logger)->set_formatter(std::make_unique<JsonFormatter>());
-  (*logger)->set_level(parsed);
-  spdlog::set_default_logger(*logger);
+  if (logs_json) Logger()->set_formatter(std::make_unique<JsonFormatter>());
+  Logger()->set_level(parsed);
+  spdlog::set_default_logger(Logger());
 
-  gpr_set_log_function([](gpr_log_func_args* log) { (*logger)->debug("grpc: {}", log->message); });
-  google::protobuf::SetLogHandler([](google::protobuf::LogLevel severity, const char*, int,
-                                     const std::string& message) {
-    const bool fatal = severity == google::protobuf::LOGLEVEL_FATAL;
-    (*logger)->log(fatal ? spdlog::level::critical : spdlog::level::debug, "protobuf: {}", message);
-  });
+  TakeLibrariesLogs();
   return absl::OkStatus();
 }
 

@@ -35,7 +35,7 @@ struct StoreServices::Entrance {
           admitted = true;
           return handler(caller);
         });
-    if (!admitted && on_refusal) on_refusal(method.name(), status);
+    if (!admitted && on_refusal) on_refusal(std::string(method.name()), status);
     return ToGrpc(status, context);
   }
 

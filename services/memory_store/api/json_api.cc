@@ -2,6 +2,7 @@
 
 #include <google/protobuf/util/json_util.h>
 
+#include "proto/json_print.h"
 #include "services/common/store_services.h"
 #include "services/memory_store/api/openapi.h"
 
@@ -26,10 +27,8 @@ absl::StatusOr<std::string> CallInJson(StoreApi& store, const protobuf::MethodDe
   }
   const auto response = NewMessage(method.output_type());
   RETURN_IF_ERROR(store.Call(caller, *request, *response));
-  protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = options.preserve_proto_field_names = true;
   std::string text;
-  if (!MessageToJsonString(*response, &text, options).ok())
+  if (!MessageToJsonString(*response, &text, PlainJsonOptions()).ok())
     return Internal("cannot write the reply");
   return text;
 }

@@ -45,7 +45,7 @@ Schema ReferTo(const Descriptor& type, Schema& schemas) {
   }
   schemas[type.name()] = {
       {"type", "object"}, {"properties", fields}, {"additionalProperties", false}};
-  return {{"$ref", "#/components/schemas/" + type.name()}};
+  return {{"$ref", "#/components/schemas/" + std::string(type.name())}};
 }
 
 Schema BodyOf(const char* description, const Schema& schema) {

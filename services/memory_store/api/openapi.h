@@ -7,7 +7,7 @@
 namespace memshift {
 
 inline std::string RouteOf(const google::protobuf::MethodDescriptor& method) {
-  return "/v1/memory/" + method.name();
+  return "/v1/memory/" + std::string(method.name());
 }
 
 // OpenAPI 3.1 for a service of unary calls at those routes.

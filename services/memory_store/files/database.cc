@@ -27,6 +27,10 @@ class OurLog final : public rocksdb::Logger {
   void Logv(const char* format, va_list values) override {
     char line[512];
     std::vsnprintf(line, sizeof line, format, values);
+    // Newer releases say these of every table that an older one wrote.
+    for (const char* harmless : {"Tail prefetch size", "epoch numbers are inferred"}) {
+      if (std::string_view(line).find(harmless) != std::string_view::npos) return;
+    }
     spdlog::warn("rocksdb: {}", line);
   }
 };
@@ -56,6 +60,7 @@ rocksdb::Options NoteDatabaseOptions(bool compress) {
   table.block_cache = rocksdb::NewLRUCache(32 << 20, /*num_shard_bits=*/2);
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   table.whole_key_filtering = false;
+  table.format_version = 5;  // the newest that every supported RocksDB reads
   table.checksum = rocksdb::kXXH3;
   rocksdb::Options rocks;
   rocks.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
@@ -73,15 +78,22 @@ absl::StatusOr<DbHandle> OpenDatabase(const std::string& path, rocksdb::Options 
   options.max_open_files = 256;
   options.info_log = std::make_shared<OurLog>();
   options.max_manifest_file_size = 1;  // Each change starts a new one; see ShedOldFiles.
+#if ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 1009
+  options.max_manifest_space_amp_pct = 0;
+#endif
   options.manifest_preallocation_size = 64 << 10;
   options.stats_dump_period_sec = 0;
   // RocksDB would make it too, after logging an error.
   if (!read_only) options.env->CreateDirIfMissing(path).PermitUncheckedError();
+#if ROCKSDB_MAJOR >= 10
+  std::unique_ptr<rocksdb::DB> db;
+#else
   rocksdb::DB* db = nullptr;
+#endif
   const rocksdb::Status status = read_only ? rocksdb::DB::OpenForReadOnly(options, path, &db)
                                            : rocksdb::DB::Open(options, path, &db);
   RETURN_IF_ERROR(Annotate(FromRocks(status), path));
-  return DbHandle(db);
+  return DbHandle(std::move(db));  // NOLINT(performance-move-const-arg)
 }
 
 // Why the database takes no writes. RocksDB's own threads report here too.

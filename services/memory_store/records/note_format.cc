@@ -44,9 +44,7 @@ std::string WithoutEscapes(const std::string& text) {
 std::string EncodeNote(v1::Memory note) {
   note.clear_owner();
   note.clear_id();
-  std::string value(1, kNoteVersion);
-  note.AppendToString(&value);
-  return value;
+  return std::string(1, kNoteVersion) + note.SerializeAsString();
 }
 
 absl::StatusOr<v1::Memory> DecodeNote(std::string_view value, const v1::Owner& owner,

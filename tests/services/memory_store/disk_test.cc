@@ -144,9 +144,7 @@ TEST_F(DiskTest, AnInterruptedPutWritesNothing) {
 TEST_F(DiskTest, KeysHoldNoWordsAndADeleteLeavesNoRows) {
   Must(Put("a", "marzipan"));
   const auto keys = [this] {
-    rocksdb::DB* opened = nullptr;
-    MEMSHIFT_CHECK(rocksdb::DB::OpenForReadOnly({}, folder_.path() / "notes", &opened).ok());
-    const std::unique_ptr<rocksdb::DB> db(opened);
+    const DbHandle db = Must(OpenDatabase(folder_.path() / "notes", {}, /*read_only=*/true));
     const std::unique_ptr<rocksdb::Iterator> row(db->NewIterator({}));
     std::string all;
     for (row->SeekToFirst(); row->Valid(); row->Next()) all += row->key().ToString();

@@ -1,3 +1,5 @@
+#include <google/protobuf/text_format.h>
+
 #include <random>
 
 #include "services/worker/stop_filter.h"
@@ -6,6 +8,14 @@
 
 namespace memshift {
 namespace {
+
+std::string InOneLine(const google::protobuf::Message& message) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  EXPECT_TRUE(printer.PrintToString(message, &text));
+  return text.substr(0, text.size() - 1);
+}
 
 constexpr char kRequest[] = R"({"user": "ana", "max_tokens": 32.0, "temperature": 0, "stop": "x",
   "n": 1, "tools": null, "seed": -7, "messages": [{"role": "developer", "content": "Be brief."},
@@ -20,7 +30,7 @@ TEST(ChatRequest, KeepsEveryField) {
   EXPECT_EQ(request.sampling.seed, static_cast<uint64_t>(-7));
   EXPECT_THAT(request.stop, testing::ElementsAre("x"));
   EXPECT_EQ(
-      request.prefill.ShortDebugString(),
+      InOneLine(request.prefill),
       R"(prompt { user: "ana" chat { messages { role: "system" parts { text: "Be brief." } } )"
       R"(messages { role: "user" parts { text: "a\000b" memory { } } )"
       R"(parts { memory { id: "home" space: "team" } } parts { text: "Where?" } } } } )"
@@ -46,7 +56,7 @@ constexpr char kAnthropicRequest[] = R"({"system": [{"type": "text", "text": "Be
 
 TEST(ChatRequest, AnthropicsBlocksBecomeTheSameChat) {
   EXPECT_EQ(
-      Must(ReadRequest(kAnthropicRequest, {}, MakeAnthropicMessages)).prefill.ShortDebugString(),
+      InOneLine(Must(ReadRequest(kAnthropicRequest, {}, MakeAnthropicMessages)).prefill),
       R"(prompt { user: "ana" chat { messages { role: "system" parts { text: "Be brief." } } )"
       R"(messages { role: "assistant" tool_calls { id: "a" name: "f" arguments: )"
       R"("{\"z\":89441000301234567891,\"a\":1}" } reasoning: "Hm." } )"

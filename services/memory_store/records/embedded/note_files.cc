@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "base/file.h"
 #include "base/status.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 #include "services/memory_store/records/keys.h"
 
 namespace memshift {

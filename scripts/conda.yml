@@ -1,0 +1,35 @@
+# What the build needs, from conda-forge. CMake builds the three libraries that are not here.
+name: memshift
+channels: [conda-forge]
+dependencies:
+  - binutils
+  - c-compiler
+  - cxx-compiler
+  - ccache
+  - cmake
+  - make
+  - mold
+  - ninja
+  - perl
+  - pkg-config
+  - cli11
+  - fmt
+  - gmock
+  - gtest
+  - icu
+  - libabseil
+  - libcurl
+  - libgrpc=1.83
+  - libhwy
+  - libpq
+  - libprotobuf
+  - libutf8proc
+  - nlohmann_json
+  - onednn=3.*=omp*
+  - openssl
+  - pcre2
+  - prometheus-cpp
+  - rocksdb=11
+  - spdlog>=1.15
+  - xxhash
+  - zlib
