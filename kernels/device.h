@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
 #include "kernels/session_ops.h"
@@ -22,15 +23,12 @@ T* As(const Buffer& buffer) {
   return reinterpret_cast<T*>(buffer.get());
 }
 
-// A buffer with its type and shape.
+// A buffer with its type. It may be null.
 template <typename T>
 struct Tensor {
   T* data() const { return As<T>(buffer); }
-  MatrixView<const T> view() const { return {data(), rows, columns}; }
 
   Buffer buffer;
-  int rows = 0;
-  int columns = 0;
 };
 
 // Device memory that another process on this host can open by its handle.
@@ -107,7 +105,11 @@ class Device {
   virtual void Run(const NormalizeHeadsOp& op) = 0;
   virtual void Run(const RotateAndStoreOp& op) = 0;
   virtual void Run(const AttendOp& op) = 0;
-  virtual void Run(const SwiGluOp& op) = 0;
+  virtual void Run(const ActivateOp& op) = 0;
+  virtual void Run(const NormalizeOp& op) = 0;
+  virtual void Run(const CodedProductOp& op) = 0;
+  virtual void Run(const RouteOp& op) = 0;
+  virtual void Run(const CombineOp& op) = 0;
   virtual void Run(const GatherOp& op) = 0;
   virtual void Run(const EncodeChunksOp& op) = 0;
   virtual void Run(const MeanResidualsOp& op) = 0;
@@ -136,6 +138,7 @@ struct BackendTraits {
   // Of each rank's memory, what a KV pool or the chunk cache takes unless told otherwise.
   int64_t default_kv_bytes;
   bool has_own_memory = false;
+  int panel_width = 1;  // of a CodedMatrix that it multiplies
 
   // The shapes that its kernels take.
   std::vector<int> head_dims;  // empty for any multiple of 8

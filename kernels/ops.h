@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/views.h"
+#include "kernels/coded_weights.h"
 
 namespace memshift {
 
@@ -39,19 +39,30 @@ struct KvLayer {
   }
 };
 
-// hidden[r] = table[tokens[r]]
+// hidden[r] = scale * table[tokens[r]]
 struct EmbedOp {
-  MatrixView<const Bf16> table;  // [vocabulary, width]
-  const int32_t* tokens;         // [rows]
-  MatrixView<float> hidden;      // [rows, width]
+  CodedMatrix table;         // [vocabulary, width]
+  const int32_t* tokens;     // [rows]
+  MatrixView<float> hidden;  // [rows, width]
+  float scale = 1;
 };
 
-// hidden += delta; out = RMSNorm(hidden) * weight. `out` may be `delta`.
+// hidden += delta_scale * delta; out = RMSNorm(hidden) * weight. `out` may be `delta`.
 struct AddNormOp {
   MatrixView<float> hidden;      // [rows, width]
   MatrixView<const Bf16> delta;  // the same, or empty
-  const Bf16* weight;            // [width]
+  const Bf16* weight;            // [width], or null for out = hidden
   MatrixView<Bf16> out;          // [rows, width]
+  float epsilon;
+  float delta_scale = 1;
+};
+
+// RMSNorm of some columns of each row, in place.
+struct NormalizeOp {
+  MatrixView<Bf16> rows;
+  int first;
+  int count;
+  const Bf16* weight;  // [count]
   float epsilon;
 };
 
@@ -75,7 +86,13 @@ struct RotateAndStoreOp {
   KvLayer pool;
   int rows;
   HeadShape shape;
+  float query_scale = 1;  // for a model whose scores are not divided by sqrt(head_dim)
 };
+
+// The first entry that a query sees. A window of 0 is none.
+MEMSHIFT_HOST_DEVICE int FirstVisible(int visible, int window) {
+  return window > 0 && visible > window ? visible - window : 0;
+}
 
 // Consecutive query rows of one sequence. Their `visible` counts never fall. Tiles stand in the
 // order of their rows and of their slot maps.
@@ -99,12 +116,29 @@ struct AttendOp {
   HeadShape shape;
   // Each tile is one row of an answer. No cache keeps such rows, so they may round differently.
   bool decodes = false;
+  int window = 0;  // A row sees only so many last ones of those entries.
+  // Each head's score of one more key, whose value is zero.
+  const Bf16* sinks = nullptr;  // [query_heads], or null
+  float* scratch = nullptr;     // [rows, query_heads], with sinks
 };
 
-// out = silu(gate) * up
-struct SwiGluOp {
+enum class Activation {
+  kSilu,
+  kGelu,         // as approximated by tanh
+  kClampedSilu,  // g * sigmoid(1.702 * g) * (u + 1), with g at most 7 and u within 7 of 0
+};
+
+// out = activation(gate) * up
+struct ActivateOp {
+  // GELU is g * sigmoid(kGeluSlope * g + kGeluBend * g^3).
+  static constexpr float kGeluSlope = 1.59576912F;
+  static constexpr float kGeluBend = 0.044715F * kGeluSlope;
+  static constexpr float kClampedSlope = 1.702F;
+  static constexpr float kClamp = 7;
+
   MatrixView<const Bf16> gate_up;  // [rows, 2 * width]
   MatrixView<Bf16> out;            // [rows, width]
+  Activation activation = Activation::kSilu;
 };
 
 // out[r] = in[indices[r]]. The two do not overlap.
@@ -127,6 +161,7 @@ struct AttentionMassOp {
   int entries;
   HeadShape shape;
   bool restart;  // takes `mass` as zero
+  int window = 0;
 };
 
 // How a chunk's values are stored. The numbers are part of the stored format.

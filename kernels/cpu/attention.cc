@@ -61,8 +61,10 @@ class TileAttention {
     const int block_count = RoundUp(columns, kBlockColumns) / kBlockColumns;
     for (int b = 0; b < block_count; ++b) StartBlock(b, columns);
     const int visible = op_.visible[tile.first_row + tile.rows - 1];
-    for (int first_key = 0; first_key < visible; first_key += kStepKeys) {
-      LoadKeys(first_key, visible);
+    const int lowest = FirstVisible(op_.visible[tile.first_row], op_.window);
+    for (int first_key = lowest / kStepKeys * kStepKeys; first_key < visible;
+         first_key += kStepKeys) {
+      LoadKeys(first_key, lowest, visible);
       for (int b = 0; b < block_count; ++b) Step(blocks_[b], first_key);
     }
     for (int column = 0; column < columns; ++column) FinishColumn(column);
@@ -91,16 +93,21 @@ class TileAttention {
         }
       }
       block.visible[lane] = op_.visible[Row(column)];
-      block.maxima[lane] = -1e30F;
+      block.maxima[lane] = -1e20F;  // above a masked score, since a whole step may be masked
       block.sums[lane] = 0;
+      if (op_.sinks == nullptr) continue;
+      block.maxima[lane] =
+          ToFloat(op_.sinks[HeadOffset(column) / dim_]) * std::sqrt(static_cast<float>(dim_));
+      block.sums[lane] = 1;
     }
     std::fill_n(block.out, dim_ * kBlockColumns, 0.0F);
   }
 
-  // Keys past the last visible one repeat it, and are masked.
-  void LoadKeys(int first_key, int visible) {
+  // Keys that no row sees repeat the nearest that one does, and are masked.
+  void LoadKeys(int first_key, int lowest, int visible) {
     const auto row = [&](int side, int key) {
-      const int64_t slot = op_.slots[tile_.first_slot + std::min(first_key + key, visible - 1)];
+      const int64_t slot =
+          op_.slots[tile_.first_slot + std::clamp(first_key + key, lowest, visible - 1)];
       return op_.pool.sides[side] + slot * op_.shape.kv_width() + kv_head_ * dim_;
     };
     const int count = RoundUp(std::min(kStepKeys, visible - first_key), 8);
@@ -124,8 +131,11 @@ class TileAttention {
 
   void Step(Block& block, int first_key) {
     const int remaining = block.visible[block.columns - 1] - first_key;
-    if (remaining <= 0) return;
+    if (remaining <= 0 || first_key + kStepKeys <= FirstVisible(block.visible[0], op_.window))
+      return;
     const int keys = RoundUp(std::min(kStepKeys, remaining), 8);
+    const bool masks = first_key + keys > block.visible[0] ||
+                       first_key < FirstVisible(block.visible[block.columns - 1], op_.window);
     const auto product = bf16_ ? Bf16Product : loops_.float_product;
     alignas(64) float rescale[kBlockColumns];
     product({.left = keys_,
@@ -139,11 +149,12 @@ class TileAttention {
              .columns = block.columns});
     loops_.softmax_step({.scores = scores_,
                          .pairs = bf16_ ? pairs_ : nullptr,
-                         .visible = first_key + keys > block.visible[0] ? block.visible : nullptr,
+                         .visible = masks ? block.visible : nullptr,
                          .maxima = block.maxima,
                          .sums = block.sums,
                          .rescale = rescale,
                          .first_key = first_key,
+                         .window = op_.window,
                          .keys = keys,
                          .columns = block.columns,
                          .scale = scale_});

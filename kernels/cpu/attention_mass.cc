@@ -38,12 +38,14 @@ void AddMass(const AttentionMassOp& op, int first, int end, int kv_head) {
   const auto visible = [&](int query) { return op.visible[first + query / shape.group()]; };
 #pragma omp parallel for
   for (int query = 0; query < queries; ++query) {
-    Math().softmax_row(scores + query * keys, visible(query));
+    const int lowest = FirstVisible(visible(query), op.window);
+    Math().softmax_row(scores + query * keys + lowest, visible(query) - lowest);
   }
   float* mass = op.mass + op.first_slots[first];
   for (int query = 0; query < queries; ++query) {
     const int count = visible(query);
-    for (int key = 0; key < count; ++key) mass[key] += scores[query * keys + key];
+    for (int key = FirstVisible(count, op.window); key < count; ++key)
+      mass[key] += scores[query * keys + key];
   }
 }
 

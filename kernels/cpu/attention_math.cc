@@ -18,12 +18,15 @@ void Softmax(const SoftmaxStep& arguments) {
   const hn::RebindToSigned<Wide> di;
   const hn::RebindToUnsigned<Wide> du;
   const auto scale = hn::Set(d, step.scale);
+  const auto oldest = hn::Set(di, step.window > 0 ? step.window : INT32_MAX);
   for (int column = 0; column < step.columns; column += hn::Lanes(d)) {
     const auto at = [&](int key) { return key * kBlockColumns + column; };
     if (step.visible != nullptr) {
       const auto visible = hn::LoadU(di, step.visible + column);
       for (int key = 0; key < step.keys; ++key) {
-        const auto seen = hn::RebindMask(d, hn::Gt(visible, hn::Set(di, step.first_key + key)));
+        const auto age = hn::Sub(visible, hn::Set(di, step.first_key + key));
+        const auto seen =
+            hn::RebindMask(d, hn::AndNot(hn::Gt(age, oldest), hn::Gt(age, hn::Zero(di))));
         float* score = step.scores + at(key);
         hn::StoreU(hn::IfThenElse(seen, hn::LoadU(d, score), hn::Set(d, -1e30F)), d, score);
       }

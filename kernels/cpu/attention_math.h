@@ -20,6 +20,7 @@ struct SoftmaxStep {
   float* sums;             // [columns], running
   float* rescale;          // [columns], out: the factor for what earlier steps accumulated
   int first_key;
+  int window;
   int keys;  // even
   int columns;
   float scale;  // includes log2(e)

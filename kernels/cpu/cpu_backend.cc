@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/multiplier.h"
+#include "kernels/cpu/panel_math.h"
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/vector_math.h"
 
@@ -82,7 +83,11 @@ class CpuDevice final : public Device {
   void Run(const AddNormOp& op) override { cpu::Compute(op); }
   void Run(const NormalizeHeadsOp& op) override { cpu::Compute(op); }
   void Run(const RotateAndStoreOp& op) override { cpu::Compute(op); }
-  void Run(const SwiGluOp& op) override { cpu::Compute(op); }
+  void Run(const ActivateOp& op) override { cpu::Compute(op); }
+  void Run(const NormalizeOp& op) override { cpu::Compute(op); }
+  void Run(const CodedProductOp& op) override { cpu::Compute(op); }
+  void Run(const RouteOp& op) override { cpu::Compute(op); }
+  void Run(const CombineOp& op) override { cpu::Compute(op); }
   void Run(const GatherOp& op) override { cpu::Compute(op); }
   void Run(const EncodeChunksOp& op) override { cpu::Compute(op); }
   void Run(const MeanResidualsOp& op) override { cpu::Compute(op); }
@@ -130,7 +135,8 @@ class CpuBackend final : public Backend {
                .feed_forward_rows = 256,
                .batch_rows = 1024,
                .break_even_tokens = 16,
-               .default_kv_bytes = 1 << 30};
+               .default_kv_bytes = 1 << 30,
+               .panel_width = cpu::Panels().width};
     for (int rank = 0; rank < options.ranks; ++rank) {
       devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));
     }

@@ -52,10 +52,12 @@ class SpanResults {
 
   // Spans [first, end) are the row's.
   void Join(int64_t row, int head, int64_t first, int64_t end, float* sum) const {
-    float most = -INFINITY;
+    const float sink =
+        op_.sinks == nullptr ? -INFINITY : ToFloat(op_.sinks[head]) * std::numbers::log2e_v<float>;
+    float most = sink;
     for (int64_t span = first; span < end; ++span)
       most = std::max(most, maxima_[span * heads_ + head]);
-    float total = 0;
+    float total = std::exp2(sink - most);
     std::fill_n(sum, dim_, 0.0F);
     for (int64_t span = first; span < end; ++span) {
       const int64_t at = span * heads_ + head;
@@ -83,7 +85,8 @@ void AttendLoneRows(const AttendOp& op) {
   std::vector<KeySpan> spans;
   std::vector<int> first_spans{0};
   for (int row = 0; row < op.rows; ++row) {
-    for (int key = 0; key < op.visible[row]; key += kSpanKeys) {
+    for (int key = FirstVisible(op.visible[row], op.window); key < op.visible[row];
+         key += kSpanKeys) {
       spans.push_back({row, op.slots + op.tiles[row].first_slot + key,
                        std::min(kSpanKeys, op.visible[row] - key)});
     }

@@ -1,6 +1,8 @@
 #include "kernels/cpu/row_ops.h"
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "kernels/cpu/vector_math.h"
@@ -19,15 +21,29 @@ void ForEachRow(int rows, const Body& body) {
 
 void Compute(const EmbedOp& op) {
   ForEachRow(op.hidden.rows, [&](int64_t row) {
-    Math().widen(op.table.Row(op.tokens[row]), op.hidden.columns, op.hidden.Row(row));
+    float* out = op.hidden.Row(row);
+    for (int i = 0; i < op.hidden.columns; i += 8) op.table.Decode(0, op.tokens[row], i, out + i);
+    for (int i = 0; i < op.hidden.columns; ++i) out[i] *= op.scale;
   });
 }
 
 void Compute(const AddNormOp& op) {
   const int width = op.hidden.columns;
   ForEachRow(op.hidden.rows, [&](int64_t row) {
-    if (op.delta.data != nullptr) Math().add(op.delta.Row(row), width, op.hidden.Row(row));
-    Math().rms_norm(op.hidden.Row(row), op.weight, op.epsilon, width, op.out.Row(row));
+    float* hidden = op.hidden.Row(row);
+    if (op.delta.data != nullptr)
+      Math().add_scaled(op.delta.Row(row), op.delta_scale, width, hidden);
+    if (op.weight == nullptr) return Math().narrow(hidden, width, op.out.Row(row));
+    Math().rms_norm(hidden, op.weight, op.epsilon, width, op.out.Row(row));
+  });
+}
+
+void Compute(const NormalizeOp& op) {
+  ForEachRow(op.rows.rows, [&](int64_t row) {
+    std::vector<float> wide(op.count);
+    Bf16* data = op.rows.Row(row) + op.first;
+    Math().widen(data, op.count, wide.data());
+    Math().rms_norm(wide.data(), op.weight, op.epsilon, op.count, data);
   });
 }
 
@@ -51,9 +67,11 @@ void Compute(const RotateAndStoreOp& op) {
   ForEachRow(op.rows, [&](int64_t row) {
     const float* rope = op.rope + int64_t{op.positions[row]} * dim;
     const int64_t pool_offset = int64_t{op.slots[row]} * shape.kv_width();
+    std::vector<float> scaled(rope, rope + dim);
+    for (float& value : scaled) value *= op.query_scale;
     for (int head = 0; head < shape.query_heads; ++head) {
       Bf16* query = op.qkv + row * shape.qkv_width() + head * dim;
-      rotate(query, rope, dim, query);
+      rotate(query, scaled.data(), dim, query);
     }
     for (int head = 0; head < shape.kv_heads; ++head) {
       rotate(op.qkv + shape.KvOffset(row, kKey, head), rope, dim,
@@ -64,10 +82,35 @@ void Compute(const RotateAndStoreOp& op) {
   });
 }
 
-void Compute(const SwiGluOp& op) {
+void Compute(const ActivateOp& op) {
   ForEachRow(op.out.rows, [&](int64_t row) {
     const Bf16* gate = op.gate_up.Row(row);
-    Math().swiglu(gate, gate + op.out.columns, op.out.columns, op.out.Row(row));
+    Math().activate(op.activation, gate, gate + op.out.columns, op.out.columns, op.out.Row(row));
+  });
+}
+
+void Compute(const RouteOp& op) {
+  const Routes& routes = op.routes;
+  ForEachRow(op.logits.rows, [&](int64_t row) { op.Choose(row); });
+  const int pairs = op.logits.rows * routes.chosen;
+  std::vector<int32_t> next(routes.experts + 1);
+  for (int pair = 0; pair < pairs; ++pair) ++next[routes.choices[pair] + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  std::ranges::copy(next, routes.starts);
+  for (int pair = 0; pair < pairs; ++pair) {
+    routes.places[pair] = next[routes.choices[pair]]++;
+    routes.pairs[routes.places[pair]] = pair;
+  }
+}
+
+void Compute(const CombineOp& op) {
+  const Routes& routes = op.routes;
+  ForEachRow(op.out.rows, [&](int64_t row) {
+    std::vector<float> sum(op.out.columns);
+    for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; ++pair)
+      Math().add_scaled(op.in.Row(routes.places[pair]), routes.weights[pair], sum.size(),
+                        sum.data());
+    Math().narrow(sum.data(), sum.size(), op.out.Row(row));
   });
 }
 

@@ -1,6 +1,7 @@
 // The operations that keep no state. The headers below define them.
 #pragma once
 
+#include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
 #include "kernels/session_ops.h"
@@ -11,9 +12,14 @@ void Compute(const EmbedOp& op);
 void Compute(const AddNormOp& op);
 void Compute(const NormalizeHeadsOp& op);
 void Compute(const RotateAndStoreOp& op);
-void Compute(const SwiGluOp& op);
+void Compute(const ActivateOp& op);
+void Compute(const NormalizeOp& op);
 void Compute(const GatherOp& op);
 void Compute(const AttentionMassOp& op);
+
+void Compute(const CodedProductOp& op);
+void Compute(const RouteOp& op);
+void Compute(const CombineOp& op);
 
 void Compute(const EncodeChunksOp& op);
 void Compute(const MeanResidualsOp& op);

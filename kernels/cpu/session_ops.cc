@@ -35,8 +35,11 @@ void Compute(const SaveRowsOp& op) {
 #pragma omp for nowait
     for (int token = 0; token < op.tokens; ++token) {
       const float* rope = op.rope + int64_t{op.positions[token]} * dim;
-      const float scale = 1 / (rope[0] * rope[0] + rope[half] * rope[half]);
-      for (int i = 0; i < dim; ++i) inverse[i] = rope[i] * (i < half ? scale : -scale);
+      for (int i = 0; i < half; ++i) {
+        const float scale = 1 / (rope[i] * rope[i] + rope[half + i] * rope[half + i]);
+        inverse[i] = rope[i] * scale;
+        inverse[half + i] = rope[half + i] * -scale;
+      }
       for (int head = 0; head < op.shape.kv_heads; ++head) {
         const int64_t at = int64_t{op.slots[token]} * op.shape.kv_width() + head * dim;
         const auto row = [&](int side) {

@@ -46,6 +46,13 @@ void AddRow(const Bf16* in, int count, float* sum) {
   });
 }
 
+void AddScaled(const Bf16* in, float scale, int count, float* sum) {
+  ForEach(count, [=](auto d, int i) HWY_ATTR {
+    hn::StoreU(hn::MulAdd(hn::Set(d, scale), LoadBf16(d, in + i), hn::LoadU(d, sum + i)), d,
+               sum + i);
+  });
+}
+
 float SubtractFrom(const Bf16* from, int count, float* values) {
   return SumSquares(count, [=](auto d, int i) HWY_ATTR {
     const auto difference = hn::Sub(LoadBf16(d, from + i), hn::LoadU(d, values + i));
@@ -107,12 +114,23 @@ void RmsNorm(const float* in, const Bf16* weight, float epsilon, int count, Bf16
   });
 }
 
-void SwiGlu(const Bf16* gate, const Bf16* up, int count, Bf16* out) {
+void Activate(Activation activation, const Bf16* gate, const Bf16* up, int count, Bf16* out) {
   ForEach(count, [=](auto d, int i) HWY_ATTR {
-    const auto x = LoadBf16(d, gate + i);
-    const auto decay = Exp2(d, hn::Min(hn::Mul(x, hn::Set(d, -1.44269504F)), hn::Set(d, 100.0F)));
-    const auto silu = hn::Div(x, hn::Add(decay, hn::Set(d, 1.0F)));
-    StoreBf16(d, hn::Mul(silu, LoadBf16(d, up + i)), out + i);
+    auto x = LoadBf16(d, gate + i);
+    auto factor = LoadBf16(d, up + i);
+    auto logit = x;
+    if (activation == Activation::kGelu) {
+      logit = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(d, ActivateOp::kGeluBend),
+                                    hn::Set(d, ActivateOp::kGeluSlope)));
+    } else if (activation == Activation::kClampedSilu) {
+      const auto most = hn::Set(d, ActivateOp::kClamp);
+      x = hn::Min(x, most);
+      logit = hn::Mul(x, hn::Set(d, ActivateOp::kClampedSlope));
+      factor = hn::Add(hn::Max(hn::Min(factor, most), hn::Neg(most)), hn::Set(d, 1.0F));
+    }
+    const auto decay =
+        Exp2(d, hn::Min(hn::Mul(logit, hn::Set(d, -1.44269504F)), hn::Set(d, 100.0F)));
+    StoreBf16(d, hn::Mul(hn::Div(x, hn::Add(decay, hn::Set(d, 1.0F))), factor), out + i);
   });
 }
 
@@ -168,8 +186,8 @@ void SoftmaxRow(float* scores, int count) {
 }
 
 VectorMath MakeMath() {
-  return {Widen,  Narrow, AddRow,      SubtractFrom, Decode,    RmsNorm,
-          SwiGlu, Rotate, ShiftRotate, Interleave,   SoftmaxRow};
+  return {Widen,   Narrow,   AddRow, AddScaled,   SubtractFrom, Decode,
+          RmsNorm, Activate, Rotate, ShiftRotate, Interleave,   SoftmaxRow};
 }
 
 }  // namespace memshift::cpu::HWY_NAMESPACE

@@ -4,7 +4,7 @@ add_library(memshift_cuda_host OBJECT ${sources})
 target_include_directories(memshift_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE})
 target_link_libraries(memshift_cuda_host PUBLIC memshift_base)
 
-add_library(memshift_cuda MODULE launch.cu flash_attention.cu fit_products.cu)
+add_library(memshift_cuda MODULE launch.cu flash_attention.cu fit_products.cu coded_product.cu)
 set_target_properties(memshift_cuda PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib CUDA_ARCHITECTURES "80-real;90")
 # Its instructions exist on compute capability 9.0 alone, which CMake 3.25 cannot name.

@@ -43,8 +43,8 @@ class CudaBackend final : public Backend {
                .break_even_tokens = 256,
                .default_kv_bytes = static_cast<int64_t>(facts.totalGlobalMem / 8),
                .has_own_memory = true,
-               .head_dims = {64, 128},
-               .most_group = kAttentionBlockQueries,
+               .head_dims = {64, 128, kLargestHead},
+               .most_group = kWideBlockQueries,
                .width_step = kPack};
     return ranks > 1 ? Connect() : absl::OkStatus();
   }

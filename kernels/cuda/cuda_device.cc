@@ -9,7 +9,7 @@ constexpr int kMostRequests = 1 << 14;  // of one attention launch
 constexpr int kMostSplits = 32;
 constexpr int kDecodeSplits = 16;
 constexpr int kLeastSplitKeys = 256;
-constexpr int kLargestHead = 128;
+constexpr int kFewRows = 4;  // of a coded product, for each expert
 
 struct CudaMatrix : Matrix {
   size_t bytes() const override { return sizeof(Bf16) * shape.outputs * shape.inputs; }
@@ -75,10 +75,23 @@ void CudaDevice::Run(const MatMulOp& op) {
       [this](const Product& product) { return multiplier_->Queue(product, stream()); });
 }
 
+void CudaDevice::Run(const CodedProductOp& op) {
+  const int rows = op.out.rows / std::max(op.routes.chosen, 1);
+  program_.most_rows = std::max(program_.most_rows, rows);
+  const bool few = op.out.rows <= kFewRows * std::max(op.routes.experts / 2, 1);
+  few ? Queue(CodedProduct{op}) : QueueTiled(CodedProduct{op});
+}
+
+void CudaDevice::Run(const RouteOp& op) {
+  Queue(ChooseExperts{op});
+  Queue(PlacePairs{op});
+}
+
 void CudaDevice::Run(const AttendOp& op) {
   const int work = op.tile_count * op.shape.query_heads;
   const bool tiles_are_full = 2 * op.rows >= op.tile_count * kAttentionTileRows;
-  if (is_hopper_ && tiles_are_full && 3 * work >= processors_) {
+  const bool is_plain = op.window == 0 && op.sinks == nullptr && op.shape.head_dim < kLargestHead;
+  if (is_hopper_ && is_plain && tiles_are_full && 3 * work >= processors_) {
     return program_.Add(gpu_, op, [this, work](const AttendOp& queued) {
       return ToStatus(LaunchHopperAttention(queued, std::min(work, processors_), stream()),
                       "attention");
@@ -96,6 +109,7 @@ void CudaDevice::Run(const AttendOp& op) {
     });
     if (job.splits > 1) Queue(MergeAttention{job, std::min(most_rows, job.part_rows())});
   }
+  if (job.splits == 1 && op.sinks != nullptr) Queue(AddSinks{op});
 }
 
 // The number of keys plays no part here, so that one graph serves every step of a decode.
@@ -103,7 +117,9 @@ AttentionJob CudaDevice::ShapeAttention(const AttendOp& op, int most_rows) const
   AttentionJob job = attention_;
   job.op = op;
   const bool few = most_rows * op.shape.group() <= kSmallBlockQueries;
-  job.block_queries = few ? kSmallBlockQueries : kAttentionBlockQueries;
+  job.block_queries = few                                 ? kSmallBlockQueries
+                      : op.shape.head_dim == kLargestHead ? kWideBlockQueries
+                                                          : kAttentionBlockQueries;
   job.parts = (most_rows + job.part_rows() - 1) / job.part_rows();
   const int blocks = std::max(op.tile_count, op.rows / job.part_rows()) * op.shape.kv_heads;
   job.splits = 2 * processors_ / blocks;
@@ -119,7 +135,9 @@ AttentionJob CudaDevice::ShapeAttention(const AttendOp& op, int most_rows) const
 }
 
 void CudaDevice::Run(const LoadChunksOp& op) {
-  op.fit.group_count > 0 ? QueueTiled(LoadChunks{op}) : Queue(LoadChunks{op});
+  // The largest heads would not fit the tiled kernel's shared memory.
+  op.fit.group_count > 0 && op.batch.shape.head_dim < kLargestHead ? QueueTiled(LoadChunks{op})
+                                                                   : Queue(LoadChunks{op});
 }
 
 void CudaDevice::Run(const AttentionMassOp& op) {

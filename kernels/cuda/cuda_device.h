@@ -43,7 +43,11 @@ class CudaDevice final : public Device {
   void Run(const AddNormOp& op) override { Queue(AddNorm{op}); }
   void Run(const NormalizeHeadsOp& op) override { Queue(NormalizeHeads{op}); }
   void Run(const RotateAndStoreOp& op) override { Queue(RotateAndStore{op}); }
-  void Run(const SwiGluOp& op) override { Queue(SwiGlu{op}); }
+  void Run(const ActivateOp& op) override { Queue(Activate{op}); }
+  void Run(const NormalizeOp& op) override { Queue(Normalize{op}); }
+  void Run(const CodedProductOp& op) override;
+  void Run(const RouteOp& op) override;
+  void Run(const CombineOp& op) override { Queue(Combine{op}); }
   void Run(const EncodeChunksOp& op) override { Queue(EncodeChunks{op}); }
   void Run(const MeanResidualsOp& op) override { Queue(MeanResiduals{op}); }
   void Run(const LoadChunksOp& op) override;

@@ -21,6 +21,7 @@ struct TileMask : flashinfer::AttentionVariantBase {
   float sm_scale_log2;
   const int32_t* visible;
   int first_key;
+  uint32_t window;
 
   __device__ TileMask(const Params& params, uint32_t request, uint8_t* /*shared_memory*/)
       : qo_len(params.job.requests.rows[request]),
@@ -28,14 +29,16 @@ struct TileMask : flashinfer::AttentionVariantBase {
         window_left(kv_len),
         sm_scale_log2(params.sm_scale * flashinfer::math::log2e),
         visible(params.job.op.visible + params.job.requests.first_row[request]),
-        first_key(params.job.requests.first_key[request]) {}
+        first_key(params.job.requests.first_key[request]),
+        window(params.job.op.window > 0 ? params.job.op.window : INT32_MAX) {}
 
   // The kernel also asks about the queries that pad a block, and discards their results. A load
   // that is marked read-only is made once for all of a query's keys.
   __device__ __forceinline__ bool LogitsMask(const Params& /*params*/, uint32_t /*request*/,
                                              uint32_t query, uint32_t key, uint32_t /*query_head*/,
                                              uint32_t /*kv_head*/) const {
-    return static_cast<int>(key) < __ldg(visible + min(query, qo_len - 1)) - first_key;
+    // The distance to a later key wraps around.
+    return __ldg(visible + min(query, qo_len - 1)) - first_key - 1 - key < window;
   }
 };
 
@@ -51,7 +54,8 @@ template <uint32_t kHeadDim>
 cudaError_t Dispatch(const Params& params, cudaStream_t stream) {
   return params.job.block_queries == kSmallBlockQueries
              ? Dispatch<kSmallBlockQueries, kHeadDim>(params, stream)
-             : Dispatch<kAttentionBlockQueries, kHeadDim>(params, stream);
+             : Dispatch<kHeadDim == kLargestHead ? kWideBlockQueries : kAttentionBlockQueries,
+                        kHeadDim>(params, stream);
 }
 
 nv_bfloat16* Native(const Bf16* values) {
@@ -83,7 +87,7 @@ cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream) try {
                      requests.first_slot,
                      /*last_page_len=*/nullptr};
   params.o = Native(job.splits > 1 ? job.partial_out : op.out);
-  params.lse = job.splits > 1 ? job.log2_sums : nullptr;
+  params.lse = job.Log2Sums();
   params.o_indptr = requests.first_out_row;
   params.padded_batch_size = job.request_count();
   params.request_indices = requests.own_index;
@@ -91,6 +95,7 @@ cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream) try {
   params.block_valid_mask = requests.has_keys;
   // The library's own splitting is off, but it still divides by this.
   params.kv_chunk_size_ptr = requests.rows;
+  if (op.shape.head_dim == kLargestHead) return Dispatch<kLargestHead>(params, stream);
   return op.shape.head_dim == 64 ? Dispatch<64>(params, stream) : Dispatch<128>(params, stream);
 } catch (const std::exception&) {
   return cudaErrorInvalidConfiguration;  // The GPU has too little shared memory.

@@ -8,6 +8,7 @@ TEST_ON_EVERY_BACKEND(AttentionMass);
 
 TEST_P(AttentionMass, SumsEachSequencesWeightsOverRowsHeadsAndCalls) {
   for (const HeadShape& shape : HeadShapes()) {
+    const int window = shape.query_heads == 7 ? 50 : 0;
     // Each sequence asks with its last rows, at most 35.
     std::vector<int32_t> visible;
     std::vector<int32_t> first_slots;
@@ -34,7 +35,9 @@ TEST_P(AttentionMass, SumsEachSequencesWeightsOverRowsHeadsAndCalls) {
           for (int i = 0; i < dim; ++i) {
             weights[key] += Value(qkv[row * shape.qkv_width() + head * dim + i]) * Value(k[i]);
           }
-          weights[key] = std::exp(weights[key] / std::sqrt(dim));
+          weights[key] = window > 0 && key < visible[row] - window
+                             ? 0
+                             : std::exp(weights[key] / std::sqrt(dim));
         }
         const double total = std::reduce(weights.begin(), weights.end());
         for (int key = 0; key < visible[row]; ++key)
@@ -51,7 +54,8 @@ TEST_P(AttentionMass, SumsEachSequencesWeightsOverRowsHeadsAndCalls) {
                        rows,
                        entries,
                        shape,
-                       true};
+                       true,
+                       window};
     Execute(op);
     op.restart = false;
     Execute(op);

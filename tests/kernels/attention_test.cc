@@ -44,12 +44,16 @@ class Attention : public DeviceTest {
     auto qkv = Random(visible.size() * shape.qkv_width(), query_spread);
     for (Bf16& value : qkv) value = ToBf16(ToFloat(value) + query_mean);
 
+    const auto sinks = Random(shape.query_heads, 3);
     std::vector<double> expected;
     for (size_t row = 0; row < visible.size(); ++row) {
       for (int head = 0; head < shape.query_heads; ++head) {
         AttendPlainly(&qkv[row * shape.qkv_width() + head * shape.head_dim], sides, shape,
                       head / shape.group(),
-                      std::span(slots).subspan(first_slots[row], visible[row]), expected);
+                      std::span(slots)
+                          .subspan(first_slots[row], visible[row])
+                          .last(window_ > 0 ? std::min(window_, visible[row]) : visible[row]),
+                      has_sinks_ ? Value(sinks[head]) : -INFINITY, expected);
       }
     }
     Bf16* out = Upload(Random(expected.size()));
@@ -62,18 +66,23 @@ class Attention : public DeviceTest {
                      static_cast<int>(visible.size()),
                      static_cast<int>(tiles.size()),
                      shape,
-                     decodes_});
+                     decodes_,
+                     window_,
+                     has_sinks_ ? Upload(sinks) : nullptr,
+                     Upload(RandomFloats(visible.size() * shape.query_heads))});
     // The weights are rounded to bf16 too, and values reach about 4.
     EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step, 0.012))
         << shape.query_heads << " heads of " << shape.head_dim;
   }
 
   bool decodes_ = false;
+  int window_ = 0;
+  bool has_sinks_ = false;
 
  private:
   static void AttendPlainly(const Bf16* query, const std::vector<Bf16> (&sides)[kSides],
                             const HeadShape& shape, int kv_head, std::span<const int32_t> slots,
-                            std::vector<double>& out) {
+                            double sink, std::vector<double>& out) {
     const int dim = shape.head_dim;
     const auto at = [&](int side, int key) {
       return &sides[side][slots[key] * shape.kv_width() + kv_head * dim];
@@ -84,7 +93,8 @@ class Attention : public DeviceTest {
     }
     const double most = std::ranges::max(scores);
     for (double& score : scores) score = std::exp((score - most) / std::sqrt(dim));
-    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+    const double total =
+        std::accumulate(scores.begin(), scores.end(), std::exp(sink - most / std::sqrt(dim)));
     for (int i = 0; i < dim; ++i) {
       double& sum = out.emplace_back();
       for (size_t key = 0; key < slots.size(); ++key)
@@ -129,6 +139,24 @@ TEST_P(Attention, ADecodeStepMatchesAtEveryLength) {
   for (const HeadShape& shape : HeadShapes()) Check(shape, batch);
   Check({4, 2, 64}, batch, 40);
   Check({4, 2, 64}, batch, 1, -3);
+}
+
+TEST_P(Attention, AWindowHidesOlderKeysAndASinkTakesItsShare) {
+  for (const auto& [window, has_sinks] :
+       {std::pair{1, false}, {70, false}, {300, true}, {0, true}}) {
+    window_ = window;
+    has_sinks_ = has_sinks;
+    for (const HeadShape& shape : {HeadShape{6, 2, 64}, HeadShape{2, 1, 256}}) {
+      decodes_ = false;
+      Check(shape, {{330, 330}, {1, 1}});
+      Check(shape, {{1500, 33}});
+      decodes_ = true;
+      Check(shape, {{1500, 1}, {1, 1}, {80, 1}});
+    }
+  }
+  decodes_ = false;
+  window_ = 20;
+  Check({32, 32, 64}, {{700, 600}});  // A GPU splits no keys here.
 }
 
 TEST_P(Attention, LargeScoresDoNotOverflow) { Check({4, 2, 64}, {{301, 99}}, 40); }

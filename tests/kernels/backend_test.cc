@@ -67,8 +67,8 @@ TEST_P(Backends, EveryRankGetsTheSum) {
 
 // Repeats are what a GPU replays as graphs.
 TEST_P(Backends, ARepeatedPassReadsNewDataAndAnnouncesFinishedWork) {
-  const auto table = Random(50 * 8);
-  const Bf16* on_device = Upload(table);
+  const auto table = RandomFloats(50 * 8);
+  const float* on_device = Upload(table);
   int32_t* token = Upload(std::vector<int32_t>{0});
   float* rows[] = {Upload(RandomFloats(8)), Upload(RandomFloats(8))};
   for (int32_t step = 0; step < 12; ++step) {
@@ -76,12 +76,13 @@ TEST_P(Backends, ARepeatedPassReadsNewDataAndAnnouncesFinishedWork) {
     float* row = rows[step % 3 / 2];
     std::vector<int> marks;
     const auto queue = [&] {
-      device().Run(EmbedOp{{on_device, 50, 8}, token, {row, 1, 8}});
+      device().Run(
+          GatherOp{BytesOf<const float>({on_device, 50, 8}), token, BytesOf<float>({row, 1, 8})});
       backend_->Mark(step);
     };
     Must(backend_->Execute(queue, [&](int mark) {
       marks.push_back(mark);
-      EXPECT_EQ(Download(row, 8)[3], ToFloat(table[step * 8 + 3]));
+      EXPECT_EQ(Download(row, 8)[3], table[step * 8 + 3]);
     }));
     EXPECT_THAT(marks, testing::ElementsAre(step));
   }

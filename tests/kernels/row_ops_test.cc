@@ -13,17 +13,16 @@ void Normalize(double* row, const Bf16* weight, int width, double epsilon) {
   for (int i = 0; i < width; ++i) row[i] *= Value(weight[i]) / std::sqrt(squares / width + epsilon);
 }
 
-TEST_P(RowOps, EmbedWidensEachTokensRow) {
+TEST_P(RowOps, NormalizeTakesOnlyItsColumns) {
   for (const int width : kWidths) {
-    const auto table = Random(50 * width);
-    const auto tokens = Scattered(19, 50);
-    std::vector<double> expected;
-    for (const int token : tokens) {
-      for (int i = 0; i < width; ++i) expected.push_back(Value(table[token * width + i]));
-    }
-    float* hidden = Upload(RandomFloats(expected.size()));
-    Execute(EmbedOp{{Upload(table), 50, width}, Upload(tokens), {hidden, 19, width}});
-    EXPECT_TRUE(AllClose(Download(hidden, expected.size()), expected, 0, 0)) << width;
+    const auto start = Random(19 * (width + 24), 3);
+    const auto weight = Random(width);
+    std::vector<double> expected = Values(start);
+    for (int row = 0; row < 19; ++row)
+      Normalize(&expected[row * (width + 24) + 16], weight.data(), width, 0.5);
+    Bf16* rows = Upload(start);
+    Execute(NormalizeOp{{rows, 19, width + 24}, 16, width, Upload(weight), 0.5F});
+    EXPECT_TRUE(AllClose(Download(rows, start.size()), expected)) << width;
   }
 }
 
@@ -108,20 +107,32 @@ TEST_P(RowOps, RotateAndStoreWritesOnlyItsOwnSlots) {
   }
 }
 
-TEST_P(RowOps, SwiGluHoldsAtExtremeGates) {
-  for (const int width : kWidths) {
-    auto in = Random(19 * 2 * width, 4);
-    in[0] = ToBf16(-3000);
-    in[1] = ToBf16(3000);
-    std::vector<double> expected;
-    for (int row = 0; row < 19; ++row) {
-      for (int i = row * 2 * width; i < (row * 2 + 1) * width; ++i) {
-        expected.push_back(Value(in[i]) / (1 + std::exp(-Value(in[i]))) * Value(in[i + width]));
+double Activated(Activation activation, double gate, double up) {
+  if (activation == Activation::kSilu) return gate / (1 + std::exp(-gate)) * up;
+  if (activation == Activation::kGelu)
+    return gate / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (gate + 0.044715 * std::pow(gate, 3)))) *
+           up;
+  gate = std::min(gate, 7.0);
+  return gate / (1 + std::exp(-1.702 * gate)) * (std::clamp(up, -7.0, 7.0) + 1);
+}
+
+TEST_P(RowOps, ActivationsHoldAtExtremeGates) {
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGelu, Activation::kClampedSilu}) {
+    for (const int width : kWidths) {
+      auto in = Random(19 * 2 * width, 4);
+      in[0] = ToBf16(-3000);
+      in[1] = ToBf16(3000);
+      std::vector<double> expected;
+      for (int row = 0; row < 19; ++row) {
+        for (int i = row * 2 * width; i < (row * 2 + 1) * width; ++i) {
+          expected.push_back(Activated(activation, Value(in[i]), Value(in[i + width])));
+        }
       }
+      Bf16* out = Upload(Random(expected.size()));
+      Execute(ActivateOp{{Upload(in), 19, 2 * width}, {out, 19, width}, activation});
+      EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step + 1e-4)) << width;
     }
-    Bf16* out = Upload(Random(expected.size()));
-    Execute(SwiGluOp{{Upload(in), 19, 2 * width}, {out, 19, width}});
-    EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step + 1e-4)) << width;
   }
 }
 

@@ -1,6 +1,6 @@
 // What surrounds the library's general attention kernel. Tiles are cut into parts that fill one of
-// its blocks, and each part becomes a "request" that ends at the part's last visible key. Where
-// parts are too few to fill the GPU, as with probes and decode, a part's keys are split over
+// its blocks, and each part becomes a "request" from the part's first visible key to its last.
+// Where parts are too few to fill the GPU, as with probes and decode, a part's keys are split over
 // several requests, whose results are then merged.
 #pragma once
 
@@ -46,9 +46,16 @@ struct AttentionJob {
   MEMSHIFT_HOST_DEVICE int Keys(const AttentionTile& part) const {
     return part.rows > 0 ? op.visible[part.first_row + part.rows - 1] : 0;
   }
+  MEMSHIFT_HOST_DEVICE int FirstKey(const AttentionTile& part) const {
+    return part.rows > 0 ? FirstVisible(op.visible[part.first_row], op.window) : 0;
+  }
+  // Where a launch writes the log2 of each denominator, if anything reads them.
+  float* Log2Sums() const {
+    return splits > 1 ? log2_sums : op.sinks != nullptr ? op.scratch : nullptr;
+  }
   MEMSHIFT_HOST_DEVICE int SplitKeys(const AttentionTile& part) const {
     const int step = splits * split_step;
-    return (Keys(part) + step - 1) / step * split_step;
+    return (Keys(part) - FirstKey(part) + step - 1) / step * split_step;
   }
 };
 
@@ -58,7 +65,7 @@ struct PlanAttention : AttentionJob {
     // Later parts see more keys; starting with them leaves short work to even out the end.
     const AttentionTile part = Part(part_count() - 1 - index);
     const int request = index * splits + split;
-    const int first_key = split * SplitKeys(part);
+    const int first_key = FirstKey(part) + split * SplitKeys(part);
     const int left = Keys(part) - first_key;
     requests.own_index[request] = request;
     requests.zeros[request] = 0;
@@ -76,6 +83,24 @@ struct PlanAttention : AttentionJob {
   }
 };
 
+MEMSHIFT_HOST_DEVICE float Log2Sink(const AttendOp& op, int head) {
+  return op.sinks == nullptr ? -INFINITY : ToFloat(op.sinks[head]) * 1.44269504F;
+}
+
+// After a launch with one split. With more, the merge adds them.
+struct AddSinks : AttendOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const {
+    return {rows * shape.query_heads, shape.head_dim / kPack};
+  }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t query, int column) const {
+    Bf16* place = out + query * shape.head_dim + column * kPack;
+    Floats kept{};
+    AddScaled(Load(place),
+              1 / (1 + exp2f(Log2Sink(*this, query % shape.query_heads) - scratch[query])), kept);
+    Store(kept, place);
+  }
+};
+
 // A "row" here is one place in one part. It reads only the splits in which its query sees a key.
 struct MergeAttention : AttentionJob {
   int most_rows;  // of a part
@@ -87,17 +112,19 @@ struct MergeAttention : AttentionJob {
     const AttentionTile part = Part(place / most_rows);
     if (place % most_rows >= part.rows) return;
     const int row = part.first_row + place % most_rows;
-    const int seen = (op.visible[row] - 1) / SplitKeys(part) + 1;
+    const int first = (FirstVisible(op.visible[row], op.window) - FirstKey(part)) / SplitKeys(part);
+    const int seen = (op.visible[row] - FirstKey(part) - 1) / SplitKeys(part) + 1;
     const int64_t width = op.shape.query_width();
     const float* log2_sum =
         log2_sums + row * op.shape.query_heads + column * kPack / op.shape.head_dim;
     const int stride = op.rows * op.shape.query_heads;
 
-    float most = log2_sum[0];
-    for (int split = 1; split < seen; ++split) most = fmaxf(most, log2_sum[split * stride]);
+    const float sink = Log2Sink(op, column * kPack / op.shape.head_dim);
+    float most = sink;
+    for (int split = first; split < seen; ++split) most = fmaxf(most, log2_sum[split * stride]);
     Floats sum{};
-    float total = 0;
-    for (int split = 0; split < seen; ++split) {
+    float total = exp2f(sink - most);
+    for (int split = first; split < seen; ++split) {
       const float weight = exp2f(log2_sum[split * stride] - most);
       AddScaled(Load(partial_out + (split * op.rows + row) * width + column * kPack), weight, sum);
       total += weight;

@@ -24,7 +24,8 @@ struct AttentionMass : AttentionMassOp {
   // A sum across threads cannot find the largest score. The larger of the first key's and the
   // query's own stands in for it, and a cap keeps the rest from overflowing.
   MEMSHIFT_HOST_DEVICE float Baseline(int query) const {
-    return fmaxf(Score(query, 0), Score(query, visible[query / shape.query_heads] - 1));
+    const int count = visible[query / shape.query_heads];
+    return fmaxf(Score(query, FirstVisible(count, window)), Score(query, count - 1));
   }
   MEMSHIFT_HOST_DEVICE float Weight(int query, int key, float baseline) const {
     return expf(fminf(Score(query, key) - baseline, 70.0F));
@@ -40,7 +41,8 @@ struct SumWeights : AttentionMass {
     if (column >= count) return 0;
     const float baseline = Baseline(query);
     float sum = 0;
-    for (int key = column; key < count; key += kColumns) sum += Weight(query, key, baseline);
+    for (int key = FirstVisible(count, window) + column; key < count; key += kColumns)
+      sum += Weight(query, key, baseline);
     return sum;
   }
   MEMSHIFT_HOST_DEVICE void Finish(int query, int column, float sum) const {
@@ -55,7 +57,7 @@ struct AddMass : AttentionMass {
   MEMSHIFT_HOST_DEVICE float Add(int entry, int query) const {
     const int row = query / shape.query_heads;
     const int key = entry - first_slots[row];
-    if (key < 0 || key >= visible[row]) return 0;
+    if (key < FirstVisible(visible[row], window) || key >= visible[row]) return 0;
     return Weight(query, key, scratch[2 * query]) / scratch[2 * query + 1];
   }
   MEMSHIFT_HOST_DEVICE void Finish(int entry, int query, float sum) const {

@@ -10,7 +10,10 @@ namespace memshift::gpu {
 struct Embed : EmbedOp {
   MEMSHIFT_HOST_DEVICE Extent extent() const { return {hidden.rows, hidden.columns / kPack}; }
   MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
-    Store(Load(table.Row(tokens[row]) + column * kPack), hidden.Row(row) + column * kPack);
+    Floats values;
+    table.Decode(0, tokens[row], column * kPack, values.at);
+    for (float& value : values.at) value *= scale;
+    Store(values, hidden.Row(row) + column * kPack);
   }
 };
 
@@ -26,15 +29,31 @@ struct AddNorm : AddNormOp {
   MEMSHIFT_HOST_DEVICE float Add(int64_t row, int column) const {
     Floats values = Load(hidden.Row(row) + column * kPack);
     if (delta.data != nullptr) {
-      AddScaled(Load(delta.Row(row) + column * kPack), 1, values);
+      AddScaled(Load(delta.Row(row) + column * kPack), delta_scale, values);
       Store(values, hidden.Row(row) + column * kPack);
     }
     return SumSquares(values);
   }
   MEMSHIFT_HOST_DEVICE void Finish(int64_t row, int column, float squares) const {
     const int at = column * kPack;
+    if (weight == nullptr) return Store(Load(hidden.Row(row) + at), out.Row(row) + at);
     Store(Normalized(Load(hidden.Row(row) + at), weight + at, squares / hidden.columns + epsilon),
           out.Row(row) + at);
+  }
+};
+
+struct Normalize : NormalizeOp {
+  MEMSHIFT_HOST_DEVICE Bf16* At(int row, int column) const {
+    return rows.Row(row) + first + column * kPack;
+  }
+
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows.rows, count / kPack}; }
+  MEMSHIFT_HOST_DEVICE float Add(int row, int column) const {
+    return SumSquares(Load(At(row, column)));
+  }
+  MEMSHIFT_HOST_DEVICE void Finish(int row, int column, float squares) const {
+    Store(Normalized(Load(At(row, column)), weight + column * kPack, squares / count + epsilon),
+          At(row, column));
   }
 };
 
@@ -69,7 +88,11 @@ struct RotateAndStore : RotateAndStoreOp {
     const bool is_value = kv_head >= shape.kv_heads;
     if (!is_value)
       pair.Rotate(HeadPair::At(rope + int64_t{positions[row]} * dim + index.first, dim));
-    if (kv_head >= 0) {
+    if (kv_head < 0) {
+      HeadPair scaled{};
+      scaled.Add(pair, query_scale);
+      pair = scaled;
+    } else {
       place = pool.Side(is_value ? kValue : kKey) + int64_t{slots[row]} * shape.kv_width() +
               kv_head % shape.kv_heads * dim + index.first;
     }
@@ -77,13 +100,22 @@ struct RotateAndStore : RotateAndStoreOp {
   }
 };
 
-struct SwiGlu : SwiGluOp {
+struct Activate : ActivateOp {
   MEMSHIFT_HOST_DEVICE Extent extent() const { return {out.rows, out.columns / kPack}; }
   MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int column) const {
     const Bf16* in = gate_up.Row(row) + column * kPack;
     const Floats gate = Load(in);
     Floats up = Load(in + out.columns);
-    for (int i = 0; i < kPack; ++i) up.at[i] *= gate.at[i] / (1.0F + expf(-gate.at[i]));
+    for (int i = 0; i < kPack; ++i) {
+      float x = gate.at[i];
+      float slope = activation == Activation::kGelu ? kGeluSlope + kGeluBend * x * x : 1;
+      if (activation == Activation::kClampedSilu) {
+        x = fminf(x, kClamp);
+        slope = kClampedSlope;
+        up.at[i] = fmaxf(fminf(up.at[i], kClamp), -kClamp) + 1;
+      }
+      up.at[i] *= x / (1.0F + expf(-slope * x));
+    }
     Store(up, out.Row(row) + column * kPack);
   }
 };

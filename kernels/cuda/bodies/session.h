@@ -45,8 +45,9 @@ struct SaveRows : SaveRowsOp {
         dim);
     if (side == kKey) {
       HeadPair turn = HeadPair::At(rope + int64_t{positions[token]} * dim + index.first, dim);
-      const float scale = 1 / (turn.low.at[0] * turn.low.at[0] + turn.high.at[0] * turn.high.at[0]);
       for (int i = 0; i < kPack; ++i) {
+        const float scale =
+            1 / (turn.low.at[i] * turn.low.at[i] + turn.high.at[i] * turn.high.at[i]);
         turn.low.at[i] *= scale;
         turn.high.at[i] *= -scale;
       }

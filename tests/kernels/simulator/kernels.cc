@@ -48,8 +48,11 @@ void AttendPlainly(const AttentionJob& job, int request, int query, int head) {
   MEMSHIFT_CHECK(first + keys <= requests.first_slot[job.request_count()]);
   const int64_t place = (requests.first_out_row[request] + query) * op.shape.query_heads + head;
   Bf16* out = (job.splits > 1 ? job.partial_out : op.out) + place * op.shape.head_dim;
-  const float log2_sum = AttendPlainly(op, row, head, {op.slots + first, keys}, out);
-  if (job.splits > 1) job.log2_sums[place] = log2_sum;
+  const int hidden = std::clamp<int>(
+      FirstVisible(op.visible[row], op.window) - requests.first_key[request], 0, keys);
+  const float log2_sum =
+      AttendPlainly(op, row, head, std::span(op.slots + first, keys).subspan(hidden), out);
+  if (job.Log2Sums() != nullptr) job.Log2Sums()[place] = log2_sum;
 }
 
 }  // namespace
@@ -80,6 +83,10 @@ cudaError_t LaunchTiled(const LoadChunks& body, cudaStream_t stream) {
   return Launch(body, stream);
 }
 
+cudaError_t LaunchTiled(const CodedProduct& body, cudaStream_t stream) {
+  return Launch(body, stream);
+}
+
 cudaError_t LaunchTiled(const Similarity& body, cudaStream_t stream) {
   return Launch(body, stream);
 }
@@ -100,7 +107,8 @@ cudaError_t LaunchHopperAttention(const AttendOp& op, int /*blocks*/, cudaStream
 
 cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream) {
   const AttendOp& op = job.op;
-  if (op.shape.head_dim != 64 && op.shape.head_dim != 128) return cudaErrorInvalidValue;
+  if (op.shape.head_dim != 64 && op.shape.head_dim != 128 && op.shape.head_dim != 256)
+    return cudaErrorInvalidValue;
   return simulator::Launch(stream, {op.qkv, op.visible, op.slots, op.pool.sides[kKey], op.out},
                            [job] {
                              for (int block = 0; block < job.request_count(); ++block) {

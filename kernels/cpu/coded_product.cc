@@ -1,0 +1,115 @@
+// A few rows are multiplied straight from the codes, which reads the least memory. For more, each
+// panel is decoded once, and multiplied as plain weights are.
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "kernels/cpu/coded_math.h"
+#include "kernels/cpu/panel_math.h"
+#include "kernels/cpu/row_ops.h"
+
+namespace memshift::cpu {
+namespace {
+
+constexpr int kFewRows = 3;
+constexpr int kSliceRows = 256;
+// Keeps rows whose length is a power of two out of each other's cache sets.
+constexpr int kRowPadding = 16;
+
+// Every thread of a team makes one, and all call Multiply alike.
+class CodedProduct {
+ public:
+  static int Depth(const CodedMatrix& matrix) {
+    return (matrix.inputs + kCodeUnit - 1) / kCodeUnit * kCodeUnit;
+  }
+  // Of a widened row, which has its groups' sums behind it.
+  static int Stride(const CodedMatrix& matrix) {
+    return (Depth(matrix) + Depth(matrix) / kLeastGroup) / kCodeUnit * kCodeUnit + kCodeUnit +
+           kRowPadding;
+  }
+
+  CodedProduct(const CodedProductOp& op, float* wide) : op_(op), wide_(wide) {}
+
+  void Multiply(int expert, int first, int rows) const {
+#pragma omp for
+    for (int row = 0; row < rows; ++row)
+      Widen(op_.In(first + row), rows <= kFewRows, wide_ + int64_t{row} * stride_);
+#pragma omp for schedule(guided)
+    for (int output = 0; output < matrix_.outputs; output += matrix_.width)
+      MultiplyPanel(expert, output, first, rows);
+  }
+
+ private:
+  void Widen(const Bf16* in, bool sums, float* out) const {
+    if (matrix_.order == nullptr) {
+      Math().widen(in, matrix_.inputs, out);
+    } else {
+      for (int k = 0; k < matrix_.inputs; ++k) out[k] = ToFloat(in[matrix_.order[k]]);
+    }
+    std::fill(out + matrix_.inputs, out + depth_, 0.0F);
+    for (int k = 0; sums && k < depth_; k += kLeastGroup)
+      out[depth_ + k / kLeastGroup] = std::reduce(out + k, out + k + kLeastGroup);
+  }
+
+  void MultiplyPanel(int expert, int output, int first, int rows) const {
+    const std::byte* panel = matrix_.PanelOf(expert, output);
+    const int columns = std::min(matrix_.width, matrix_.outputs - output);
+    float bias[2 * kMostLanes] = {};
+    if (matrix_.bias != nullptr)
+      Math().widen(matrix_.bias + int64_t{expert} * matrix_.outputs + output, columns, bias);
+    const int64_t at = int64_t{first} * op_.out.columns + op_.first_output + output;
+    const bool narrow = op_.out.type == DataType::kBf16;
+    Bf16* narrow_out = narrow ? static_cast<Bf16*>(op_.out.data) + at : nullptr;
+    float* wide_out = narrow ? nullptr : static_cast<float*>(op_.out.data) + at;
+    if (rows > kFewRows) {
+      thread_local std::vector<Bf16> decoded;
+      decoded.resize(std::max<size_t>(decoded.size(), (depth_ + 2) * matrix_.width));
+      // A vector that straddles two cache lines costs two loads.
+      Bf16* weights =
+          decoded.data() + -reinterpret_cast<uintptr_t>(decoded.data()) / 2 % matrix_.width;
+      loops_.decode(matrix_, panel, weights);
+      return Panels().multiply({wide_, weights, bias, narrow_out, wide_out, stride_, matrix_.width,
+                                op_.out.columns, rows, matrix_.inputs, columns});
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      float sums[2 * kMostLanes];
+      loops_.multiply_row(matrix_, panel, wide_ + row * stride_, wide_ + row * stride_ + depth_,
+                          sums);
+      for (int i = 0; i < columns; ++i) sums[i] += bias[i];
+      if (narrow) {
+        Math().narrow(sums, columns, narrow_out + row * op_.out.columns);
+      } else {
+        std::copy_n(sums, columns, wide_out + row * op_.out.columns);
+      }
+    }
+  }
+
+  const CodedProductOp& op_;
+  float* const wide_;  // shared by the team
+  const CodedMatrix& matrix_ = op_.weights;
+  const CodedMath loops_ = CodedLoops(matrix_.coding);
+  const int depth_ = Depth(matrix_);
+  const int stride_ = Stride(matrix_);
+};
+
+}  // namespace
+
+void Compute(const CodedProductOp& op) {
+  thread_local std::vector<float> memory;
+  memory.resize(std::max<size_t>(
+      memory.size(), std::min(op.out.rows, kSliceRows) * CodedProduct::Stride(op.weights)));
+  float* const wide = memory.data();
+  const int32_t whole[] = {0, op.out.rows};
+  const int32_t* starts = op.routes.experts > 0 ? op.routes.starts : whole;
+#pragma omp parallel
+  {
+    const CodedProduct product(op, wide);
+    for (int expert = 0; expert < std::max(op.routes.experts, 1); ++expert) {
+      const int end = starts[expert + 1];
+      for (int first = starts[expert]; first < end; first += kSliceRows)
+        product.Multiply(expert, first, std::min(kSliceRows, end - first));
+    }
+  }
+}
+
+}  // namespace memshift::cpu
