@@ -65,7 +65,8 @@ void AddWorkerFlags(Command command, WorkerOptions& options) {
 }  // namespace
 
 void AddModelFlags(Command command, RuntimeOptions& options, bool optional) {
-  Flag model = command.Add("--model", options.model, "A Hugging Face model id, or a folder");
+  Flag model =
+      command.Add("--model", options.model, "A Hugging Face model id, a folder, or a GGUF file");
   if (options.model.empty() && !optional) model.Required();
   command.Add("--device", options.backend.device, "Where the model runs")
       .OneOf({"auto", "cpu", "cuda"});
@@ -73,6 +74,8 @@ void AddModelFlags(Command command, RuntimeOptions& options, bool optional) {
       .Range(1, 64);
   command.Add("--cuda-module", options.backend.cuda_module,
               "The CUDA back end's library, if it is not in ../lib");
+  command.Add("--quantize", options.quantize, "Quantize the weights as they load")
+      .OneOf({"none", "int8", "int4"});
   command.Add("--random-weights", options.random_weights,
               "Time a model's shape: seeded weights replace its own");
   command.Add("--encoding-adapter", options.encoding_adapter,

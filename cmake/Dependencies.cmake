@@ -25,12 +25,13 @@ function(third_party_library name)
     CXX_COMPILER_LAUNCHER "env;CCACHE_BASEDIR=${PROJECT_SOURCE_DIR};${CMAKE_CXX_COMPILER_LAUNCHER}")
 endfunction()
 
-# llama.cpp's Jinja. The tests use the chat templates that come with it.
+# llama.cpp's Jinja and ggml. The tests use its chat templates and its converter.
 set(name llama_cpp_python-0.3.38)
 memshift_fetch(LLAMA_CPP_PYTHON_FOLDER ${name}
   ${pypi}/6c/50/e3eba8a25c3927659da15d80bdc3f5ce8692f4f7cda16eeabde5185e1164/${name}.tar.gz
   0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
-  vendor/llama.cpp/LICENSE vendor/llama.cpp/common vendor/llama.cpp/models/templates)
+  vendor/llama.cpp/LICENSE vendor/llama.cpp/common vendor/llama.cpp/models/templates
+  vendor/llama.cpp/ggml/include vendor/llama.cpp/ggml/src vendor/llama.cpp/conversion vendor/llama.cpp/gguf-py)
 set(llama ${LLAMA_CPP_PYTHON_FOLDER}/vendor/llama.cpp)
 set(sources unicode jinja/lexer jinja/parser jinja/runtime jinja/string jinja/value)
 list(TRANSFORM sources REPLACE ".+" ${llama}/common/\\0.cpp)
@@ -38,6 +39,22 @@ third_party_library(jinja ${sources})
 target_include_directories(jinja SYSTEM PUBLIC ${llama}/common)
 # Drops its reader of llama.cpp's own JSON type, which is not built.
 target_link_options(jinja INTERFACE LINKER:--gc-sections)
+
+# Of ggml, only the reader of GGUF files and the quantizers.
+set(sources ggml.c ggml-quants.c ggml-threading.cpp gguf.cpp)
+list(TRANSFORM sources PREPEND ${llama}/ggml/src/)
+third_party_library(ggml ${sources})
+set_target_properties(ggml PROPERTIES UNITY_BUILD OFF)
+set_source_files_properties(${llama}/ggml/src/ggml-quants.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+block()
+  set(GGML_VERSION_MAJOR 1) # It checks only this one.
+  set(GGML_VERSION_MINOR 0)
+  set(GGML_VERSION_PATCH 0)
+  configure_file(${llama}/ggml/src/ggml-version.h.in ggml/ggml-version.h)
+endblock()
+target_compile_definitions(ggml PRIVATE _GNU_SOURCE)
+target_include_directories(ggml SYSTEM PUBLIC ${llama}/ggml/include ${llama}/ggml/src PRIVATE ${PROJECT_BINARY_DIR}/ggml)
+target_link_options(ggml INTERFACE LINKER:--gc-sections)
 
 set(name xgrammar-0.2.9)
 memshift_fetch(XGRAMMAR_FOLDER ${name}

@@ -49,6 +49,11 @@ install_test_tools() {
   install_packages test
   install_python test
   install_client .tools/python
+  local requirements=scripts/requirements-formats.txt
+  ! cmp -s $requirements .tools/formats/installed.txt || return 0
+  uv pip install --quiet --system-certs --python .tools/python --no-deps --target .tools/formats \
+    -r $requirements
+  cp $requirements .tools/formats/installed.txt
 }
 
 has_cuda() {

@@ -212,7 +212,7 @@ class DeviceBench {
     const auto queue_loads = [&] {
       for (int& layer = work.reused.layer = 0; layer < config_.depth(); ++layer) {
         device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
-                                work.reused_slots, runtime_.model->shard(0).rope.data(),
+                                work.reused_slots, runtime_.model->shard(0).layers[layer].rope,
                                 memory_->pool().Layer(0, layer), FitBatch{}});
       }
     };

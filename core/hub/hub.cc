@@ -1,5 +1,7 @@
 #include "core/hub/hub.h"
 
+#include <algorithm>
+#include <regex>
 #include <set>
 
 #include "base/file.h"
@@ -57,7 +59,8 @@ absl::Status ProvideRequired(const fs::path& snapshot, ModelFiles files, Provide
   ASSIGN_OR_RETURN(const bool single, provide(kWeights));
   if (single) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool sharded, provide(kWeightIndex));
-  if (!sharded) return NotFound("{} is missing, and no other weight format is read", kWeights);
+  if (!sharded)
+    return NotFound("{} is missing, and a GGUF file is given as OWNER/NAME/FILE.gguf", kWeights);
   ASSIGN_OR_RETURN(const std::set<std::string> shards, ShardNames(snapshot / kWeightIndex));
   for (const std::string& name : shards) RETURN_IF_ERROR(require(name));
   return absl::OkStatus();
@@ -74,6 +77,21 @@ bool OptionalFilesAreSettled(const ModelCache& cache, const std::string& commit)
           ReadJson(snapshot / "tokenizer_config.json").contains("chat_template"));
 }
 
+// Whether the commit has the file, which its snapshot then has too.
+absl::StatusOr<bool> FetchFile(const Remote& remote, const ModelCache& cache,
+                               const std::string& commit, const std::string& name) {
+  if (fs::exists(cache.Snapshot(commit) / name)) return true;
+  ASSIGN_OR_RETURN(const auto file, remote.Describe(commit, name));
+  if (!file) {
+    cache.MarkAbsent(commit, name);
+    return false;
+  }
+  RETURN_IF_ERROR(cache.Add(commit, name, file->etag, [&](const fs::path& partial) {
+    return remote.Download(*file, partial);
+  }));
+  return true;
+}
+
 absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
                                const std::string& revision, ModelFiles files) {
   ASSIGN_OR_RETURN(const auto config, remote.Describe(revision, "config.json"));
@@ -81,17 +99,8 @@ absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
   // Every file comes from this commit, even if the branch moves meanwhile.
   const std::string& commit = config->commit;
   fs::path snapshot = cache.Snapshot(commit);
-  const auto fetch = [&](const std::string& name) -> absl::StatusOr<bool> {
-    if (fs::exists(snapshot / name)) return true;
-    ASSIGN_OR_RETURN(const auto file, remote.Describe(commit, name));
-    if (!file) {
-      cache.MarkAbsent(commit, name);
-      return false;
-    }
-    RETURN_IF_ERROR(cache.Add(commit, name, file->etag, [&](const fs::path& partial) {
-      return remote.Download(*file, partial);
-    }));
-    return true;
+  const auto fetch = [&](const std::string& name) {
+    return FetchFile(remote, cache, commit, name);
   };
   for (const char* name :
        {"generation_config.json", "chat_template.jinja", "special_tokens_map.json"}) {
@@ -102,9 +111,39 @@ absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
   return snapshot;
 }
 
+absl::StatusOr<fs::path> ResolveGguf(const fs::path& id) {
+  const std::string model = id.parent_path();
+  const std::string name = id.filename();
+  if (!IsModelId(model) || !IsPlainName(name))
+    return NotFound("no such file, and not an id of the form owner/name/file.gguf");
+  const Settings settings = Settings::FromEnvironment();
+  const ModelCache cache(settings.cache, model);
+  const std::vector<std::string> shards = GgufShards(name);
+  if (const auto commit = cache.MainCommit();
+      commit && std::ranges::all_of(shards, [&](const std::string& shard) {
+        return fs::exists(cache.Snapshot(*commit) / shard);
+      })) {
+    return cache.Snapshot(*commit) / name;
+  }
+  if (settings.offline)
+    return Unavailable("HF_HUB_OFFLINE is set, and the cache at {} lacks the file",
+                       settings.cache.string());
+  const Remote remote(settings, model);
+  ASSIGN_OR_RETURN(const auto first, remote.Describe("main", name));
+  if (!first) return NotFound("no such file, here or on the hub");
+  for (const std::string& shard : shards) {
+    ASSIGN_OR_RETURN(const bool found, FetchFile(remote, cache, first->commit, shard));
+    if (!found) return NotFound("{} is missing", shard);
+  }
+  RETURN_IF_ERROR(cache.SetMainCommit(first->commit));
+  return cache.Snapshot(first->commit) / name;
+}
+
 absl::StatusOr<fs::path> Resolve(const std::string& id, ModelFiles files) {
+  if (IsGguf(id)) return fs::exists(id) ? fs::path(id) : ResolveGguf(id);
   if (fs::is_directory(id)) return fs::path(id);
-  if (fs::exists(id)) return InvalidArgument("this is a file; give the model's folder");
+  if (fs::exists(id))
+    return InvalidArgument("this is a file; give the model's folder, or a .gguf file");
   if (!IsModelId(id)) return NotFound("no such folder, and not a model id of the form owner/name");
 
   const Settings settings = Settings::FromEnvironment();
@@ -135,6 +174,16 @@ absl::StatusOr<fs::path> Resolve(const std::string& id, ModelFiles files) {
 
 }  // namespace
 }  // namespace hub
+
+std::vector<std::string> GgufShards(const std::string& name) {
+  std::smatch parts;
+  if (!std::regex_match(name, parts, std::regex(R"((.*-)\d{5}(-of-(00\d{3})\.gguf))")))
+    return {name};
+  std::vector<std::string> names;
+  for (int shard = 1; shard <= std::stoi(parts[3]); ++shard)
+    names.push_back(fmt::format("{}{:05}{}", parts.str(1), shard, parts.str(2)));
+  return names;
+}
 
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& id_or_folder,
                                                    ModelFiles files) {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "core/model/safetensors.h"
+#include "core/model/weights/safetensors.h"
 
 namespace memshift {
 

@@ -1,8 +1,11 @@
 #include "core/model/config.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/file.h"
+#include "core/hub/hub.h"
+#include "core/model/gguf/gguf.h"
 #include "nlohmann/json.hpp"
 
 namespace memshift {
@@ -27,80 +30,164 @@ absl::StatusOr<int> Size(const Json& object, const char* name, int otherwise = 0
   return InvalidArgument("{} must be a number from 1 to {}", name, kLargestSize);
 }
 
-absl::Status CheckSupported(const Json& json, const std::string& family) {
-  if (family != "llama" && family != "mistral" && family != "qwen2" && family != "qwen3") {
-    return Unimplemented("model type \"{}\" is not supported: use llama, mistral, qwen2 or qwen3",
-                         family);
+// A multimodal model's text part, with what it shares with the whole.
+Json TextPart(const Json& json) {
+  const auto type = Get<std::string>(json, "model_type", "");
+  if (!Has(json, "text_config") || (type != "gemma3" && type != "mistral3" && type != "llava"))
+    return json;
+  Json text = json["text_config"];
+  for (const char* name : {"quantization_config", "eos_token_id"}) {
+    if (Has(json, name)) text[name] = json[name];
   }
-  for (const std::string& name : Get<std::vector<std::string>>(json, "architectures", {})) {
-    if (!name.ends_with("ForCausalLM"))
-      return Unimplemented("architecture {} is not supported", name);
-  }
-  for (const char* name : {"quantization_config", "num_experts", "num_local_experts"}) {
-    if (Has(json, name)) return Unimplemented("models with {} are not supported", name);
-  }
-  if (const auto activation = Get<std::string>(json, "hidden_act", "silu"); activation != "silu") {
-    return Unimplemented("activation \"{}\" is not supported", activation);
-  }
-  return absl::OkStatus();
+  text.erase("architectures");
+  return text;
 }
 
-int WindowOf(const Json& json, const std::string& family, int layer) {
-  constexpr int kDefaultWindow = 4096;
-  if (family == "llama" || (json.contains("sliding_window") && !Has(json, "sliding_window")))
-    return 0;
-  const bool slides =
-      family == "mistral" ||
-      (Get(json, "use_sliding_window", false) &&
-       (Has(json, "layer_types") ? json["layer_types"].at(layer) == "sliding_attention"
-                                 : layer >= Get(json, "max_window_layers", 28)));
-  return slides ? Get(json, "sliding_window", kDefaultWindow) : 0;
-}
+// Reads one config.json. A field of the wrong type throws.
+class ConfigReader {
+ public:
+  ConfigReader(const Family& family, Json given)
+      : family_(family), own_(Json::parse(family.fields)) {
+    if (Has(given, "num_experts")) given["num_local_experts"] = given["num_experts"];
+    for (const auto& [name, value] : own_.items()) value = given.emplace(name, value).first.value();
+    json_ = std::move(given);
+  }
 
-absl::Status ParseLayers(const Json& json, ModelConfig& config) {
-  constexpr int kMostLayers = 4096;
-  const std::string& family = config.family;
-  ASSIGN_OR_RETURN(const int depth, Size(json, "num_hidden_layers"));
-  if (depth > kMostLayers) return InvalidArgument("num_hidden_layers is over {}", kMostLayers);
-  ASSIGN_OR_RETURN(const int inner, Size(json, "intermediate_size"));
-  const bool biased =
-      (family == "llama" || family == "qwen3") && Get(json, "attention_bias", false);
-  for (int layer = 0; layer < depth; ++layer) {
-    const int window = WindowOf(json, family, layer);
-    if (window > 0 && window < config.context) {
-      return Unimplemented(
-          "a sliding window is not supported: pass --max-context {} to stay inside it", window);
+  absl::StatusOr<ModelConfig> Read(int max_context) {
+    RETURN_IF_ERROR(CheckSupported());
+    RETURN_IF_ERROR(ReadSizes());
+    ReadScales();
+    if (Has(json_, "quantization_config")) {
+      ASSIGN_OR_RETURN(config_.quantization, Quantization::Parse(json_["quantization_config"]));
     }
-    config.layers.push_back(
-        {.attention = {.window = window,
-                       .qkv_bias = biased || family == "qwen2",
-                       .output_bias = biased,
-                       .head_norm = family == "qwen3"},
-         .feed_forward = {.width = inner,
-                          .bias = family == "llama" && Get(json, "mlp_bias", false)}});
-  }
-  return absl::OkStatus();
-}
+    ASSIGN_OR_RETURN(full_rope_, ReadRope(false, max_context));
+    ASSIGN_OR_RETURN(sliding_rope_, ReadRope(true, max_context));
+    config_.key_order = KeyOrder(full_rope_, config_.heads.head_dim, family_.turns_neighbours);
+    if (max_context > 0) config_.context = std::min(config_.context, max_context);
 
-// transformers 4 writes rope_theta and rope_scaling; version 5 puts both in rope_parameters.
-absl::Status ParseRope(const Json& json, ModelConfig& config) {
-  const Json fields = Get(json, "rope_scaling", Get(json, "rope_parameters", Json::object()));
-  if (Get(fields, "partial_rotary_factor", Get(json, "partial_rotary_factor", 1.0)) != 1) {
-    return Unimplemented("partial_rotary_factor is not supported");
+    constexpr int kMostLayers = 4096;
+    ASSIGN_OR_RETURN(const int depth, Size(json_, "num_hidden_layers"));
+    if (depth > kMostLayers) return InvalidArgument("num_hidden_layers is over {}", kMostLayers);
+    for (int layer = 0; layer < depth; ++layer) {
+      LayerSpec& spec = config_.layers.emplace_back();
+      ASSIGN_OR_RETURN(spec.attention, ReadAttention(layer));
+      ASSIGN_OR_RETURN(spec.feed_forward, ReadFeedForward(layer));
+    }
+    return std::move(config_);
   }
-  Rope& rope = config.rope;
-  rope.theta = Get(fields, "rope_theta", Get(json, "rope_theta", rope.theta));
-  rope.original_context = Get(json, "original_max_position_embeddings",
-                              Get(fields, "original_max_position_embeddings", config.context));
-  rope.factor = Get(fields, "factor", static_cast<double>(config.context) / rope.original_context);
-  const auto kind = Get(fields, "rope_type", Get<std::string>(fields, "type", "default"));
-  if (kind == "linear") {
-    rope.kind = Rope::Kind::kLinear;
-  } else if (kind == "llama3") {
-    rope.kind = Rope::Kind::kLlama3;
-    rope.slow_turns = fields.at("low_freq_factor");
-    rope.fast_turns = fields.at("high_freq_factor");
-  } else if (kind == "yarn") {
+
+ private:
+  absl::Status CheckSupported() const {
+    for (const std::string& name : Get<std::vector<std::string>>(json_, "architectures", {})) {
+      if (!name.ends_with("ForCausalLM"))
+        return Unimplemented("architecture {} is not supported", name);
+    }
+    for (const char* name :
+         {"num_local_experts", "attn_logit_softcapping", "use_bidirectional_attention"}) {
+      if (Has(json_, name) && json_[name] != false && !own_.contains(name))
+        return Unimplemented("{} is not supported for {}", name, family_.name);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadSizes() {
+    HeadShape& heads = config_.heads;
+    ASSIGN_OR_RETURN(config_.width, Size(json_, "hidden_size"));
+    ASSIGN_OR_RETURN(config_.vocabulary, Size(json_, "vocab_size"));
+    ASSIGN_OR_RETURN(own_context_, Size(json_, "max_position_embeddings"));
+    config_.context = own_context_;
+    ASSIGN_OR_RETURN(heads.query_heads, Size(json_, "num_attention_heads"));
+    ASSIGN_OR_RETURN(heads.kv_heads, Size(json_, "num_key_value_heads", heads.query_heads));
+    ASSIGN_OR_RETURN(heads.head_dim, Size(json_, "head_dim", config_.width / heads.query_heads));
+    if (heads.query_heads % heads.kv_heads != 0 ||
+        int64_t{heads.query_heads} * heads.head_dim > kLargestSize) {
+      return InvalidArgument("{} query heads of {} do not fit {} KV heads", heads.query_heads,
+                             heads.head_dim, heads.kv_heads);
+    }
+    if (heads.head_dim % 8 != 0 || config_.width % 8 != 0) {
+      return Unimplemented("head_dim {} with hidden_size {} is not supported: use multiples of 8",
+                           heads.head_dim, config_.width);
+    }
+    config_.tied_embeddings = Get(json_, "tie_word_embeddings", false);
+    return absl::OkStatus();
+  }
+
+  void ReadScales() {
+    const double head_dim = config_.heads.head_dim;
+    Scales& scales = config_.scales;
+    scales.embeddings = family_.scales_like_gemma ? std::sqrt(config_.width)
+                                                  : Get(own_, "embedding_multiplier", 1.0);
+    scales.queries = Has(own_, "attention_multiplier")
+                         ? Get(own_, "attention_multiplier", 1.0) * std::sqrt(head_dim)
+                         : std::sqrt(head_dim / Get(own_, "query_pre_attn_scalar", head_dim));
+    scales.residuals = Get(own_, "residual_multiplier", 1.0F);
+    scales.logits = 1 / Get(own_, "logits_scaling", 1.0F);
+    scales.logit_cap = Get(own_, "final_logit_softcapping", 0.0F);
+    config_.norm_epsilon = Get(json_, "rms_norm_eps", 1e-6F);
+    config_.norm_offset = family_.scales_like_gemma ? 1 : 0;
+  }
+
+  // transformers 4 writes rope_theta and rope_scaling. Version 5 puts both in rope_parameters, and
+  // there may give each type of layer its own.
+  Json RopeFields(bool slides) const {
+    Json fields = Get(json_, "rope_scaling", Get(json_, "rope_parameters", Json::object()));
+    const char* const type = slides ? "sliding_attention" : "full_attention";
+    if (Has(fields, type)) return fields[type];
+    if (slides && Has(own_, "rope_local_base_freq"))
+      return {{"rope_theta", own_["rope_local_base_freq"]}};
+    return fields;
+  }
+
+  absl::StatusOr<Rope> ReadRope(bool slides, int max_context) {
+    const Json fields = RopeFields(slides);
+    Rope rope;
+    rope.share = Get(fields, "partial_rotary_factor", Get(json_, "partial_rotary_factor", 1.0));
+    if (rope.share != 1 &&
+        (!own_.contains("partial_rotary_factor") || rope.share <= 0 || rope.share > 1)) {
+      return Unimplemented("a partial_rotary_factor of {} is not supported for {}", rope.share,
+                           family_.name);
+    }
+    rope.theta = Get(fields, "rope_theta", Get(json_, "rope_theta", rope.theta));
+    rope.original_context = Get(json_, "original_max_position_embeddings",
+                                Get(fields, "original_max_position_embeddings", own_context_));
+    rope.factor = Get(fields, "factor", static_cast<double>(own_context_) / rope.original_context);
+    if (rope.theta <= 1 || rope.factor <= 0 || rope.original_context <= 1) {
+      return InvalidArgument("RoPE needs a theta and a context above 1, and a positive factor");
+    }
+    const auto kind = Get(fields, "rope_type", Get<std::string>(fields, "type", "default"));
+    if (kind == "linear") {
+      rope.kind = Rope::Kind::kLinear;
+    } else if (kind == "llama3") {
+      rope.kind = Rope::Kind::kLlama3;
+      rope.slow_turns = fields.at("low_freq_factor");
+      rope.fast_turns = fields.at("high_freq_factor");
+    } else if (kind == "longrope" || kind == "su") {
+      RETURN_IF_ERROR(ReadLongRope(fields, max_context, rope));
+    } else if (kind == "yarn") {
+      ReadYarn(fields, rope);
+    } else if (kind != "default") {
+      return Unimplemented(
+          "RoPE type \"{}\" is not supported: use default, linear, llama3, longrope or yarn", kind);
+    }
+    return rope;
+  }
+
+  // transformers changes the factors once a prompt is long, but a stored key must stay as it is. So
+  // the context that is served decides, as in vLLM and llama.cpp.
+  absl::Status ReadLongRope(const Json& fields, int max_context, Rope& rope) const {
+    const bool is_long = (max_context > 0 ? std::min(max_context, own_context_) : own_context_) >
+                         rope.original_context;
+    rope.divisors = fields.at(is_long ? "long_factor" : "short_factor").get<std::vector<double>>();
+    rope.amplitude =
+        Get(fields, "attention_factor",
+            std::sqrt(1 + std::log(std::max(rope.factor, 1.0)) / std::log(rope.original_context)));
+    if (std::ssize(rope.divisors) == rope.Pairs(config_.heads.head_dim) &&
+        std::ranges::all_of(rope.divisors, [](double divisor) { return divisor > 0; }))
+      return absl::OkStatus();
+    return InvalidArgument("longrope needs a positive factor for each pair of dimensions");
+  }
+
+  void ReadYarn(const Json& fields, Rope& rope) {
     rope.kind = Rope::Kind::kYarn;
     rope.slow_turns = Get(fields, "beta_slow", 1.0);
     rope.fast_turns = Get(fields, "beta_fast", 32.0);
@@ -109,17 +196,84 @@ absl::Status ParseRope(const Json& json, ModelConfig& config) {
         fields, "attention_factor",
         YarnAmplitude(rope.factor, Get(fields, "mscale", 0.0), Get(fields, "mscale_all_dim", 0.0)));
     // Qwen's instructions add YaRN to a config and leave max_position_embeddings as it was.
-    config.context =
-        std::clamp<double>(rope.factor * rope.original_context, config.context, kLargestSize);
-  } else if (kind != "default") {
-    return Unimplemented("RoPE type \"{}\" is not supported: use default, linear, llama3 or yarn",
-                         kind);
+    config_.context =
+        std::clamp<double>(rope.factor * rope.original_context, own_context_, kLargestSize);
   }
-  if (rope.theta <= 1 || rope.factor <= 0 || rope.original_context <= 0) {
-    return InvalidArgument("RoPE needs a theta above 1, and a positive factor and context");
+
+  absl::StatusOr<bool> Slides(int layer) const {
+    const auto type =
+        Has(json_, "layer_types") ? json_["layer_types"].at(layer).get<std::string>() : "";
+    if (!type.empty() && type != "sliding_attention" && type != "full_attention")
+      return Unimplemented("a layer of type \"{}\" is not supported", type);
+    if (Get(own_, "sliding_window", 0) <= 0 || !Get(own_, "use_sliding_window", true)) return false;
+    if (!type.empty()) return type == "sliding_attention";
+    if (own_.contains("no_rope_layers")) return !HasRope(layer);
+    return layer >= Get(own_, "max_window_layers", 0) && !IsEvery(layer, "sliding_window_pattern");
   }
-  return absl::OkStatus();
-}
+
+  // Whether the layer is the last of a period that the field gives.
+  bool IsEvery(int layer, const char* period) const {
+    const int layers = Get(own_, period, 0);
+    return layers > 0 && (layer + 1) % layers == 0;
+  }
+
+  bool HasRope(int layer) const {
+    if (!Has(own_, "no_rope_layers")) return !IsEvery(layer, "no_rope_layer_interval");
+    const Json& has = own_["no_rope_layers"].at(layer);
+    return has != 0 && has != false;
+  }
+
+  absl::StatusOr<AttentionSpec> ReadAttention(int layer) const {
+    ASSIGN_OR_RETURN(const bool slides, Slides(layer));
+    const int window = slides ? Get(own_, "sliding_window", 0) : 0;
+    const bool biased = Get(own_, "attention_bias", false);
+    return AttentionSpec{.window = window < config_.context ? window : 0,
+                         .qkv_bias = biased || family_.always_qkv_bias,
+                         .output_bias = biased && !family_.never_output_bias,
+                         .head_norm = family_.head_norm,
+                         .sinks = family_.is_gpt_oss,
+                         .rope = !HasRope(layer) ? Rope{.share = 0}
+                                 : slides        ? sliding_rope_
+                                                 : full_rope_};
+  }
+
+  absl::StatusOr<FeedForwardSpec> ReadFeedForward(int layer) const {
+    constexpr int kMostExperts = 1024;
+    FeedForwardSpec spec{.bias = family_.is_gpt_oss || Get(own_, "mlp_bias", false)};
+    const auto activation =
+        Get(own_, "hidden_activation", Get<std::string>(json_, "hidden_act", "silu"));
+    if (activation == "gelu_pytorch_tanh" || activation == "gelu_new") {
+      spec.activation = Activation::kGelu;
+    } else if (activation != "silu") {
+      return Unimplemented("activation \"{}\" is not supported", activation);
+    }
+    if (family_.is_gpt_oss) spec.activation = Activation::kClampedSilu;
+    const bool is_dense =
+        !Has(own_, "num_local_experts") ||
+        std::ranges::count(Get<std::vector<int>>(own_, "mlp_only_layers", {}), layer) > 0 ||
+        (own_.contains("decoder_sparse_step") && !IsEvery(layer, "decoder_sparse_step"));
+    ASSIGN_OR_RETURN(spec.width, Size(json_, !is_dense && own_.contains("moe_intermediate_size")
+                                                 ? "moe_intermediate_size"
+                                                 : "intermediate_size"));
+    if (is_dense) return spec;
+    ASSIGN_OR_RETURN(spec.experts, Size(own_, "num_local_experts"));
+    ASSIGN_OR_RETURN(spec.chosen, Size(own_, "num_experts_per_tok"));
+    spec.among_chosen = Get(own_, "norm_topk_prob", true);
+    if (spec.chosen <= spec.experts && spec.experts <= kMostExperts &&
+        int64_t{spec.experts} * std::max(spec.width, config_.width) <= kLargestSize)
+      return spec;
+    return InvalidArgument("cannot choose {} of {} experts of this size", spec.chosen,
+                           spec.experts);
+  }
+
+  const Family& family_;
+  Json own_;   // the family's fields
+  Json json_;  // those and all others
+  ModelConfig config_{.family = &family_};
+  int own_context_ = 0;
+  Rope full_rope_;
+  Rope sliding_rope_;
+};
 
 void AddStopTokens(const Json& json, std::vector<TokenId>& tokens) {
   for (const Json& id : Get(json, "eos_token_id", Json::array())) tokens.push_back(id);
@@ -142,46 +296,28 @@ absl::Status ReadSampling(const Json& json, ModelConfig& config) {
 
 }  // namespace
 
+int ModelConfig::widest_window() const {
+  int widest = 0;
+  for (const LayerSpec& layer : layers) widest = std::max(widest, layer.attention.window);
+  return widest;
+}
+
 absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_context) try {
-  const Json json = Json::parse(text);
-  const auto family = Get<std::string>(json, "model_type", "");
-  RETURN_IF_ERROR(CheckSupported(json, family));
-
-  ModelConfig config{.family = family};
-  HeadShape& heads = config.heads;
-  ASSIGN_OR_RETURN(config.width, Size(json, "hidden_size"));
-  ASSIGN_OR_RETURN(config.vocabulary, Size(json, "vocab_size"));
-  ASSIGN_OR_RETURN(config.context, Size(json, "max_position_embeddings"));
-  ASSIGN_OR_RETURN(heads.query_heads, Size(json, "num_attention_heads"));
-  ASSIGN_OR_RETURN(heads.kv_heads, Size(json, "num_key_value_heads", heads.query_heads));
-  ASSIGN_OR_RETURN(
-      heads.head_dim,
-      Size(json, "head_dim", family == "qwen3" ? 128 : config.width / heads.query_heads));
-  if (heads.query_heads % heads.kv_heads != 0 ||
-      int64_t{heads.query_heads} * heads.head_dim > kLargestSize) {
-    return InvalidArgument("{} query heads of {} do not fit {} KV heads", heads.query_heads,
-                           heads.head_dim, heads.kv_heads);
-  }
-  if (heads.head_dim % 8 != 0) {
-    return Unimplemented("head_dim {} is not supported: use a multiple of 8", heads.head_dim);
-  }
-  config.norm_epsilon = Get(json, "rms_norm_eps", 1e-6F);
-  config.tied_embeddings = Get(json, "tie_word_embeddings", false);
+  const Json json = TextPart(Json::parse(text));
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(Get<std::string>(json, "model_type", "")));
+  ASSIGN_OR_RETURN(ModelConfig config, ConfigReader(*family, json).Read(max_context));
   AddStopTokens(json, config.stop_tokens);
-  RETURN_IF_ERROR(ParseRope(json, config));
-
-  if (max_context > 0) config.context = std::min(config.context, max_context);
-  RETURN_IF_ERROR(ParseLayers(json, config));
   return config;
 } catch (const Json::exception& error) {
   return InvalidArgument("malformed: {}", error.what());
 }
 
-absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder, int max_context) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(folder / "config.json"));
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& path, int max_context) {
+  if (IsGguf(path)) return ReadGgufConfig(path, max_context);
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path / "config.json"));
   auto config = ParseModelConfig(text, max_context);
-  if (!config.ok()) return Annotate(config.status(), folder / "config.json");
-  const auto generation = folder / "generation_config.json";
+  if (!config.ok()) return Annotate(config.status(), path / "config.json");
+  const auto generation = path / "generation_config.json";
   if (!std::filesystem::exists(generation)) return config;
   ASSIGN_OR_RETURN(const std::string generation_text, ReadFile(generation));
   try {

@@ -7,8 +7,10 @@
 
 #include "absl/status/statusor.h"
 #include "core/kv/shape.h"
+#include "core/model/family.h"
 #include "core/model/rope.h"
 #include "core/model/sampler.h"
+#include "core/model/weights/quantization.h"
 #include "core/text/tokenizer/token.h"
 
 namespace memshift {
@@ -18,37 +20,59 @@ struct AttentionSpec {
   int window = 0;  // how many tokens a query sees, or 0 for all
   bool qkv_bias = false;
   bool output_bias = false;
-  bool head_norm = false;
+  HeadNorm head_norm = HeadNorm::kNone;
+  bool sinks = false;
+  Rope rope;
 };
 
 struct FeedForwardSpec {
-  int width = 0;
+  int width = 0;  // of each expert, if there are any
   bool bias = false;
+  int experts = 0;
+  int chosen = 0;            // experts for each token
+  bool among_chosen = true;  // as in RouteOp
+  Activation activation = Activation::kSilu;
 };
 
-// All that the loader and the forward pass know of a layer. Neither asks for the model's family.
+// All that the forward pass knows of a layer, besides which norms it has weights for.
 struct LayerSpec {
   AttentionSpec attention;
   FeedForwardSpec feed_forward;
 };
 
-// What config.json says of a Llama, Mistral, Qwen2 or Qwen3 model.
+// What a model multiplies by.
+struct Scales {
+  float embeddings = 1;
+  float queries = 1;    // besides 1 / sqrt(head_dim)
+  float residuals = 1;  // Each block's output.
+  float logits = 1;
+  float logit_cap = 0;  // They then become cap * tanh(logit / cap), unless it is 0.
+
+  friend bool operator==(const Scales&, const Scales&) = default;
+};
+
 struct ModelConfig {
-  std::string family;  // its model_type
+  const Family* family = &LlamaFamily();
   std::vector<LayerSpec> layers;
   int width = 0;
   int vocabulary = 0;
   int context = 0;
   HeadShape heads;
   float norm_epsilon = 0;
+  float norm_offset = 0;  // A norm multiplies by this plus its weight.
   bool tied_embeddings = false;
-  Rope rope;
+  Scales scales;
+  // For each dimension of our queries and keys, the one that transformers has it in; or empty for
+  // the same. Our kernels always turn dimension i with i + head_dim / 2.
+  std::vector<int32_t> key_order;
+  Quantization quantization;
   std::vector<TokenId> stop_tokens;
   // From generation_config.json, for what a request leaves out.
   SamplingOptions sampling;
   std::optional<int> max_new_tokens;
 
   int depth() const { return layers.size(); }
+  int widest_window() const;  // 0 if no layer slides
   KvShape kv() const { return {depth(), heads.kv_heads, heads.head_dim}; }
 };
 
@@ -56,8 +80,7 @@ struct ModelConfig {
 // the forward pass lacks.
 absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& json, int max_context = 0);
 
-// The same from a folder, with what its generation_config.json adds.
-absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
-                                            int max_context = 0);
+// The same from a folder, with what its generation_config.json adds, or from a GGUF file.
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& path, int max_context = 0);
 
 }  // namespace memshift

@@ -47,7 +47,8 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
                              PassKind kind) {
   if (layer == 0) {
     OnEachRank([&](const Rank& rank) {
-      rank.device.Run(EmbedOp{rank.shard.embeddings.view(), rank.work.tokens, rank.work.hidden});
+      rank.device.Run(EmbedOp{rank.shard.embeddings.view, rank.work.tokens, rank.work.hidden,
+                              config_.scales.embeddings});
     });
   }
   const bool scouting = kind == PassKind::kScout;
@@ -83,20 +84,44 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
   return !last;
 }
 
+// Adds a block's output to the hidden state, and makes the next block's input. Either norm may be
+// empty.
+void ForwardPass::AddAndNormalize(const Rank& rank, const Tensor<Bf16>& output_norm,
+                                  const Tensor<Bf16>& input_norm) const {
+  const Workspace& work = rank.work;
+  if (output_norm.data() != nullptr) {
+    rank.device.Run(
+        NormalizeOp{work.normed, 0, config_.width, output_norm.data(), config_.norm_epsilon});
+  }
+  rank.device.Run(AddNormOp{work.hidden, work.normed, input_norm.data(), work.normed,
+                            config_.norm_epsilon, config_.scales.residuals});
+}
+
 void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
   const int rows = work.queries.rows;
-  device.Run(AddNormOp{work.hidden, layer == 0 ? MatrixView<Bf16>{} : work.normed,
-                       weights.attention_norm.data(), work.normed, config_.norm_epsilon});
-  const bool adapted = kind == PassKind::kEncoding && weights.adapted_qkv != nullptr;
-  device.Run(MatMulOp{(adapted ? weights.adapted_qkv : weights.qkv).get(), work.normed, work.qkv});
-  if (config_.layers[layer].attention.head_norm) {
-    device.Run(NormalizeHeadsOp{work.qkv.data, weights.query_norm.data(), weights.key_norm.data(),
-                                rows, shard.heads, config_.norm_epsilon});
+  if (layer == 0) {
+    device.Run(AddNormOp{
+        work.hidden, {}, weights.attention_norm.data(), work.normed, config_.norm_epsilon});
+  } else {
+    AddAndNormalize(rank, shard.layers[layer - 1].down_norm, weights.attention_norm);
   }
-  device.Run(RotateAndStoreOp{work.qkv.data, work.positions, work.row_slots, shard.rope.data(), kv,
-                              rows, shard.heads});
+  const bool adapted = kind == PassKind::kEncoding && !weights.adapted_qkv.empty();
+  (adapted ? weights.adapted_qkv : weights.qkv).Queue(device, work.normed, work.qkv);
+  const HeadShape& heads = shard.heads;
+  if (const HeadNorm norm = config_.layers[layer].attention.head_norm;
+      norm == HeadNorm::kEachHead) {
+    device.Run(NormalizeHeadsOp{work.qkv.data, weights.query_norm.data(), weights.key_norm.data(),
+                                rows, heads, config_.norm_epsilon});
+  } else if (norm == HeadNorm::kAllHeads) {
+    device.Run(NormalizeOp{work.qkv, 0, heads.query_width(), weights.query_norm.data(),
+                           config_.norm_epsilon});
+    device.Run(NormalizeOp{work.qkv, heads.query_width(), heads.kv_width(), weights.key_norm.data(),
+                           config_.norm_epsilon});
+  }
+  device.Run(RotateAndStoreOp{work.qkv.data, work.positions, work.row_slots, weights.rope, kv, rows,
+                              heads, config_.scales.queries});
   work.captured.layer = layer;
   if (work.captured.chunk_count > 0) device.Run(EncodeChunksOp{work.captured, work.qkv.data});
 }
@@ -127,7 +152,8 @@ void ForwardPass::MeasureAttention(const Rank& rank, int layer, KvLayer kv) cons
   const auto& [device, shard, work, index] = rank;
   device.Run(AttentionMassOp{work.qkv.data, work.queries.visible, work.first_slots, work.slots,
                              kv.sides[kKey], work.mass, work.mass_scratch, work.queries.rows,
-                             work.entries, shard.heads, layer == 0});
+                             work.entries, shard.heads, layer == 0,
+                             config_.layers[layer].attention.window});
 }
 
 void ForwardPass::LoadChunks(const Rank& rank, int layer, KvLayer kv) const {
@@ -138,7 +164,7 @@ void ForwardPass::LoadChunks(const Rank& rank, int layer, KvLayer kv) const {
   const FitBatch fit = layer < kFirstDriftingLayer ? FitBatch{} : work.fit;
   if (fit.group_count > 0) device.Run(SampleResidualsOp{work.reused, fit, work.qkv.data});
   device.Run(LoadChunksOp{work.reused, work.offsets, work.weights, work.reused_positions,
-                          work.reused_slots, shard.rope.data(), kv, fit});
+                          work.reused_slots, shard.layers[layer].rope, kv, fit});
 }
 
 void ForwardPass::KeepLogitRows(const Rank& rank) const {
@@ -156,31 +182,43 @@ void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
   device.Run(AttendOp{work.qkv.data, work.queries.visible, work.slots, work.queries.tiles, kv,
                       work.attended.data, work.queries.rows, work.queries.tile_count, shard.heads,
-                      work.decodes});
-  device.Run(MatMulOp{shard.layers[layer].output.get(), work.attended, work.normed});
+                      work.decodes, config_.layers[layer].attention.window,
+                      shard.layers[layer].sinks.data(), work.sink_scratch});
+  shard.layers[layer].output.Queue(device, work.attended, work.normed);
 }
 
 void ForwardPass::FeedForward(const Rank& rank, int layer) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
-  device.Run(AddNormOp{work.hidden, work.normed, weights.feed_forward_norm.data(), work.normed,
-                       config_.norm_epsilon});
-  for (int first = 0; first < work.normed.rows; first += work.gate_up.rows) {
-    const int rows = std::min(work.gate_up.rows, work.normed.rows - first);
-    const MatrixView<Bf16> normed = work.normed.Rows(first, rows);
-    const MatrixView<Bf16> gate_up{work.gate_up.data, rows, 2 * weights.feed_forward_width};
-    const MatrixView<Bf16> activated{work.activated.data, rows, weights.feed_forward_width};
-    device.Run(MatMulOp{weights.gate_up.get(), normed, gate_up});
-    device.Run(SwiGluOp{gate_up, activated});
-    device.Run(MatMulOp{weights.down.get(), activated, normed});
+  const FeedForwardSpec& spec = config_.layers[layer].feed_forward;
+  AddAndNormalize(rank, weights.output_norm, weights.feed_forward_norm);
+  Routes routes = work.routes;
+  routes.experts = spec.experts;
+  routes.chosen = spec.chosen;
+  const bool mixes = spec.experts > 0;
+  for (int first = 0; first < work.normed.rows; first += work.slice_rows) {
+    const MatrixView<Bf16> normed =
+        work.normed.Rows(first, std::min(work.slice_rows, work.normed.rows - first));
+    const int places = normed.rows * std::max(spec.chosen, 1);
+    const MatrixView<Bf16> gate_up{work.gate_up, places, 2 * weights.feed_forward_width};
+    const MatrixView<Bf16> activated{work.activated, places, weights.feed_forward_width};
+    const MatrixView<Bf16> out =
+        mixes ? MatrixView<Bf16>{work.expert_outputs, places, config_.width} : normed;
+    if (mixes) {
+      const MatrixView<float> logits{work.expert_logits, normed.rows, spec.experts};
+      weights.router.Queue(device, normed, logits);
+      device.Run(RouteOp{logits, routes, spec.among_chosen});
+    }
+    weights.gate_up.Queue(device, normed, gate_up, routes, /*gathers=*/mixes);
+    device.Run(ActivateOp{gate_up, activated, spec.activation});
+    weights.down.Queue(device, activated, out, routes);
+    if (mixes) device.Run(CombineOp{routes, out, normed});
   }
 }
 
 void ForwardPass::ProjectLogits(const Rank& rank) const {
-  const auto& [device, shard, work, index] = rank;
-  device.Run(AddNormOp{work.hidden, work.normed, shard.final_norm.data(), work.normed,
-                       config_.norm_epsilon});
-  device.Run(MatMulOp{shard.head.get(), work.normed, work.logits});
+  AddAndNormalize(rank, rank.shard.layers.back().down_norm, rank.shard.final_norm);
+  rank.shard.head.Queue(rank.device, rank.work.normed, rank.work.logits);
 }
 
 void ForwardPass::SumOutputs() {
@@ -226,6 +264,12 @@ absl::Status ForwardPass::ReadLogits(std::span<Sequence* const> batch) {
            .packed = reinterpret_cast<std::byte*>(sequence->logits.data() + shard.first_logit),
            .packed_stride = config_.vocabulary * sizeof(float),
            .row_bytes = shard.logits * sizeof(float)}));
+    }
+    const Scales& scales = config_.scales;
+    if (scales.logits == 1 && scales.logit_cap == 0) continue;
+    for (float& logit : sequence->logits) {
+      logit *= scales.logits;
+      if (scales.logit_cap > 0) logit = scales.logit_cap * std::tanh(logit / scales.logit_cap);
     }
   }
   return absl::OkStatus();

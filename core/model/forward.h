@@ -42,6 +42,8 @@ class ForwardPass {
   // Returns whether the pass goes on.
   bool QueueLayer(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
                   PassKind kind);
+  void AddAndNormalize(const Rank& rank, const Tensor<Bf16>& output_norm,
+                       const Tensor<Bf16>& input_norm) const;
   void ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const;
   void FitRegressions(int layer);
   void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;

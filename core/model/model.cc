@@ -1,265 +1,396 @@
 #include "core/model/model.h"
 
-#include <xxhash.h>
+#include <omp.h>
 
 #include <functional>
 
-#include "base/sha256.h"
 #include "core/model/adapter.h"
+#include "core/model/weights/ggml_blocks.h"
+#include "core/model/weights/tensor_reader.h"
+#include "fmt/ranges.h"
 
 namespace memshift {
 namespace {
 
-struct Range {
-  int first;
-  int count;
-};
-
 // Which rows or columns of a tensor a rank takes.
-using Share = std::function<Range(int rank)>;
+using Share = std::function<IndexRange(int rank)>;
 
-// One of the projections that are stacked into a matrix.
-struct Projection {
-  std::string name;
-  int outputs;
-  Share share;
-};
-
-// Ends fall on multiples of 8, which keeps every rank's rows aligned for vector loads.
-Range EvenShare(int size, int rank, int ranks) {
-  const auto end = [&](int64_t r) -> int { return r == ranks ? size : size * r / ranks / 8 * 8; };
+// Ends fall on multiples of 8, which keeps every rank's rows aligned for vector loads, and on whole
+// units of codes where they can.
+IndexRange EvenShare(int size, int rank, int ranks) {
+  const int step = size % kCodeUnit == 0 && size >= kCodeUnit * ranks ? kCodeUnit : 8;
+  const auto end = [&](int64_t r) -> int {
+    return r == ranks ? size : size * r / ranks / step * step;
+  };
   return {end(rank), end(rank + 1) - end(rank)};
 }
 
-void AppendRows(const std::vector<Bf16>& from, Range rows, size_t width, std::vector<Bf16>& to) {
-  to.insert(to.end(), from.begin() + rows.first * width,
-            from.begin() + (rows.first + rows.count) * width);
+std::string Describe(const Rope& rope) {
+  return fmt::format("{} {} {} {} {} {} {} {}", static_cast<int>(rope.kind), rope.theta,
+                     rope.factor, rope.original_context, rope.slow_turns, rope.fast_turns,
+                     rope.whole_dimensions, rope.amplitude);
+}
+
+// All that KV depends on besides the tensors. Stored retention heads are bound to a plain Llama's
+// text, so it names only what differs from that.
+std::string DescribeSettings(const ModelConfig& config, int quantize_bits) {
+  const Rope& first = config.layers[0].attention.rope;
+  std::string text = fmt::format("{} {} {} {}", config.heads.query_heads, config.heads.kv_heads,
+                                 config.norm_epsilon, Describe(first));
+  const Scales& scales = config.scales;
+  if (scales != Scales() || config.norm_offset != 0 || !config.key_order.empty() ||
+      quantize_bits > 0) {
+    text += fmt::format(" {} {} {} {} {} {} {} {}", scales.embeddings, scales.queries,
+                        scales.residuals, scales.logits, scales.logit_cap, config.norm_offset,
+                        config.key_order, quantize_bits);
+  }
+  for (int layer = 0; layer < config.depth(); ++layer) {
+    const auto& [attention, feed_forward] = config.layers[layer];
+    const Rope& rope = attention.rope;
+    if (attention.window > 0 || rope != first || rope.share != 1 || !rope.divisors.empty() ||
+        feed_forward.experts > 0 || feed_forward.activation != Activation::kSilu) {
+      text += fmt::format("; {} {} {} {} {} {} {} {}", layer, attention.window, Describe(rope),
+                          rope.share, rope.divisors, feed_forward.chosen, feed_forward.among_chosen,
+                          static_cast<int>(feed_forward.activation));
+    }
+  }
+  return text;
 }
 
 }  // namespace
 
-// Reads each tensor once, hashes it, and deals it out to the ranks.
+// Reads each tensor once, and deals it out to the ranks.
 class Model::Loader {
  public:
-  Loader(Model& model, const Checkpoint& checkpoint, const EncodingAdapter* adapter)
-      : model_(model), checkpoint_(checkpoint), adapter_(adapter) {}
+  Loader(Model& model, const Checkpoint& checkpoint, const LoadOptions& options)
+      : model_(model), checkpoint_(checkpoint), options_(options) {}
 
   absl::Status Load(std::string_view tokenizer) {
-    RETURN_IF_ERROR(PlanShards());
-    const Rope& rope = config_.rope;
-    hasher_.Add(tokenizer).Add(
-        fmt::format("{} {} {} {} {} {} {} {} {} {} {}", config_.heads.query_heads,
-                    config_.heads.kv_heads, config_.norm_epsilon, static_cast<int>(rope.kind),
-                    rope.theta, rope.factor, rope.original_context, rope.slow_turns,
-                    rope.fast_turns, rope.whole_dimensions, rope.amplitude));
-    RETURN_IF_ERROR(LoadEnds());
-    for (int layer = 0; layer < config_.depth(); ++layer) RETURN_IF_ERROR(LoadLayer(layer));
-    model_.fingerprint_ = hasher_.Finish();
-    if (adapter_ == nullptr) return absl::OkStatus();
-    model_.adapter_digest_ = adapter_->digest();
-    return adapter_->CheckModel(model_.fingerprint_);
-  }
-
- private:
-  absl::Status PlanShards() {
     const HeadShape& heads = config_.heads;
-    int narrowest = config_.vocabulary;
-    for (const auto& [attention, feed_forward] : config_.layers) {
-      RETURN_IF_ERROR(model_.backend_.traits().Check(heads, {config_.width, feed_forward.width}));
-      narrowest = std::min(narrowest, feed_forward.width);
-    }
-    RETURN_IF_ERROR(config_.kv().CheckSplit(ranks_));
-    if (heads.query_heads % ranks_ != 0 || narrowest < 8 * ranks_) {
-      return InvalidArgument("a model with {} query heads cannot be split evenly over {} ranks",
-                             heads.query_heads, ranks_);
-    }
     for (int rank = 0; rank < ranks_; ++rank) {
-      const Range logits = EvenShare(config_.vocabulary, rank, ranks_);
+      const IndexRange logits = EvenShare(config_.vocabulary, rank, ranks_);
       model_.shards_.push_back({.heads = {heads.query_heads / ranks_,
                                           config_.kv().HeadsOf(rank, ranks_).count, heads.head_dim},
                                 .first_logit = logits.first,
                                 .logits = logits.count});
     }
-    return absl::OkStatus();
+    hasher_.Add(tokenizer).Add(DescribeSettings(config_, options_.quantize_bits));
+    RETURN_IF_ERROR(LoadEnds());
+    for (int layer = 0; layer < config_.depth(); ++layer) RETURN_IF_ERROR(LoadLayer(layer));
+    model_.fingerprint_ = hasher_.Finish();
+    // An idle team left on this thread would make the passes' team sleep at its barriers.
+    omp_pause_resource_all(omp_pause_soft);
+    if (options_.adapter == nullptr) return absl::OkStatus();
+    model_.adapter_digest_ = options_.adapter->digest();
+    return options_.adapter->CheckModel(model_.fingerprint_);
   }
+
+ private:
+  using Field = Linear LayerWeights::*;
 
   absl::Status LoadEnds() {
     const std::vector<int64_t> shape{config_.vocabulary, config_.width};
-    constexpr char kTable[] = "model.embed_tokens.weight";
     constexpr char kHead[] = "lm_head.weight";
     // As in transformers, tying fills in the tensor that is missing, and replaces none.
-    const bool only_head =
-        config_.tied_embeddings && checkpoint_.Has(kHead) && !checkpoint_.Has(kTable);
-    ASSIGN_OR_RETURN(auto table, Read(only_head ? kHead : kTable, shape));
-    ASSIGN_OR_RETURN(const auto norm, Read("model.norm.weight", {config_.width}));
-    const auto rope = RopeTable(config_.rope, config_.heads.head_dim, config_.context);
-    for (int rank = 0; rank < ranks_; ++rank) {
-      Shard& shard = model_.shards_[rank];
-      ASSIGN_OR_RETURN(shard.embeddings, Upload(rank, table, config_.width));
-      ASSIGN_OR_RETURN(shard.final_norm, Upload(rank, norm, config_.width));
-      ASSIGN_OR_RETURN(shard.rope, Upload(rank, rope, config_.heads.head_dim));
-    }
+    const bool only_head = config_.tied_embeddings && checkpoint_.Has(kHead) &&
+                           !checkpoint_.Has("model.embed_tokens.weight");
+    ASSIGN_OR_RETURN(Weights table,
+                     reader_.Projection(only_head ? "lm_head" : "model.embed_tokens", shape));
+    ASSIGN_OR_RETURN(const auto norm, ReadNorm("model.norm", config_.width));
     bool has_own_head = !config_.tied_embeddings;
     if (!has_own_head && checkpoint_.Has(kHead)) {
       // A mere copy stays out of the fingerprint, which retention heads are bound to.
-      ASSIGN_OR_RETURN(const auto head, checkpoint_.Read(kHead, shape));
-      has_own_head = !std::ranges::equal(head, table, {}, &Bf16::bits, &Bf16::bits);
+      ASSIGN_OR_RETURN(const Weights head, checkpoint_.ReadMatrix(kHead, shape));
+      has_own_head = head.Hash() != table.Hash();
     }
+    table = Quantized(std::move(table), /*is_sensitive=*/true);
+    if (!table.order.empty()) table = table.Decoded();
+    const bool is_shared = !has_own_head && !table.coding.plain() && ranks_ == 1;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      Shard& shard = model_.shards_[rank];
+      ASSIGN_OR_RETURN(shard.embeddings, UploadCoded(rank, table, is_shared ? panel_width_ : 1, 1));
+      ASSIGN_OR_RETURN(shard.final_norm, Upload(rank, norm));
+      if (is_shared) shard.head.parts.push_back({shard.embeddings.view});
+    }
+    if (is_shared) return absl::OkStatus();
     if (has_own_head) {
-      ASSIGN_OR_RETURN(table, Read(kHead, shape));
+      ASSIGN_OR_RETURN(table, reader_.Projection("lm_head", shape));
+      table = Quantized(std::move(table), /*is_sensitive=*/true);
     }
     for (int rank = 0; rank < ranks_; ++rank) {
       Shard& shard = model_.shards_[rank];
-      const Bf16* rows = table.data() + int64_t{shard.first_logit} * config_.width;
-      ASSIGN_OR_RETURN(shard.head,
-                       Pack(rank, {rows, nullptr, shard.logits, config_.width, DataType::kFloat}));
+      std::vector<Weights> own(1);
+      own[0] = table.Rows(IndexRange{shard.first_logit, shard.logits}.Indices());
+      ASSIGN_OR_RETURN(shard.head, MakeLinear(rank, std::move(own), 0, DataType::kFloat));
     }
     return absl::OkStatus();
   }
 
   absl::Status LoadLayer(int layer) {
     prefix_ = fmt::format("model.layers.{}.", layer);
-    const AttentionSpec& attention = config_.layers[layer].attention;
-    const FeedForwardSpec& feed_forward = config_.layers[layer].feed_forward;
-    const int inner = feed_forward.width;
+    const auto& [attention, feed_forward] = config_.layers[layer];
     for (int rank = 0; rank < ranks_; ++rank) {
-      model_.shards_[rank].layers.push_back({EvenShare(inner, rank, ranks_).count});
+      model_.shards_[rank].layers.push_back({EvenShare(feed_forward.width, rank, ranks_).count});
     }
+    RETURN_IF_ERROR(LoadRope(attention.rope));
+    const NormNames& norms = config_.family->norms;
+    RETURN_IF_ERROR(LoadNorm(&LayerWeights::attention_norm, norms.attention_input, config_.width));
+    RETURN_IF_ERROR(
+        LoadNorm(&LayerWeights::feed_forward_norm, norms.feed_forward_input, config_.width));
+    RETURN_IF_ERROR(LoadNorm(&LayerWeights::output_norm, norms.attention_output, config_.width));
+    RETURN_IF_ERROR(LoadNorm(&LayerWeights::down_norm, norms.feed_forward_output, config_.width));
+    RETURN_IF_ERROR(LoadAttention(attention));
+    return LoadFeedForward(feed_forward);
+  }
+
+  absl::Status LoadRope(const Rope& rope) {
+    const size_t index = std::ranges::find(ropes_, rope) - ropes_.begin();
+    if (index == ropes_.size()) {
+      const auto table =
+          RopeTable(ropes_.emplace_back(rope), config_.heads.head_dim, config_.context);
+      for (int rank = 0; rank < ranks_; ++rank) {
+        ASSIGN_OR_RETURN(model_.shards_[rank].ropes.emplace_back(), Upload(rank, table));
+      }
+    }
+    for (int rank = 0; rank < ranks_; ++rank)
+      Layer(rank).rope = model_.shards_[rank].ropes[index].data();
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadAttention(const AttentionSpec& spec) {
     const HeadShape& heads = config_.heads;
     const Share queries = [&](int rank) {
-      return Range{rank * heads.query_width() / ranks_, heads.query_width() / ranks_};
+      return IndexRange{rank * heads.query_width() / ranks_, heads.query_width() / ranks_};
     };
     const Share keys = [&](int rank) {
       const HeadRange range = config_.kv().HeadsOf(rank, ranks_);
-      return Range{range.first * heads.head_dim, range.count * heads.head_dim};
+      return IndexRange{range.first * heads.head_dim, range.count * heads.head_dim};
     };
-    const Share columns = [&](int rank) { return EvenShare(inner, rank, ranks_); };
-
-    RETURN_IF_ERROR(LoadNorm(&LayerWeights::attention_norm, "input_layernorm", config_.width));
-    RETURN_IF_ERROR(
-        LoadNorm(&LayerWeights::feed_forward_norm, "post_attention_layernorm", config_.width));
-    if (attention.head_norm) {
-      RETURN_IF_ERROR(LoadNorm(&LayerWeights::query_norm, "self_attn.q_norm", heads.head_dim));
-      RETURN_IF_ERROR(LoadNorm(&LayerWeights::key_norm, "self_attn.k_norm", heads.head_dim));
+    if (spec.head_norm != HeadNorm::kNone) {
+      const bool whole = spec.head_norm == HeadNorm::kAllHeads;
+      MEMSHIFT_CHECK(config_.key_order.empty());
+      RETURN_IF_ERROR(LoadNorm(&LayerWeights::query_norm, "self_attn.q_norm",
+                               whole ? heads.query_width() : heads.head_dim));
+      RETURN_IF_ERROR(LoadNorm(&LayerWeights::key_norm, "self_attn.k_norm",
+                               whole ? heads.kv_width() : heads.head_dim));
     }
-    const std::vector<Projection> qkv{{"self_attn.q_proj", heads.query_width(), queries},
-                                      {"self_attn.k_proj", heads.kv_width(), keys},
-                                      {"self_attn.v_proj", heads.kv_width(), keys}};
-    RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::qkv, attention.qkv_bias, qkv));
-    if (adapter_ != nullptr) {
-      RETURN_IF_ERROR(LoadSplitByOutputs(&LayerWeights::adapted_qkv, attention.qkv_bias, qkv));
+    ASSIGN_OR_RETURN(std::vector<Weights> qkv,
+                     reader_.QueriesKeysAndValues(prefix_, spec.qkv_bias));
+    if (options_.adapter != nullptr) {
+      std::vector<Weights> adapted;
+      for (int i = 0; i < 3; ++i) {
+        RETURN_IF_ERROR(
+            options_.adapter->AddTo(fmt::format("{}self_attn.{}_proj", prefix_, "qkv"[i]),
+                                    config_.width, adapted.emplace_back(qkv[i].Decoded()).values));
+      }
+      RETURN_IF_ERROR(SplitOutputs(&LayerWeights::adapted_qkv, InOurOrder(std::move(adapted)),
+                                   {queries, keys, keys}));
     }
-    RETURN_IF_ERROR(LoadSplitByInputs(&LayerWeights::output, attention.output_bias,
-                                      "self_attn.o_proj", heads.query_width(), queries));
     RETURN_IF_ERROR(
-        LoadSplitByOutputs(&LayerWeights::gate_up, feed_forward.bias,
-                           {{"mlp.gate_proj", inner, columns}, {"mlp.up_proj", inner, columns}}));
-    return LoadSplitByInputs(&LayerWeights::down, feed_forward.bias, "mlp.down_proj", inner,
-                             columns);
+        SplitOutputs(&LayerWeights::qkv, InOurOrder(std::move(qkv)), {queries, keys, keys}));
+    if (spec.sinks) {
+      ASSIGN_OR_RETURN(const auto sinks,
+                       reader_.Vector(prefix_ + "self_attn.sinks", {heads.query_heads}));
+      const size_t own = sinks.size() / ranks_;
+      for (int rank = 0; rank < ranks_; ++rank) {
+        ASSIGN_OR_RETURN(Layer(rank).sinks,
+                         Upload(rank, std::vector(sinks.begin() + rank * own,
+                                                  sinks.begin() + (rank + 1) * own)));
+      }
+    }
+    ASSIGN_OR_RETURN(Weights output,
+                     reader_.Projection(prefix_ + "self_attn.o_proj",
+                                        {config_.width, heads.query_width()}, spec.output_bias));
+    return SplitInputs(&LayerWeights::output, std::move(output), queries);
   }
 
-  absl::Status LoadNorm(Tensor<Bf16> LayerWeights::* field, const std::string& name, int width) {
-    ASSIGN_OR_RETURN(const auto values, Read(prefix_ + name + ".weight", {width}));
+  std::vector<Weights> InOurOrder(std::vector<Weights> qkv) const {
+    const int dim = config_.heads.head_dim;
+    for (int part = 0; part < 2 && !config_.key_order.empty(); ++part) {
+      std::vector<int32_t> rows(qkv[part].rows);
+      for (int row = 0; row < rows.size(); ++row)
+        rows[row] = row / dim * dim + config_.key_order[row % dim];
+      qkv[part] = qkv[part].Rows(rows);
+    }
+    return qkv;
+  }
+
+  // Every rank has the whole router, and a part of each expert.
+  absl::Status LoadFeedForward(const FeedForwardSpec& spec) {
+    ASSIGN_OR_RETURN(auto read, reader_.ReadFeedForward(prefix_, spec));
+    for (int rank = 0; rank < ranks_ && spec.experts > 0; ++rank) {
+      ASSIGN_OR_RETURN(Layer(rank).router.parts.emplace_back(),
+                       UploadCoded(rank, read.router, panel_width_, 1));
+    }
+    const Share columns = [&](int rank) { return EvenShare(spec.width, rank, ranks_); };
+    std::vector<Weights> gate_up;
+    gate_up.push_back(std::move(read.gate));
+    gate_up.push_back(std::move(read.up));
+    RETURN_IF_ERROR(
+        SplitOutputs(&LayerWeights::gate_up, std::move(gate_up), {columns, columns}, spec.experts));
+    return SplitInputs(&LayerWeights::down, std::move(read.down), columns, spec.experts);
+  }
+
+  absl::StatusOr<std::vector<Bf16>> ReadNorm(const std::string& name, int width) {
+    ASSIGN_OR_RETURN(auto values, reader_.Vector(name + ".weight", {width}));
+    for (Bf16& value : values) value = ToBf16(ToFloat(value) + config_.norm_offset);
+    return values;
+  }
+
+  absl::Status LoadNorm(Tensor<Bf16> LayerWeights::* field, const char* name, int width) {
+    if (name == nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const auto values, ReadNorm(prefix_ + name, width));
     for (int rank = 0; rank < ranks_; ++rank) {
-      ASSIGN_OR_RETURN(Layer(rank).*field, Upload(rank, values, width));
+      ASSIGN_OR_RETURN(Layer(rank).*field, Upload(rank, values));
     }
     return absl::OkStatus();
   }
 
-  absl::Status LoadSplitByOutputs(std::unique_ptr<Matrix> LayerWeights::* field, bool biased,
-                                  const std::vector<Projection>& stack) {
-    std::vector<std::vector<Bf16>> weights(ranks_);
-    std::vector<std::vector<Bf16>> biases(ranks_);
-    // The second reading of a tensor stays out of the fingerprint.
-    const bool adapted = field == &LayerWeights::adapted_qkv;
-    const auto read = [&](const std::string& name, const std::vector<int64_t>& shape) {
-      return adapted ? checkpoint_.Read(prefix_ + name, shape) : Read(prefix_ + name, shape);
-    };
-    for (const auto& [name, outputs, share] : stack) {
-      ASSIGN_OR_RETURN(auto all, read(name + ".weight", {outputs, config_.width}));
-      if (adapted) RETURN_IF_ERROR(adapter_->AddTo(prefix_ + name, config_.width, all));
-      for (int rank = 0; rank < ranks_; ++rank) {
-        AppendRows(all, share(rank), config_.width, weights[rank]);
-      }
-      if (!biased) continue;
-      ASSIGN_OR_RETURN(const auto bias, read(name + ".bias", {outputs}));
-      for (int rank = 0; rank < ranks_; ++rank) AppendRows(bias, share(rank), 1, biases[rank]);
-    }
+  absl::Status SplitOutputs(Field field, std::vector<Weights> parts,
+                            const std::vector<Share>& shares, int experts = 0) {
+    for (Weights& part : parts) part = Quantized(std::move(part));
     for (int rank = 0; rank < ranks_; ++rank) {
-      const int outputs = weights[rank].size() / config_.width;
-      ASSIGN_OR_RETURN(Layer(rank).*field,
-                       Pack(rank, {weights[rank].data(), biased ? biases[rank].data() : nullptr,
-                                   outputs, config_.width}));
+      std::vector<Weights> own;
+      for (size_t i = 0; i < parts.size(); ++i) {
+        const IndexRange share = shares[i](rank);
+        std::vector<int32_t> rows;
+        for (int first = 0; first < parts[i].rows; first += parts[i].rows / std::max(experts, 1)) {
+          for (int row = 0; row < share.count; ++row) rows.push_back(first + share.first + row);
+        }
+        own.push_back(ranks_ == 1 ? std::move(parts[i]) : parts[i].Rows(rows));
+      }
+      ASSIGN_OR_RETURN(Layer(rank).*field, MakeLinear(rank, std::move(own), experts));
     }
     return absl::OkStatus();
   }
 
   // The ranks' products are summed, so only the first adds the bias.
-  absl::Status LoadSplitByInputs(std::unique_ptr<Matrix> LayerWeights::* field, bool biased,
-                                 const std::string& name, int inputs, const Share& share) {
-    ASSIGN_OR_RETURN(const auto all, Read(prefix_ + name + ".weight", {config_.width, inputs}));
-    std::vector<Bf16> bias;
-    if (biased) {
-      ASSIGN_OR_RETURN(bias, Read(prefix_ + name + ".bias", {config_.width}));
-    }
+  absl::Status SplitInputs(Field field, Weights all, const Share& share, int experts = 0) {
+    all = Quantized(std::move(all));
     for (int rank = 0; rank < ranks_; ++rank) {
-      const Range columns = share(rank);
-      std::vector<Bf16> weights;
-      weights.reserve(static_cast<size_t>(config_.width) * columns.count);
-      for (int64_t row = 0; row < config_.width; ++row) {
-        const auto start = all.begin() + row * inputs + columns.first;
-        weights.insert(weights.end(), start, start + columns.count);
-      }
-      ASSIGN_OR_RETURN(Layer(rank).*field,
-                       Pack(rank, {weights.data(), biased && rank == 0 ? bias.data() : nullptr,
-                                   config_.width, columns.count}));
+      auto columns = all.Columns(share(rank));
+      RETURN_IF_ERROR(Annotate(columns.status(), prefix_));
+      std::vector<Weights> own;
+      own.push_back(*std::move(columns));
+      all.bias.clear();
+      ASSIGN_OR_RETURN(Layer(rank).*field, MakeLinear(rank, std::move(own), experts));
     }
     return absl::OkStatus();
   }
 
-  // SHA-256 runs at a tenth of XXH3's speed, so it only joins the tensors' 128-bit hashes.
-  absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
-                                         const std::vector<int64_t>& shape) {
-    ASSIGN_OR_RETURN(auto values, checkpoint_.Read(name, shape));
-    const XXH128_hash_t hash = XXH3_128bits(values.data(), values.size() * sizeof(Bf16));
-    hasher_.Add(name).AddArray(std::span(&hash, 1));
-    return values;
+  // As in llama.cpp's own mixes, the embeddings, the head, and rows that fit no K-quant get more
+  // than 4 bits.
+  Weights Quantized(Weights weights, bool is_sensitive = false) const {
+    constexpr int kSuperBlock = 256;
+    if (options_.quantize_bits == 0 || !weights.coding.plain() || weights.columns % kCodeUnit != 0)
+      return weights;
+    const bool is_wide = weights.columns % kSuperBlock == 0;
+    if (options_.quantize_bits == 8 || (is_sensitive && !is_wide))
+      return QuantizeAs(GGML_TYPE_Q8_0, weights);
+    return QuantizeAs(is_sensitive ? GGML_TYPE_Q6_K
+                      : is_wide    ? GGML_TYPE_Q4_K
+                                   : GGML_TYPE_Q5_0,
+                      weights);
+  }
+
+  absl::StatusOr<Linear> MakeLinear(int rank, std::vector<Weights> parts, int experts,
+                                    DataType type = DataType::kBf16) {
+    Linear linear;
+    if (experts > 0 || !std::ranges::all_of(parts, &Coding::plain, &Weights::coding)) {
+      for (const Weights& part : parts) {
+        ASSIGN_OR_RETURN(linear.parts.emplace_back(),
+                         UploadCoded(rank, part, panel_width_, std::max(experts, 1)));
+      }
+      return linear;
+    }
+    Weights all;
+    for (Weights& part : parts) RETURN_IF_ERROR(all.Append(std::move(part)));
+    ASSIGN_OR_RETURN(linear.plain,
+                     model_.backend_.device(rank).MakeMatrix(
+                         {all.values.data(), all.bias.empty() ? nullptr : all.bias.data(), all.rows,
+                          all.columns, type}));
+    model_.weight_bytes_ += linear.plain->bytes();
+    return linear;
+  }
+
+  absl::StatusOr<CodedWeights> UploadCoded(int rank, const Weights& weights, int width,
+                                           int experts) {
+    ASSIGN_OR_RETURN(auto coded,
+                     CodedWeights::Upload(model_.backend_.device(rank), weights, width, experts));
+    model_.weight_bytes_ += coded.bytes;
+    return coded;
   }
 
   template <typename T>
-  absl::StatusOr<Tensor<T>> Upload(int rank, const std::vector<T>& values, int columns) {
+  absl::StatusOr<Tensor<T>> Upload(int rank, const std::vector<T>& values) {
     Device& device = model_.backend_.device(rank);
     const size_t bytes = values.size() * sizeof(T);
     ASSIGN_OR_RETURN(Buffer buffer, device.Allocate(bytes));
     RETURN_IF_ERROR(device.Copy(buffer.get(), values.data(), bytes));
     model_.weight_bytes_ += bytes;
-    return Tensor<T>{std::move(buffer), static_cast<int>(values.size() / columns), columns};
-  }
-
-  absl::StatusOr<std::unique_ptr<Matrix>> Pack(int rank, const MatrixSource& source) {
-    ASSIGN_OR_RETURN(auto matrix, model_.backend_.device(rank).MakeMatrix(source));
-    model_.weight_bytes_ += matrix->bytes();
-    return matrix;
+    return Tensor<T>{std::move(buffer)};
   }
 
   LayerWeights& Layer(int rank) { return model_.shards_[rank].layers.back(); }
 
   Model& model_;
   const Checkpoint& checkpoint_;
-  const EncodingAdapter* const adapter_;
+  const LoadOptions& options_;
   const ModelConfig& config_ = model_.config_;
   const int ranks_ = model_.backend_.ranks();
+  const int panel_width_ = model_.backend_.traits().panel_width;
   FieldHasher hasher_;
-  std::string prefix_;  // of the current layer's tensor names
+  TensorReader reader_{checkpoint_, config_, hasher_};
+  std::vector<Rope> ropes_;  // of each shard's tables
+  std::string prefix_;       // of the current layer's tensor names
 };
+
+absl::Status Model::Check(const Backend& backend, const ModelConfig& config) {
+  const HeadShape& heads = config.heads;
+  const int ranks = backend.ranks();
+  int narrowest = config.vocabulary;
+  for (const auto& [attention, feed_forward] : config.layers) {
+    RETURN_IF_ERROR(backend.traits().Check(heads, {config.width, feed_forward.width}));
+    narrowest = std::min(narrowest, feed_forward.width);
+    if (attention.head_norm == HeadNorm::kAllHeads && ranks > 1) {
+      return Unimplemented("{} normalizes all heads together, and cannot be split over ranks",
+                           config.family->name);
+    }
+  }
+  RETURN_IF_ERROR(config.kv().CheckSplit(ranks));
+  if (heads.query_heads % ranks == 0 && narrowest >= 8 * ranks) return absl::OkStatus();
+  return InvalidArgument("a model with {} query heads cannot be split evenly over {} ranks",
+                         heads.query_heads, ranks);
+}
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(Backend& backend, const ModelConfig& config,
                                                    const Checkpoint& checkpoint,
                                                    std::string_view tokenizer,
-                                                   const EncodingAdapter* adapter) {
+                                                   const LoadOptions& options) {
+  RETURN_IF_ERROR(Check(backend, config));
   std::unique_ptr<Model> model(new Model(backend, config));
-  RETURN_IF_ERROR(Loader(*model, checkpoint, adapter).Load(tokenizer));
+  RETURN_IF_ERROR(Loader(*model, checkpoint, options).Load(tokenizer));
   return model;
+}
+
+absl::StatusOr<std::vector<float>> Model::ReadEmbeddings(std::span<const TokenId> tokens) const {
+  CodedMatrix table = shards_[0].embeddings.view;
+  const bool copies = backend_.traits().has_own_memory;
+  std::vector<std::byte> copy;
+  if (copies) {
+    MEMSHIFT_CHECK(table.width == 1);
+    const size_t bytes = table.layout.bytes;
+    copy.resize(tokens.size() * bytes);
+    RETURN_IF_ERROR(backend_.device(0).ReadRows(
+        {const_cast<std::byte*>(table.data), bytes, tokens, copy.data(), bytes, bytes}));
+    table.data = copy.data();
+  }
+  std::vector<float> rows(tokens.size() * table.inputs);
+  for (size_t row = 0; row < tokens.size(); ++row) {
+    for (int k = 0; k < table.inputs; k += 8)
+      table.Decode(0, copies ? row : tokens[row], k, &rows[row * table.inputs + k]);
+  }
+  return rows;
 }
 
 }  // namespace memshift

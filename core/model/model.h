@@ -5,26 +5,32 @@
 #include <string_view>
 #include <vector>
 
-#include "core/model/checkpoint.h"
 #include "core/model/config.h"
-#include "kernels/device.h"
+#include "core/model/weights/checkpoint.h"
+#include "core/model/weights/linear.h"
 
 namespace memshift {
 
 class EncodingAdapter;
 
-// Shapes are [outputs, inputs], with the heads and feed-forward columns of one rank.
+// Shapes are [outputs, inputs], with the heads and feed-forward columns of one rank. What a layer
+// lacks is empty.
 struct LayerWeights {
   int feed_forward_width = 0;
-  Tensor<Bf16> attention_norm;          // [width]
-  std::unique_ptr<Matrix> qkv;          // [qkv width, width]
-  std::unique_ptr<Matrix> adapted_qkv;  // the same with an EncodingAdapter, or null
-  Tensor<Bf16> query_norm;              // [head_dim], or null
-  Tensor<Bf16> key_norm;                // [head_dim], or null
-  std::unique_ptr<Matrix> output;       // [width, query width]
-  Tensor<Bf16> feed_forward_norm;       // [width]
-  std::unique_ptr<Matrix> gate_up;      // [2 * feed-forward width, width]
-  std::unique_ptr<Matrix> down;         // [width, feed-forward width]
+  const float* rope = nullptr;     // [context, head_dim]
+  Tensor<Bf16> attention_norm;     // [width]
+  Linear qkv;                      // [qkv width, width]
+  Linear adapted_qkv;              // the same with an EncodingAdapter
+  Tensor<Bf16> query_norm;         // [head_dim], or [query width]
+  Tensor<Bf16> key_norm;           // [head_dim], or [kv width]
+  Tensor<Bf16> sinks;              // [query heads]
+  Linear output;                   // [width, query width]
+  Tensor<Bf16> output_norm;        // [width]
+  Tensor<Bf16> feed_forward_norm;  // [width]
+  Linear router;                   // [experts, width]
+  Linear gate_up;                  // [2 * feed-forward width, width], for each expert
+  Linear down;                     // [width, feed-forward width], for each expert
+  Tensor<Bf16> down_norm;          // [width]
 };
 
 // What one rank holds of a model.
@@ -32,11 +38,16 @@ struct Shard {
   HeadShape heads;
   int first_logit = 0;
   int logits = 0;
-  Tensor<Bf16> embeddings;  // [vocabulary, width]
-  Tensor<float> rope;       // [context, head_dim]
+  CodedWeights embeddings;  // [vocabulary, width]
+  std::vector<Tensor<float>> ropes;
   std::vector<LayerWeights> layers;
-  Tensor<Bf16> final_norm;       // [width]
-  std::unique_ptr<Matrix> head;  // [logits, width], giving float
+  Tensor<Bf16> final_norm;  // [width]
+  Linear head;              // [logits, width], giving float
+};
+
+struct LoadOptions {
+  const EncodingAdapter* adapter = nullptr;
+  int quantize_bits = 0;  // 8 or 4 quantizes the weights that are not yet
 };
 
 // A model's weights on a back end, which must outlive it. Immutable.
@@ -46,11 +57,16 @@ class Model {
   static absl::StatusOr<std::unique_ptr<Model>> Load(Backend& backend, const ModelConfig& config,
                                                      const Checkpoint& checkpoint,
                                                      std::string_view tokenizer,
-                                                     const EncodingAdapter* adapter = nullptr);
+                                                     const LoadOptions& options = {});
+  // Whether the back end can run such a model. It needs no weights.
+  static absl::Status Check(const Backend& backend, const ModelConfig& config);
 
   Backend& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
   const Shard& shard(int rank) const { return shards_[rank]; }
+
+  // [tokens, width], without the model's scale. Any thread may call it.
+  absl::StatusOr<std::vector<float>> ReadEmbeddings(std::span<const TokenId> tokens) const;
 
   // SHA-256 of the weights, the tokenizer and every setting that KV depends on. It is the same on
   // any device and for any number of ranks.

@@ -6,6 +6,7 @@
 
 #include "core/model/config.h"
 #include "core/model/runtime_options.h"
+#include "core/model/weights/checkpoint.h"
 #include "core/text/template/chat_template.h"
 #include "core/text/tokenizer/tokenizer.h"
 
@@ -16,12 +17,17 @@ struct ModelText {
   // Downloads no weights.
   static absl::StatusOr<std::unique_ptr<ModelText>> Load(const RuntimeOptions& options);
 
-  absl::Status Read(const std::filesystem::path& folder, const RuntimeOptions& options);
+  // `path` is a folder or a GGUF file. Returns the text of its tokenizer, for the fingerprint.
+  absl::StatusOr<std::string> Read(const std::filesystem::path& path,
+                                   const RuntimeOptions& options);
 
   std::string name;
   ModelConfig config;
   std::unique_ptr<Tokenizer> tokenizer;
   std::unique_ptr<ChatTemplate> chat_template;
 };
+
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const std::filesystem::path& path,
+                                                           const ModelConfig& config);
 
 }  // namespace memshift

@@ -71,8 +71,9 @@ absl::StatusOr<std::shared_ptr<const Chunk>> SaveRows(const Model& model, const 
     program.Add([&, rank, slots = program.Upload(rank, rows.slots),
                  positions = program.Upload(rank, rows.positions)](int layer) {
       const Shard& shard = model.shard(rank);
-      return SaveRowsOp{pool.Layer(rank, layer), slots,           positions, shard.rope.data(),
-                        chunk->data(rank),       chunk->tokens(), layer,     shard.heads};
+      return SaveRowsOp{
+          pool.Layer(rank, layer), slots,           positions, shard.layers[layer].rope,
+          chunk->data(rank),       chunk->tokens(), layer,     shard.heads};
     });
   }
   RETURN_IF_ERROR(program.Run());
@@ -99,10 +100,10 @@ absl::Status LoadRows(const Model& model, KvPool& pool, const Chunk& chunk,
         .offsets = program.Upload(rank, std::vector<float>(kSides * shard.heads.kv_width())),
         .weights = program.Upload(rank, std::vector<float>(kSides * tokens)),
         .positions = program.Upload(rank, rows.positions),
-        .slots = program.Upload(rank, rows.slots),
-        .rope = shard.rope.data()};
-    program.Add([&pool, rank, op](int layer) {
+        .slots = program.Upload(rank, rows.slots)};
+    program.Add([&pool, &shard, rank, op](int layer) {
       LoadChunksOp step = op;
+      step.rope = shard.layers[layer].rope;
       step.batch.layer = layer;
       step.pool = pool.Layer(rank, layer);
       return step;
@@ -135,8 +136,9 @@ absl::StatusOr<std::vector<float>> AttentionTo(const Model& model, const KvPool&
         .rows = 1,
         .entries = entries,
         .shape = heads};
-    program.Add([&pool, rank, op, width](int layer) {
+    program.Add([&model, &pool, rank, op, width](int layer) {
       AttentionMassOp step = op;
+      step.window = model.config().layers[layer].attention.window;
       step.qkv += layer * width;
       step.keys = pool.Layer(rank, layer).sides[kKey];
       return step;

@@ -41,17 +41,31 @@ double Slowing(const Rope& rope, int head_dim, int pair, double frequency) {
 }
 
 std::vector<float> Frequencies(const Rope& rope, int head_dim) {
-  const int half = head_dim / 2;
-  std::vector<float> frequencies(half);
-  for (int pair = 0; pair < half; ++pair) {
-    const double frequency = std::pow(rope.theta, -static_cast<double>(pair) / half);
+  const int pairs = rope.Pairs(head_dim);
+  std::vector<float> frequencies(head_dim / 2);
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double frequency = std::pow(rope.theta, -static_cast<double>(pair) / pairs) /
+                             (rope.divisors.empty() ? 1 : rope.divisors[pair]);
     frequencies[pair] =
-        std::lerp(frequency, frequency / rope.factor, Slowing(rope, head_dim, pair, frequency));
+        std::lerp(frequency, frequency / rope.factor, Slowing(rope, 2 * pairs, pair, frequency));
   }
   return frequencies;
 }
 
 }  // namespace
+
+std::vector<int32_t> KeyOrder(const Rope& rope, int head_dim, bool turns_neighbours) {
+  const int half = head_dim / 2;
+  const int pairs = rope.Pairs(head_dim);
+  if (pairs == half && !turns_neighbours) return {};
+  std::vector<int32_t> order(head_dim);
+  for (int pair = 0; pair < half; ++pair) {
+    const bool neighbours = turns_neighbours || pair >= pairs;
+    order[pair] = neighbours ? 2 * pair : pair;
+    order[half + pair] = order[pair] + (neighbours ? 1 : pairs);
+  }
+  return order;
+}
 
 double YarnAmplitude(double factor, double mscale, double mscale_all_dim) {
   const auto growth = [&](double scale) {
@@ -68,8 +82,9 @@ std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions) {
     float* row = table.data() + static_cast<size_t>(position) * head_dim;
     for (int pair = 0; pair < half; ++pair) {
       const float angle = position * frequencies[pair];  // in float, as the models were trained
-      row[pair] = std::cos(angle) * rope.amplitude;
-      row[half + pair] = std::sin(angle) * rope.amplitude;
+      const double amplitude = pair < rope.Pairs(head_dim) ? rope.amplitude : 1;
+      row[pair] = std::cos(angle) * amplitude;
+      row[half + pair] = std::sin(angle) * amplitude;
     }
   }
   return table;

@@ -22,7 +22,15 @@ struct Rope {
   double fast_turns = 0;
   bool whole_dimensions = true;  // YaRN rounds the ends of its blend outwards
   double amplitude = 1;
+  double share = 1;              // of a head that turns at all; 0 for a layer without RoPE
+  std::vector<double> divisors;  // of each turning pair's frequency, or empty
+
+  int Pairs(int head_dim) const { return static_cast<int>(head_dim * share) / 2; }
+  friend bool operator==(const Rope&, const Rope&) = default;
 };
+
+// As ModelConfig::key_order. The pairs that turn come first in each half.
+std::vector<int32_t> KeyOrder(const Rope& rope, int head_dim, bool turns_neighbours);
 
 // YaRN's attention factor. The two scales count only if both are set.
 double YarnAmplitude(double factor, double mscale, double mscale_all_dim);

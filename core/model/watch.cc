@@ -16,10 +16,10 @@ void QueueWatch(const Model& model, int rank, const Workspace& work,
       float* mean = work.mean_queries + (i * model.config().depth() + layer) * heads.query_width();
       device.Run(MeanQueriesOp{qkv, mean, rows, heads});
     } else {
-      device.Run(AttentionMassOp{qkv, work.queries.visible + first_row,
-                                 work.first_slots + first_row, work.slots, kv.sides[kKey],
-                                 work.mass, work.mass_scratch, rows, work.entries, heads,
-                                 std::exchange(restart, false)});
+      device.Run(AttentionMassOp{
+          qkv, work.queries.visible + first_row, work.first_slots + first_row, work.slots,
+          kv.sides[kKey], work.mass, work.mass_scratch, rows, work.entries, heads,
+          std::exchange(restart, false), model.config().layers[layer].attention.window});
     }
   }
 }

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include <ranges>
-
 namespace memshift {
 namespace {
 
 constexpr size_t kAlignment = 256;
+// Each expert gets only some of them, and a GPU takes the square of their number to sort them.
+constexpr int kExpertSliceRows = 1024;
 
 }  // namespace
 
@@ -29,17 +29,14 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   const Shard& shard = model.shard(rank);
   const size_t width = model.config().width;
   const size_t rows = tables.tokens.size();
-  const size_t slice = std::min<size_t>(rows, model.backend().traits().feed_forward_rows);
   const size_t last_rows = tables.logit_rows.size();
-  const int inner =
-      std::ranges::max(shard.layers | std::views::transform(&LayerWeights::feed_forward_width));
   used_ = 0;
   Reserve(hidden, rows, width);
   Reserve(normed, rows, width);
   Reserve(qkv, rows, shard.heads.qkv_width());
   Reserve(attended, rows, shard.heads.query_width());
-  Reserve(gate_up, slice, 2 * inner);
-  Reserve(activated, slice, inner);
+  Reserve(sink_scratch, rows * shard.heads.query_heads);
+  LayFeedForward(model, rank, rows);
   Reserve(logit_hidden, last_rows, width);
   Reserve(logit_qkv, last_rows, shard.heads.qkv_width());
   Reserve(logits, last_rows, shard.logits);
@@ -75,6 +72,30 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Stage(slots, tables.slots);
   entries = tables.slots.size();
   decodes = tables.decodes;
+}
+
+void Workspace::LayFeedForward(const Model& model, int rank, int rows) {
+  size_t inner = 0;  // for each row
+  size_t chosen = 0;
+  size_t experts = 0;
+  for (int layer = 0; layer < model.config().depth(); ++layer) {
+    const FeedForwardSpec& spec = model.config().layers[layer].feed_forward;
+    inner = std::max<size_t>(
+        inner, model.shard(rank).layers[layer].feed_forward_width * std::max(spec.chosen, 1));
+    chosen = std::max<size_t>(chosen, spec.chosen);
+    experts = std::max<size_t>(experts, spec.experts);
+  }
+  slice_rows =
+      std::min(rows, experts > 0 ? kExpertSliceRows : model.backend().traits().feed_forward_rows);
+  Reserve(gate_up, slice_rows * inner * 2);
+  Reserve(activated, slice_rows * inner);
+  Reserve(expert_outputs, slice_rows * chosen * model.config().width);
+  Reserve(expert_logits, slice_rows * experts);
+  routes = {};
+  for (int32_t** field : {&routes.choices, &routes.places, &routes.pairs})
+    Reserve(*field, slice_rows * chosen);
+  Reserve(routes.weights, slice_rows * chosen);
+  Reserve(routes.starts, experts + 1);
 }
 
 void Workspace::LayFit(const PassTables& tables, int kv_width) {

@@ -45,15 +45,21 @@ class Workspace {
   MatrixView<Bf16> normed;         // [rows, width]: a block's input, and then its output
   MatrixView<Bf16> qkv;            // [rows, qkv width]
   MatrixView<Bf16> attended;       // [rows, query width]
-  MatrixView<Bf16> gate_up;        // [feed-forward rows, twice the widest layer's width]
-  MatrixView<Bf16> activated;      // [feed-forward rows, the widest layer's width]
   MatrixView<float> logit_hidden;  // [logit rows, width]
   MatrixView<Bf16> logit_qkv;      // [logit rows, qkv width]
   MatrixView<float> logits;        // [logit rows, the rank's logits]
   float* offsets;                  // [reused chunks, 2, kv width]
   float* squares;                  // [2, reused tokens]
   int32_t* ranks;                  // [2, reused tokens]
+  // The feed-forward block takes so many rows at a time. These have room for any layer's.
+  int slice_rows;
+  Bf16* gate_up;
+  Bf16* activated;
+  Bf16* expert_outputs;
+  float* expert_logits;
+  Routes routes;
   // As in the operations that take them.
+  float* sink_scratch;
   float* features;
   float* spreads;
   float* dots;
@@ -63,6 +69,7 @@ class Workspace {
   float* mean_queries;  // [watched sequences, layers, query width]
 
  private:
+  void LayFeedForward(const Model& model, int rank, int rows);
   void LayFit(const PassTables& tables, int kv_width);
   void Lay(const Model& model, int rank, const PassTables& tables);
   template <typename T>

@@ -15,13 +15,7 @@ constexpr size_t kMostAsked = 16;
 absl::StatusOr<std::vector<float>> ReadDirections(const Model& model,
                                                   std::span<const TokenId> tokens) {
   const size_t width = model.config().width;
-  const size_t row_bytes = width * sizeof(Bf16);
-  std::vector<Bf16> stored(tokens.size() * width);
-  RETURN_IF_ERROR(model.backend().device(0).ReadRows(
-      {model.shard(0).embeddings.buffer.get(), row_bytes, tokens,
-       reinterpret_cast<std::byte*>(stored.data()), row_bytes, row_bytes}));
-  std::vector<float> rows(stored.size());
-  std::ranges::transform(stored, rows.begin(), [](Bf16 value) { return ToFloat(value); });
+  ASSIGN_OR_RETURN(std::vector<float> rows, model.ReadEmbeddings(tokens));
   std::vector<float> mean(width);
   for (size_t first = 0; first < rows.size(); first += width) {
     for (size_t i = 0; i < width; ++i) mean[i] += rows[first + i] / tokens.size();

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/file.h"
 #include "core/hub/hub.h"
 #include "core/model/adapter.h"
 
@@ -17,13 +16,19 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& opt
   if (!options.encoding_adapter.empty()) {
     ASSIGN_OR_RETURN(adapter, EncodingAdapter::Open(options.encoding_adapter));
   }
-  ASSIGN_OR_RETURN(const auto folder, ResolveModel(options.model));
-  RETURN_IF_ERROR(runtime->Read(folder, options));
-  ASSIGN_OR_RETURN(const auto checkpoint,
-                   options.random_weights ? RandomCheckpoint(1) : OpenSafetensors(folder));
-  ASSIGN_OR_RETURN(const std::string tokenizer, ReadFile(folder / "tokenizer.json"));
+  // What cannot run is refused before its weights are downloaded.
+  ASSIGN_OR_RETURN(auto path, ResolveModel(options.model, ModelFiles::kNoWeights));
+  ASSIGN_OR_RETURN(const std::string tokenizer, runtime->Read(path, options));
+  RETURN_IF_ERROR(Model::Check(*runtime->backend, runtime->config));
+  if (!options.random_weights) {
+    ASSIGN_OR_RETURN(path, ResolveModel(options.model));
+  }
+  ASSIGN_OR_RETURN(const auto checkpoint, options.random_weights
+                                              ? RandomCheckpoint(1)
+                                              : OpenCheckpoint(path, runtime->config));
+  const int bits = options.quantize == "int8" ? 8 : options.quantize == "int4" ? 4 : 0;
   ASSIGN_OR_RETURN(runtime->model, Model::Load(*runtime->backend, runtime->config, *checkpoint,
-                                               tokenizer, adapter.get()));
+                                               tokenizer, {adapter.get(), bits}));
   runtime->scheduler = std::make_unique<Scheduler>(*runtime->model);
   malloc_trim(0);  // Loading leaves the heap full of freed tensors.
   return runtime;

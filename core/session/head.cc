@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "absl/strings/escaping.h"
-#include "core/model/safetensors.h"
+#include "core/model/weights/safetensors.h"
 #include "kernels/cpu/sgemm.h"
 #include "kernels/cpu/vector_math.h"
 

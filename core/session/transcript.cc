@@ -77,7 +77,7 @@ std::vector<bool> Transcript::Fixed() const {
   for (const MessageSpan& span : messages) {
     std::fill(fixed.begin() + span.first, fixed.begin() + span.end, span.pinned);
   }
-  std::fill(fixed.begin() + latest, fixed.end(), true);
+  std::fill(fixed.begin() + std::max(0, latest - window), fixed.end(), true);
   return fixed;
 }
 

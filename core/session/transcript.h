@@ -30,13 +30,16 @@ struct Transcript {
 
   int size() const { return prompt.tokens.size(); }
   int SystemEnd() const;
-  // For each token, whether it is in the system span, a pinned message or the latest message.
+  // For each token, whether it is in the system span, a pinned message or the latest message, or in
+  // the window before that. A sliding layer counts rows, so a gap there would show it keys that are
+  // too far back.
   std::vector<bool> Fixed() const;
 
   Prompt prompt;
   std::vector<MessageSpan> messages;  // They cover the prompt, in order.
   // Where the last user or tool message starts. Results of parallel calls count as one.
   int latest = 0;
+  int window = 0;  // the model's widest
 };
 
 }  // namespace memshift

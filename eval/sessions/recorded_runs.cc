@@ -127,6 +127,7 @@ absl::StatusOr<Transcript> RenderTranscript(const Runtime& runtime,
   if (transcript.size() == 0 || std::ranges::max(transcript.prompt.tokens) >= config.vocabulary) {
     return OutOfRange("the prompt is empty, or has a token that the model lacks");
   }
+  transcript.window = config.widest_window();
   transcript.FindMessages(segments, messages, config.stop_tokens);
   return transcript;
 }

@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "base/temp_folder.h"
 #include "cli/import/note_row.h"
-#include "core/model/checkpoint.h"
+#include "core/model/weights/checkpoint.h"
 #include "core/text/chat/gbnf.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "services/memory_store/chunks/chunk_record.h"

@@ -5,7 +5,9 @@ from servers import engines
 from servers.gguf_file import write_gguf
 from servers.process import free_port
 from support.clients import Reflected, http, post_chat
+from support.convert_to_gguf import convert
 from support.engine_contract import EngineContract
+from support.gguf_tools import quantize
 from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, predict, through
 from support.processes import MODEL, error_line, run
 from support.tiny_models import tiny_chat_model, with_values_turned
@@ -95,6 +97,23 @@ def test_each_key_order_and_cache_layout_is_written(
         assert_same(f"{family}, exact", own, predict(worker, messages, "ana", recompute=1)[0])
         check_pruned_turns(server, "ana", through(worker, "ana"), pruning_shows=family == "llama")
         assert ("one slot at a time" in worker.log()) == ("--parallel" not in flags)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"), [("granitemoe", {"num_experts_per_tok": 6}), ("glm4", {})]
+)
+def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family, changes):
+    (plain,) = convert(tiny_chat_model(tmp_path / "model", family, None, **changes))
+    quantize(plain, file := tmp_path / "q.gguf", "Q8_0")
+    server = tier.start("serve", model=file)
+    Reflected(server).warm("ana", *notes)
+    with engines.llama_server(file, slots, *COMMON) as engine:
+        worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
+        messages = about_ana(notes)
+        ours, report = predict(worker, messages, "ana", method="naive")
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        exact = predict(worker, messages, "ana", mode="full")[0]
+        assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, exact)
 
 
 def test_a_server_that_cannot_take_the_kv_is_refused(tier, tmp_path, slots):

@@ -2,57 +2,72 @@
 
 import json
 import os
-import subprocess
-from pathlib import Path
 
-import numpy
 import pytest
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
-from reference.text_probe import BUILD
+from servers.engines import model_folder
 from support.clients import kl
+from support.logits import (
+    ISAS,
+    SAME,
+    check_against_transformers,
+    our_logits,
+    prose_ids,
+    their_logits,
+)
 from support.processes import MODEL
-from support.tiny_models import FAMILIES, ROPES, rope_parameters, tiny_model
-from tokenizers import Tokenizer
+from support.tiny_models import FAMILIES, OTHER_FAMILIES, ROPES, rope_parameters, tiny_model
 
-SAME = 0.002
 WRONG = 0.05
-# The second is the path of a CPU without bf16.
-ISAS = [{}, {"ONEDNN_MAX_CPU_ISA": "AVX2"}]
-
-
-def our_logits(folder, ids, isa):
-    process = subprocess.run(
-        [BUILD / "tests/logits_probe", folder],
-        input=" ".join(map(str, ids)).encode(),
-        capture_output=True,
-        env=os.environ | isa,
-        timeout=600,
-    )
-    assert process.returncode == 0, process.stderr.decode()
-    return numpy.frombuffer(process.stdout, numpy.float32).reshape(len(ids), -1)
-
-
-def their_logits(folder, ids):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    with torch.inference_mode():
-        return model(torch.tensor([ids])).logits[0].numpy()
 
 
 def test_a_real_model_matches_over_800_tokens():
     name = os.environ.get("MEMSHIFT_TEST_MODEL", MODEL)
-    files = [
-        hf_hub_download(name, f) for f in ("tokenizer.json", "config.json", "model.safetensors")
-    ]
-    text = (Path(__file__).parents[2] / "LICENSE").read_text()
-    ids = Tokenizer.from_file(files[0]).encode(" ".join(text.split())).ids[:800]
-    folder = Path(files[0]).parent
+    folder = model_folder(name)
+    ids = prose_ids(folder, 800)
     expected = their_logits(folder, ids)
-    divergences = [kl(expected, our_logits(folder, ids, isa)) for isa in ISAS]
+    has_bf16 = torch.cpu._is_avx512_bf16_supported()
+    divergences = [kl(expected, our_logits(folder, ids, isa)) for isa in ISAS[: 1 + has_bf16]]
     print(f"{name}: KL {divergences}")
-    assert len(ids) == 800
     assert max(divergences) <= SAME
+
+
+@pytest.mark.parametrize("family", OTHER_FAMILIES)
+def test_each_family_matches_and_a_changed_one_does_not(tmp_path, family):
+    tiny_model(family).save_pretrained(tmp_path)
+    ids = torch.randint(512, (400,)).tolist()
+    expected = their_logits(tmp_path, ids)
+    divergence = max(check_against_transformers(tmp_path, tmp_path, ids, isa) for isa in ISAS)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | OTHER_FAMILIES[family][1]))
+    wrong = kl(expected, our_logits(tmp_path, ids))
+    print(f"{family}: KL {divergence:.5f}, and {wrong:.3f} when wrong")
+    assert wrong > 5 * max(SAME, divergence)
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "gpt_oss"])
+def test_experts_match_everywhere_when_none_is_left_out(tmp_path, family):
+    tiny_model(family, num_experts_per_tok=6).save_pretrained(tmp_path)
+    ids = torch.randint(512, (400,)).tolist()
+    print(f"{family}: KL {check_against_transformers(tmp_path, tmp_path, ids):.5f}")
+
+
+def test_the_text_model_of_a_multimodal_checkpoint_loads(tmp_path):
+    text = tiny_model("gemma3_text")
+    sight = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
+    config = transformers.Gemma3Config(text_config=text.config, vision_config=sight)
+    whole = transformers.Gemma3ForConditionalGeneration(config)
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    ids = torch.randint(512, (100,)).tolist()
+    for as_published in True, False:
+        whole.save_pretrained(tmp_path, save_original_format=as_published)
+        assert kl(their_logits(whole.eval(), ids), our_logits(tmp_path, ids)) <= SAME
 
 
 @pytest.mark.parametrize("rope", ROPES)

@@ -105,6 +105,22 @@ def with_greedy_tokens(legacy: bool) -> Tokenizer:
     return tokenizer
 
 
+def olmo() -> Tokenizer:
+    tokenizer = byte_level(WORDS, r"\p{N}{1,3}", SIGNS + r"[\r\n]*", SPACES, qwen=True)
+    file = json.loads(tokenizer.to_str()) | {"normalizer": None}
+    file["pre_tokenizer"]["pretokenizers"][0] |= {"behavior": "Removed", "invert": True}
+    return Tokenizer.from_str(json.dumps(file))
+
+
+def gemma() -> Tokenizer:
+    tokenizer = byte_fallback(legacy=True)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = splitters.Split(" ", "merged_with_previous")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps)
+    return tokenizer
+
+
 FAMILIES: dict[str, Callable[[], Tokenizer]] = {
     "smollm2": lambda: Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json")),
     "llama3": partial(byte_level, WORDS, r"\p{N}{1,3}", SIGNS + r"[\r\n]*", SPACES),
@@ -117,6 +133,8 @@ FAMILIES: dict[str, Callable[[], Tokenizer]] = {
         SIGNS + r"[\r\n/]*",
         SPACES,
     ),
+    "olmo": olmo,
+    "gemma": gemma,
     "llama2_legacy": partial(byte_fallback, legacy=True),
     "mistral_metaspace": partial(byte_fallback, legacy=False),
     "greedy_legacy": partial(with_greedy_tokens, legacy=True),

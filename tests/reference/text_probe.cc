@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "core/hub/hub.h"
+#include "core/model/gguf/gguf.h"
 #include "core/text/template/chat_template.h"
 #include "core/text/tokenizer/detokenizer.h"
 #include "nlohmann/json.hpp"
@@ -51,8 +52,13 @@ absl::StatusOr<Json> Answer(const Json& request, const Tokenizer& tokenizer,
 
 absl::Status Serve(const std::string& model) {
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(model));
-  ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(folder));
-  ASSIGN_OR_RETURN(const auto chat, ChatTemplate::Load(folder, *tokenizer));
+  const GgufTokenizer own = IsGguf(folder) ? ReadGgufTokenizer(folder).value() : GgufTokenizer();
+  ASSIGN_OR_RETURN(const auto tokenizer, IsGguf(folder)
+                                             ? Tokenizer::Make(own.pipeline, own.config, folder)
+                                             : Tokenizer::Load(folder));
+  ASSIGN_OR_RETURN(const auto chat, IsGguf(folder)
+                                        ? ChatTemplate::Make(own.config, folder, *tokenizer)
+                                        : ChatTemplate::Load(folder, *tokenizer));
   for (std::string line; std::getline(std::cin, line);) {
     const absl::StatusOr<Json> result = Answer(Json::parse(line), *tokenizer, *chat);
     Json reply;

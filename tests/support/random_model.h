@@ -11,7 +11,8 @@ namespace memshift {
 
 // A small model with every optional piece, and one layer that differs from the others.
 inline ModelConfig SmallConfig() {
-  const LayerSpec whole{{.qkv_bias = true, .output_bias = true, .head_norm = true}, {200, true}};
+  const LayerSpec whole{{.qkv_bias = true, .output_bias = true, .head_norm = HeadNorm::kEachHead},
+                        {200, true}};
   return {.layers = {whole, whole, {.feed_forward = {264}}, whole},
           .width = 128,
           .vocabulary = 304,
@@ -20,9 +21,26 @@ inline ModelConfig SmallConfig() {
           .norm_epsilon = 1e-6F};
 }
 
+// One with what other families add: windows, sinks, experts, scales, norms on both sides of each
+// block, and another RoPE in each layer. Every expert is chosen, so that rounding cannot change the
+// choice.
+inline ModelConfig VariedConfig() {
+  ModelConfig config = SmallConfig();
+  config.family = Must(FindFamily("gemma3_text"));
+  config.scales = {.embeddings = 3, .queries = 1.5, .residuals = 0.5, .logits = 2, .logit_cap = 9};
+  config.layers = {
+      {{.window = 17, .sinks = true}, {128, true, 3, 3, true, Activation::kClampedSilu}},
+      {{.rope = {.share = 0}}, {.width = 192, .activation = Activation::kGelu}},
+      {{.window = 90, .rope = {.theta = 500, .amplitude = 1.2, .share = 0.5}},
+       {256, false, 2, 2, false}}};
+  return config;
+}
+
 inline std::unique_ptr<Model> RandomModel(Backend& backend,
-                                          const ModelConfig& config = SmallConfig()) {
-  return Must(Model::Load(backend, config, *RandomCheckpoint(1), "tokenizer"));
+                                          const ModelConfig& config = SmallConfig(),
+                                          int quantize_bits = 0) {
+  return Must(Model::Load(backend, config, *RandomCheckpoint(1), "tokenizer",
+                          {.quantize_bits = quantize_bits}));
 }
 
 inline std::vector<TokenId> RandomTokens(int count, int seed) {

@@ -1,5 +1,6 @@
 """Models of each family, with random weights."""
 
+import copy
 import json
 import shutil
 
@@ -22,33 +23,75 @@ FAMILIES = {
     "qwen2": {"tie_word_embeddings": True},
     "qwen3": {"head_dim": 64},
 }
+WINDOW = {"sliding_window": 40}
+EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 3}
+SCALES = {"attention_multiplier": 0.3, "embedding_multiplier": 6.0, "residual_multiplier": 0.4}
+MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0] * 12,
+    "long_factor": [1.0 + i for i in range(12)],
+}
+# Each family's settings, and a change of config.json that would make it another model.
+OTHER_FAMILIES = {
+    "mistral": (WINDOW, {"sliding_window": 20}),
+    "smollm3": ({"no_rope_layers": [1, 0, 1]}, {"no_rope_layers": [1, 1, 1]}),
+    "olmo2": ({}, {"hidden_act": "gelu_new"}),
+    "olmo3": (WINDOW | {"layer_types": MIXED}, {"sliding_window": 20}),
+    "granite": (SCALES | {"logits_scaling": 0.5}, {"attention_multiplier": 0.1}),
+    "phi3": ({"rope_parameters": LONG_ROPE, **ORIGINAL}, {"sliding_window": 40}),
+    "glm": ({"head_dim": 64}, {"model_type": "phi3"}),
+    "glm4": ({"head_dim": 64}, {"model_type": "glm"}),
+    "granitemoe": (SCALES | EXPERTS, {"num_experts_per_tok": 1}),
+    "mixtral": (EXPERTS, {"num_experts_per_tok": 1}),
+    "qwen3_moe": (EXPERTS | {"moe_intermediate_size": 64}, {"norm_topk_prob": True}),
+    "gemma3_text": (
+        WINDOW | {"layer_types": MIXED, "head_dim": 64, "query_pre_attn_scalar": 64},
+        {"layer_types": ["full_attention"] * 3},
+    ),
+    "gpt_oss": (WINDOW | EXPERTS | {"head_dim": 64}, {"sliding_window": 20}),
+}
 
 
 def rope_parameters(kind):
     return {"rope_type": kind, "rope_theta": 10000.0, **ROPES[kind]}
 
 
-def tiny_model(family, rope, layers=3, vocabulary=512, kv_heads=2):
-    """Scaled so that attention is sharp and matters, as it does not at the default start."""
+def tiny_model(family, rope=None, layers=3, vocabulary=512, kv_heads=2, **changes):
+    """Scaled so that attention is sharp and matters, as it does not at the default start.
+
+    With `rope` it is one of FAMILIES, and otherwise one of OTHER_FAMILIES.
+    """
     torch.manual_seed(1)
-    config = transformers.AutoConfig.for_model(
-        family,
-        vocab_size=vocabulary,
-        hidden_size=128,
-        intermediate_size=200,
-        num_hidden_layers=layers,
-        num_attention_heads=4,
-        num_key_value_heads=kv_heads,
-        max_position_embeddings=1024,
-        rope_parameters=rope_parameters(rope),
-        **FAMILIES[family],
-    )
+    fields = {
+        "vocab_size": vocabulary,
+        "hidden_size": 128,
+        "intermediate_size": 200,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "num_key_value_heads": kv_heads,
+        "max_position_embeddings": 1024,
+    }
+    if rope:
+        fields |= {"rope_parameters": rope_parameters(rope)} | FAMILIES[family]
+    else:
+        fields |= {
+            "intermediate_size": 192,
+            "pad_token_id": None,
+            "bos_token_id": 1,
+            "eos_token_id": 2,
+        }
+        fields |= OTHER_FAMILIES[family][0]
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(fields | changes))
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
-        if weight.dim() == 2:
-            torch.nn.init.normal_(weight, std=1.3 / weight.shape[1] ** 0.5)
+        if weight.dim() > 1 and "bias" not in name:
+            inputs = weight.shape[1 if family == "gpt_oss" else -1]
+            torch.nn.init.normal_(weight, std=1.3 / inputs**0.5)
         else:
-            torch.nn.init.normal_(weight, mean=1.0 if "norm" in name else 0.0, std=0.2)
+            is_one = "norm" in name and family != "gemma3_text"
+            torch.nn.init.normal_(weight, mean=float(is_one), std=2 if "sinks" in name else 0.2)
     return model.to(torch.bfloat16)
 
 
@@ -65,9 +108,9 @@ def tiny_chat_model(folder, family, rope="default", **shape):
     return folder
 
 
-def with_values_turned(folder, copy):
+def with_values_turned(folder, other):
     """A checkpoint with the same predictions, whose values are the negatives of this one's."""
     tensors = load_file(folder / "model.safetensors")
     turned = {k: -v if "v_proj" in k or "o_proj.weight" in k else v for k, v in tensors.items()}
-    save_file(turned, shutil.copytree(folder, copy) / "model.safetensors", {"format": "pt"})
-    return copy
+    save_file(turned, shutil.copytree(folder, other) / "model.safetensors", {"format": "pt"})
+    return other

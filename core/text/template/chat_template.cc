@@ -136,11 +136,16 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   if (std::error_code error; std::filesystem::exists(file, error)) {
     ASSIGN_OR_RETURN(config.templates["default"], ReadFile(file));
   }
+  return Make(std::move(config), model_dir, tokenizer);
+}
 
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Make(TokenizerConfig config,
+                                                                 const std::filesystem::path& model,
+                                                                 const Tokenizer& tokenizer) {
   std::unique_ptr<ChatTemplate> chat(new ChatTemplate(tokenizer));
   chat->spelling_.emplace(tokenizer, chat->format().Markers());
   if (config.templates.empty()) return chat;
-  const std::string place = "the chat template of " + model_dir.string();
+  const std::string place = "the chat template of " + model.string();
   if (!config.templates.contains("default")) {
     return InvalidArgument("{}: none in the list is named 'default'", place);
   }

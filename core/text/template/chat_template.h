@@ -69,6 +69,9 @@ class ChatTemplate {
   // `tokenizer` must outlive the result. A model with no template loads, and fails in Render.
   static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(const std::filesystem::path& model_dir,
                                                             const Tokenizer& tokenizer);
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Make(TokenizerConfig config,
+                                                            const std::filesystem::path& model,
+                                                            const Tokenizer& tokenizer);
 
   // The prompt for the assistant's next turn. Only the template's own text gives control tokens.
   //

@@ -26,10 +26,15 @@ absl::StatusOr<PreTokenizer::Step> PreTokenizer::ParseStep(const nlohmann::json&
     if (config.value("use_regex", true)) pattern = kByteLevelPattern;
   } else if (type == "Split") {
     const std::string behavior = config.at("behavior");
-    if (behavior != "Isolated") {
-      return Unimplemented("Split behavior {} is not supported", behavior);
-    }
+    const bool inverts = config.value("invert", false);
     pattern = config.at("pattern").value("Regex", "");
+    step.drops_gaps = behavior == "Removed" && inverts;
+    if (behavior == "MergedWithPrevious" && !inverts &&
+        config.at("pattern").value("String", "") == " ") {
+      pattern = "[^ ]++ ?| ";
+    } else if (behavior != "Isolated" && !step.drops_gaps) {
+      return Unimplemented("Split behavior {} is not supported in this form", behavior);
+    }
     if (pattern.empty()) return Unimplemented("pre-tokenizer Split needs a Regex pattern");
   } else if (type == "Metaspace") {
     step.space = config.at("replacement");
@@ -84,7 +89,7 @@ absl::Status PreTokenizer::SplitFrom(size_t step_index, std::string_view text, T
   if (!step.pattern) return SplitFrom(step_index + 1, text, place, sink);
 
   std::vector<std::string_view> pieces;
-  RETURN_IF_ERROR(step.pattern->Isolate(text, pieces));
+  RETURN_IF_ERROR(step.pattern->Isolate(text, pieces, step.drops_gaps));
   for (const std::string_view piece : pieces) {
     RETURN_IF_ERROR(SplitFrom(step_index + 1, piece, place, sink));
     place = TextPlace::kAfterToken;

@@ -41,6 +41,7 @@ class PreTokenizer {
     std::string space = " ";
     Prefix prefix = kNever;
     std::optional<Regex> pattern;
+    bool drops_gaps = false;
   };
 
   static absl::StatusOr<Step> ParseStep(const nlohmann::json& config);

@@ -43,12 +43,13 @@ absl::StatusOr<Regex> Regex::Compile(std::string_view pattern) {
   return regex;
 }
 
-absl::Status Regex::Isolate(std::string_view text, std::vector<std::string_view>& pieces) const {
+absl::Status Regex::Isolate(std::string_view text, std::vector<std::string_view>& pieces,
+                            bool drops_gaps) const {
   thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   size_t done = 0;
-  const auto cut = [&](size_t at) {
-    if (at > done) pieces.push_back(text.substr(done, at - done));
+  const auto cut = [&](size_t at, bool keeps) {
+    if (at > done && keeps) pieces.push_back(text.substr(done, at - done));
     done = at;
   };
   for (size_t from = 0; from < text.size();) {
@@ -58,14 +59,14 @@ absl::Status Regex::Isolate(std::string_view text, std::vector<std::string_view>
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) return InvalidArgument("cannot split the text: {}", Describe(result));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-    cut(bounds[0]);
-    cut(bounds[1]);
+    cut(bounds[0], !drops_gaps);
+    cut(bounds[1], true);
     from = done;
     if (bounds[0] == bounds[1] && from < text.size()) {
       from += FirstCharacter(text.substr(from)).size;
     }
   }
-  cut(text.size());
+  cut(text.size(), !drops_gaps);
   return absl::OkStatus();
 }
 

@@ -16,7 +16,9 @@ class Regex {
   static absl::StatusOr<Regex> Compile(std::string_view pattern);
 
   // Cuts valid UTF-8 at both ends of every match, and appends the pieces that are not empty.
-  absl::Status Isolate(std::string_view text, std::vector<std::string_view>& pieces) const;
+  // With `drops_gaps`, those are only the matches.
+  absl::Status Isolate(std::string_view text, std::vector<std::string_view>& pieces,
+                       bool drops_gaps = false) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;

@@ -17,6 +17,8 @@
 
 namespace memshift {
 
+struct TokenizerConfig;
+
 // A model's tokenizer.json. Immutable, so threads may share one.
 //
 // A control token is an added token that is special or looks like markup, as <think> does. Only
@@ -25,6 +27,11 @@ class Tokenizer {
  public:
   // Unimplemented names a feature that the file uses and we lack.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& model_dir);
+
+  // From the contents of those files. Errors name `place`.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Make(const nlohmann::json& file,
+                                                         const TokenizerConfig& config,
+                                                         const std::filesystem::path& place);
 
   // Untrusted text in the middle of a prompt: no BOS, no prefix space and no control token.
   // Invalid UTF-8 is InvalidArgument.

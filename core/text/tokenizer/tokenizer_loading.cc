@@ -29,10 +29,18 @@ std::string DecodedBytes(const std::string& token, bool byte_level) {
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& model_dir) {
   const std::filesystem::path path = model_dir / "tokenizer.json";
   ASSIGN_OR_RETURN(const json file, ReadJsonObject(path));
-  ASSIGN_OR_RETURN(TokenizerConfig config, ReadTokenizerConfig(model_dir));
+  ASSIGN_OR_RETURN(const TokenizerConfig config, ReadTokenizerConfig(model_dir));
+  return Make(file, config, path);
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Make(const json& file,
+                                                           const TokenizerConfig& config,
+                                                           const std::filesystem::path& place) {
+  const auto eos = config.named_tokens.find("eos_token");
   std::unique_ptr<Tokenizer> tokenizer(new Tokenizer);
-  RETURN_IF_ERROR(CatchMalformed(
-      path, [&] { return tokenizer->Parse(file, config.named_tokens["eos_token"]); }));
+  RETURN_IF_ERROR(CatchMalformed(place, [&] {
+    return tokenizer->Parse(file, eos == config.named_tokens.end() ? "" : eos->second);
+  }));
   return tokenizer;
 }
 

@@ -8,6 +8,14 @@ namespace {
 // A worker that was killed never closes its rings.
 constexpr size_t kMostRings = 64;
 
+void UndoOrder(std::span<const int32_t> order, std::span<Bf16> keys) {
+  std::vector<Bf16> ours(order.size());
+  for (; !keys.empty(); keys = keys.subspan(order.size())) {
+    std::copy_n(keys.begin(), ours.size(), ours.begin());
+    for (size_t i = 0; i < order.size(); ++i) keys[order[i]] = ours[i];
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
@@ -32,7 +40,8 @@ absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::Ses
   return stream_.write(message_);
 }
 
-absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
+absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots,
+                                    const KeyShift* shift) {
   const size_t most = device_ring_ != nullptr ? DeviceRing::kSlotBytes : kMaxBlockBytes;
   const size_t step = most / pool_.BlockBytes({layer, slots.first(1), heads_});
   for (size_t first = 0; first < slots.size(); first += step) {
@@ -43,10 +52,10 @@ absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
     sent.set_tokens(block.slots.size());
     ASSIGN_OR_RETURN(std::byte* const payload, PlacePayload(pool_.BlockBytes(block)));
     RETURN_IF_ERROR(pool_.Read(block, payload));
-    if (shift_) {
-      shift_->Apply(
-          {reinterpret_cast<Bf16*>(payload), pool_.BlockBytes(block) / kSides / sizeof(Bf16)});
-    }
+    const std::span keys(reinterpret_cast<Bf16*>(payload),
+                         pool_.BlockBytes(block) / kSides / sizeof(Bf16));
+    if (shift != nullptr) shift->Apply(keys);
+    if (!key_order_.empty()) UndoOrder(key_order_, keys);
     RETURN_IF_ERROR(stream_.write(message_));
     ++blocks_sent_;
     bytes_sent_ += pool_.BlockBytes(block);
@@ -54,10 +63,11 @@ absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots) {
   return absl::OkStatus();
 }
 
-absl::Status BlockSender::SendAll(std::span<const int32_t> slots, const Rope& rope, int shift) {
-  if (shift != 0) shift_.emplace(rope, pool_.shape().head_dim, shift);
-  for (int layer = 0; !slots.empty() && layer < pool_.shape().layers; ++layer) {
-    RETURN_IF_ERROR(SendLayer(layer, slots));
+absl::Status BlockSender::SendAll(std::span<const int32_t> slots, const ModelConfig& config,
+                                  int shift) {
+  for (int layer = 0; !slots.empty() && layer < config.depth(); ++layer) {
+    const KeyShift moved(config.layers[layer].attention.rope, config.heads.head_dim, shift);
+    RETURN_IF_ERROR(SendLayer(layer, slots, shift != 0 ? &moved : nullptr));
   }
   return absl::OkStatus();
 }

@@ -3,13 +3,12 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "base/mutex.h"
 #include "client/cpp/shared_ring.h"
 #include "core/kv/pool.h"
-#include "core/model/rope.h"
+#include "core/model/config.h"
 #include "services/common/caller.h"
 #include "services/corrector/transfer/device_rings.h"
 
@@ -40,6 +39,7 @@ class BlockSender {
   struct Route {
     std::shared_ptr<SharedRing> ring;
     std::shared_ptr<const DeviceRing> device_ring;
+    std::span<const int32_t> key_order;  // to undo, as ModelConfig has it; not with a device ring
   };
 
   BlockSender(const KvPool& pool, HeadRange heads, Route route, const StreamWriter& stream,
@@ -48,14 +48,16 @@ class BlockSender {
         heads_(heads),
         ring_(std::move(route.ring)),
         device_ring_(std::move(route.device_ring)),
+        key_order_(route.key_order),
         stream_(stream),
         caller_(caller) {}
 
   absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
-  absl::Status SendLayer(int layer, std::span<const int32_t> slots);
+  absl::Status SendLayer(int layer, std::span<const int32_t> slots,
+                         const KeyShift* shift = nullptr);
   // Every layer, with the keys moved by `shift` positions. A shift takes a route with no device
   // ring.
-  absl::Status SendAll(std::span<const int32_t> slots, const Rope& rope, int shift);
+  absl::Status SendAll(std::span<const int32_t> slots, const ModelConfig& config, int shift);
   // Call before the trailer.
   absl::Status Finish();
   size_t bytes_sent() const { return bytes_sent_; }
@@ -68,9 +70,9 @@ class BlockSender {
   const HeadRange heads_;
   const std::shared_ptr<SharedRing> ring_;
   const std::shared_ptr<const DeviceRing> device_ring_;
+  const std::span<const int32_t> key_order_;
   const StreamWriter& stream_;
   const Caller& caller_;
-  std::optional<KeyShift> shift_;
   v1::PrefillResponse message_;  // reused, with its payload's memory
   uint64_t blocks_sent_ = 0;
   size_t bytes_sent_ = 0;

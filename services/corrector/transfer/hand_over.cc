@@ -11,8 +11,10 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
   ASSIGN_OR_RETURN(const HeadRange heads, ParseSplit(request.split(), runtime_.config.kv()));
   BlockSender::Route route;
   if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
-  // The host moves the keys of the dense form. A device ring later holds other tenants' KV.
-  const bool may_shift = request.has_staged() || (request.dense() && request.has_session());
+  if (!request.internal_key_order()) route.key_order = runtime_.config.key_order;
+  // The host moves and reorders keys. A device ring later holds other tenants' KV.
+  const bool may_shift = !route.key_order.empty() || request.has_staged() ||
+                         (request.dense() && request.has_session());
   if (route.ring != nullptr && request.takes_cuda_ipc() && caller.is_service && !may_shift) {
     route.device_ring = device_rings_.Take();
   }
@@ -29,7 +31,7 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
         state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
     ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, request.staged()));
     RETURN_IF_ERROR(sender.SendHeader(DescribePlan(runtime_, {staged->tokens})));
-    RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config.rope, staged->shift));
+    RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config, staged->shift));
     return close({});
   }
   Delivery delivery{.deliver = [&](const ComputedPrompt& computed) {
@@ -53,7 +55,7 @@ absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const Compute
       DescribeRows(computed.turn, request.dense() ? "" : request.session().held_version(), rows);
   for (int32_t& position : *rows.mutable_positions()) position += shift;
   RETURN_IF_ERROR(sender.SendHeader(computed.planned.plan, &rows));
-  return sender.SendAll(slots, runtime_.config.rope, shift);
+  return sender.SendAll(slots, runtime_.config, shift);
 }
 
 absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,

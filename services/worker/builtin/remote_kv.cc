@@ -44,6 +44,7 @@ class RemoteKv final : public KvSource {
 
   absl::StatusOr<DeliveredKv> Prefill(const Caller& caller, v1::PrefillRequest request,
                                       int spare_rows) override {
+    request.set_internal_key_order(true);
     return correctors_.Try(PlacementKey(caller.tenant, request), [&](const Peer& peer) {
       return PrefillAt(peer, caller, request, spare_rows);
     });

@@ -105,8 +105,7 @@ SlotWriter::SlotWriter(const std::filesystem::path& path, const SlotFormat& form
     : path_(path),
       format_(format),
       shape_(config.kv()),
-      // GGUF files reorder the key weights of the llama architecture, which is Mistral's too.
-      interleaved_keys_(config.family == "llama" || config.family == "mistral"),
+      interleaved_keys_(config.family->gguf_turns_neighbours),
       cells_(tokens.size()),
       file_(path, std::ios::binary) {
   const auto cells = static_cast<uint32_t>(cells_);

@@ -158,6 +158,18 @@ TEST_F(HubTest, CompletesACacheThatLacksTheTemplate) {
   EXPECT_EQ(Must(ReadFile(file)), "hi");
 }
 
+TEST_F(HubTest, FetchesAGgufFileAloneOrWithItsOtherParts) {
+  files_ = {{"m.gguf", "whole"}, {"p-00001-of-00002.gguf", "one"}};
+  EXPECT_EQ(fs::file_size(Must(ResolveModel("acme/tiny/m.gguf"))), 5);
+  EXPECT_THAT(ResolveModel("acme/tiny/n.gguf"), FailsWith(NotFound, "no such file"));
+  EXPECT_THAT(ResolveModel("acme/tiny/p-00001-of-00002.gguf"), FailsWith(NotFound, "00002-of"));
+  files_["p-00002-of-00002.gguf"] = "two";
+  const fs::path first = Must(ResolveModel("acme/tiny/p-00001-of-00002.gguf"));
+  EXPECT_TRUE(fs::exists(first.parent_path() / "p-00002-of-00002.gguf"));
+  files_.clear();
+  EXPECT_EQ(Must(ResolveModel("acme/tiny/p-00001-of-00002.gguf")), first);
+}
+
 TEST_F(HubTest, FetchesTheShardsOfAnIndexButNoPathOutside) {
   files_.erase("model.safetensors");
   EXPECT_THAT(ResolveModel("acme/tiny"), FailsWith(NotFound, "model.safetensors is missing"));

@@ -73,6 +73,35 @@ TEST_P(Forward, OnlyDistancesBetweenPositionsMatter) {
   }
 }
 
+TEST_P(Forward, OtherFamiliesAndQuantizedWeightsAgreeInPrefillDecodeAndSplit) {
+  const auto tokens = RandomTokens(130, 5);
+  const auto cpu = MakeCpuBackend({.allow_bf16 = false});
+  const auto plain = AllLogits(*RandomModel(*cpu, VariedConfig()), tokens);
+  for (const int bits : {0, 8, 4}) {
+    SCOPED_TRACE(bits);
+    const auto expected = AllLogits(*RandomModel(*cpu, VariedConfig(), bits), tokens);
+    EXPECT_EQ(plain == expected, bits == 0);
+    const auto model = RandomModel(*backend_, VariedConfig(), bits);
+    EXPECT_LT(MeanKl(expected, AllLogits(*model, tokens)), 5 * kSameKl);
+
+    const auto pool = Must(KvPool::Create(*backend_, model->config().kv(), tokens.size()));
+    const Rows rows = *pool->rows().Allocate(tokens.size());
+    std::vector<float> logits;
+    for (int first = 0, count = 100; first < tokens.size(); first += std::exchange(count, 1)) {
+      Sequence sequence{.slots = rows.slots().first(first + count), .decodes = count == 1};
+      sequence.Compute(first, std::span(tokens).subspan(first, count));
+      Sequence* const batch[] = {&sequence};
+      Must(ForwardPass(*model).Run(*pool, batch));
+      logits.insert(logits.end(), sequence.logits.begin(), sequence.logits.end());
+    }
+    EXPECT_LT(MeanKl(expected, logits), 5 * kSameKl);
+    if (GetParam() == "cuda") continue;  // The test below says whether there are two GPUs.
+    EXPECT_LT(
+        MeanKl(expected, AllLogits(*RandomModel(*Must(Open(2)), VariedConfig(), bits), tokens)),
+        5 * kSameKl);
+  }
+}
+
 TEST_P(Forward, ASplitModelEqualsTheWholeOne) {
   const auto tokens = RandomTokens(99, 4);
   for (const int ranks : {2, 4}) {

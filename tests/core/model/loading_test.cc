@@ -22,23 +22,42 @@ TEST(ModelConfig, RefusesWhatThePassLacksByName) {
   Must(ParseWith("{}"));
   for (const auto& [changes, name] :
        {std::pair{R"({"model_type": "gemma2"})", "gemma2"},
-        {R"({"model_type": "qwen3_moe"})", "qwen3_moe"},
+        {R"({"model_type": "qwen3_5"})", "qwen3_5"},
+        {R"({"layer_types": ["full_attention", "mamba"]})", "mamba"},
         {R"({"num_local_experts": 8})", "num_local_experts"},
         {R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "dynamic"},
-        {R"({"rope_parameters": {"rope_type": "longrope"}})", "longrope"},
         {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-        {R"({"model_type": "mistral", "sliding_window": 4096})", "sliding window"},
-        {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
+        {R"({"quantization_config": {"quant_method": "bitsandbytes"}})", "bitsandbytes"},
+        {R"({"quantization_config": {"quant_method": "awq", "version": "GEMV"}})", "gemv"},
+        {R"({"quantization_config": {"quant_method": "gptq", "checkpoint_format": "marlin"}})",
+         "marlin"},
         {R"({"hidden_act": "gelu"})", "gelu"},
         {R"({"architectures": ["LlamaForSequenceClassification"]})", "SequenceClassification"}}) {
     EXPECT_THAT(ParseWith(changes), FailsWith(Unimplemented, name)) << changes;
   }
 }
 
-TEST(ModelConfig, AcceptsAWindowThatNeverSlides) {
-  EXPECT_EQ(Must(ParseWith(R"({"model_type": "mistral", "sliding_window": 4096})", 4096)).context,
-            4096);
-  EXPECT_EQ(Must(ParseWith(R"({"model_type": "qwen2", "sliding_window": 64})")).context, 8192);
+TEST(ModelConfig, HasAWindowOnlyWhereItSlides) {
+  const char* const mistral = R"({"model_type": "mistral", "sliding_window": 4096})";
+  EXPECT_EQ(Must(ParseWith(mistral)).widest_window(), 4096);
+  EXPECT_EQ(Must(ParseWith(mistral, 4096)).widest_window(), 0);
+  EXPECT_EQ(Must(ParseWith(R"({"model_type": "qwen2", "sliding_window": 64})")).widest_window(), 0);
+}
+
+TEST(ModelConfig, ReadsTheTextPartOfGemmaAsVersion4WroteIt) {
+  const ModelConfig config =
+      Must(ParseModelConfig(R"({"model_type": "gemma3", "eos_token_id": [1, 106],
+    "architectures": ["Gemma3ForConditionalGeneration"], "text_config": {"model_type": "gemma3_text",
+    "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34, "sliding_window": 1024,
+    "rope_scaling": {"factor": 8.0, "rope_type": "linear"}}})"));
+  EXPECT_EQ(config.heads.head_dim, 256);
+  EXPECT_THAT(config.stop_tokens, testing::ElementsAre(1, 106));
+  const AttentionSpec& local = config.layers[4].attention;
+  const AttentionSpec& global = config.layers[5].attention;
+  EXPECT_EQ(std::tuple(local.window, local.rope.theta, local.rope.kind),
+            std::tuple(1024, 1e4, Rope::Kind::kDefault));
+  EXPECT_EQ(std::tuple(global.window, global.rope.theta, global.rope.factor),
+            std::tuple(0, 1e6, 8));
 }
 
 TEST(ModelConfig, NamesAMalformedField) {
@@ -58,7 +77,7 @@ class OneWeightChanged : public Checkpoint {
   }
 };
 
-TEST(Model, TheFingerprintTellsApartOneWeightTheTokenizerAndTheta) {
+TEST(Model, TheFingerprintTellsApartOneWeightTheTokenizerAndEachSetting) {
   const auto backend = MakeCpuBackend();
   const auto fingerprint = [&](const ModelConfig& config, const Checkpoint& weights,
                                const char* text) {
@@ -69,8 +88,15 @@ TEST(Model, TheFingerprintTellsApartOneWeightTheTokenizerAndTheta) {
   EXPECT_EQ(fingerprint(config, *RandomCheckpoint(1), "a"), base);
   EXPECT_NE(fingerprint(config, OneWeightChanged(), "a"), base);
   EXPECT_NE(fingerprint(config, *RandomCheckpoint(1), "b"), base);
-  config.rope.theta += 1;
-  EXPECT_NE(fingerprint(config, *RandomCheckpoint(1), "a"), base);
+  std::vector others(5, config);
+  others[0].layers[0].attention.rope.theta += 1;
+  others[1].layers[2].attention.rope.share = 0;
+  others[2].layers[3].attention.window = 9;
+  others[3].layers[1].feed_forward.activation = Activation::kGelu;
+  others[4].scales.residuals = 0.5;
+  for (const ModelConfig& other : others)
+    EXPECT_NE(fingerprint(other, *RandomCheckpoint(1), "a"), base);
+  EXPECT_NE(RandomModel(*backend, config, 8)->fingerprint(), RandomModel(*backend)->fingerprint());
 }
 
 TEST(Model, RefusesAnImpossibleSplit) {

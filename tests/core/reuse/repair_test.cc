@@ -117,11 +117,12 @@ TEST_P(Repairs, FewerBitsDriftFurtherFromThePlainChunk) {
 TEST_P(Repairs, ANoteMovesToAnyPositionUnderEveryRope) {
   for (const Rope& rope :
        {Rope{Rope::Kind::kLinear, 1e4, 4}, Rope{Rope::Kind::kLlama3, 5e5, 8, 2048, 1, 4},
-        Rope{Rope::Kind::kYarn, 1e6, 4, 4096, 1, 32, true, YarnAmplitude(4, 0, 0)}}) {
+        Rope{Rope::Kind::kYarn, 1e6, 4, 4096, 1, 32, true, YarnAmplitude(4, 0, 0)},
+        Rope{.share = 0}, Rope{.amplitude = 1.2, .share = 0.5}}) {
     ModelConfig config = SmallConfig();
     config.layers.resize(1);
     config.context = 10000;
-    config.rope = rope;
+    config.layers[0].attention.rope = rope;
     for (const int position : {0, 9000}) {
       Reuser reuser(*backend_, config);
       const std::vector prompt{Text(position), reuser.Note('A'), Text(1)};

@@ -65,7 +65,8 @@ class SlotFiles : public testing::Test {
   }
 
   const TestFolder folder_;
-  const ModelConfig config_{.family = "qwen2", .layers = {{}}, .heads = {1, 1, 8}};
+  const ModelConfig config_{
+      .family = Must(FindFamily("qwen2")), .layers = {{}}, .heads = {1, 1, 8}};
 };
 
 TEST_F(SlotFiles, HalvesAreRoundedAndStayFinite) {

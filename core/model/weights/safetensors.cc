@@ -1,8 +1,10 @@
 // A safetensors file is a 64-bit length, that many bytes of JSON, and the tensors' bytes.
-#include "core/model/safetensors.h"
+#include "core/model/weights/safetensors.h"
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
+#include <numeric>
 #include <set>
 
 #include "base/file.h"
@@ -18,18 +20,22 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
 
-using Tensor = Safetensors::Tensor;
+std::string TextModelsName(std::string name) {
+  constexpr std::string_view kPart = "language_model.";
+  for (const size_t at : {size_t{0}, std::strlen("model.")}) {
+    if (name.size() > at && name.compare(at, kPart.size(), kPart) == 0)
+      return name.erase(at, kPart.size());
+  }
+  return name;
+}
 
 template <typename Value, typename Stored>
-absl::StatusOr<std::vector<Value>> ReadAs(const Tensor& tensor) {
+absl::StatusOr<std::vector<Value>> ReadAs(const StoredTensor& tensor) {
   uint64_t count = 1;
   for (const int64_t size : tensor.shape) count *= size;
   if (tensor.bytes != count * sizeof(Stored)) return DataLoss("its bytes do not fit its shape");
   std::vector<Stored> values(count);
-  std::ifstream file(tensor.file, std::ios::binary);
-  if (!file.seekg(tensor.offset).read(reinterpret_cast<char*>(values.data()), tensor.bytes)) {
-    return DataLoss("cannot read it");
-  }
+  RETURN_IF_ERROR(tensor.ReadInto(values.data(), tensor.bytes));
   if constexpr (std::is_same_v<Stored, Value>) {
     return values;
   } else {
@@ -48,12 +54,9 @@ absl::StatusOr<std::vector<Value>> ReadAs(const Tensor& tensor) {
 }
 
 template <typename Value>
-absl::StatusOr<std::vector<Value>> ReadTensor(const Tensor& tensor,
+absl::StatusOr<std::vector<Value>> ReadTensor(const StoredTensor& tensor,
                                               const std::vector<int64_t>& shape) {
-  if (tensor.shape != shape) {
-    return InvalidArgument("its shape is [{}], but config.json implies [{}]",
-                           fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
-  }
+  RETURN_IF_ERROR(tensor.CheckShape(shape));
   if (tensor.type == "BF16") return ReadAs<Value, Bf16>(tensor);
   if (tensor.type == "F16") return ReadAs<Value, _Float16>(tensor);
   if (tensor.type == "F32") return ReadAs<Value, float>(tensor);
@@ -77,6 +80,19 @@ absl::StatusOr<std::set<std::string>> ListFiles(const fs::path& folder) {
 }
 
 }  // namespace
+
+absl::Status StoredTensor::ReadInto(void* to, size_t size) const {
+  if (size != bytes) return DataLoss("its bytes do not fit its shape");
+  std::ifstream stream(file, std::ios::binary);
+  return stream.seekg(offset).read(static_cast<char*>(to), size) ? absl::OkStatus()
+                                                                 : DataLoss("cannot read it");
+}
+
+absl::Status StoredTensor::CheckShape(const std::vector<int64_t>& implied) const {
+  if (shape == implied) return absl::OkStatus();
+  return InvalidArgument("its shape is [{}], but the model's configuration implies [{}]",
+                         fmt::join(shape, ", "), fmt::join(implied, ", "));
+}
 
 absl::Status Safetensors::AddFile(const fs::path& path) try {
   std::error_code error;
@@ -104,7 +120,8 @@ absl::Status Safetensors::AddFile(const fs::path& path) try {
     if (begin > end || end > size - start) {
       return DataLoss("cut short: tensor {} lies past its {} bytes", name, size);
     }
-    tensors_[name] = {path, entry.at("dtype"), entry.at("shape"), start + begin, end - begin};
+    tensors_[TextModelsName(name)] = {path, entry.at("dtype"), entry.at("shape"), start + begin,
+                                      end - begin};
   }
   return absl::OkStatus();
 } catch (const Json::exception& error) {
@@ -131,13 +148,33 @@ absl::StatusOr<std::vector<float>> Safetensors::ReadFloats(
   return ReadNamed<float>(name, shape);
 }
 
+const StoredTensor* Safetensors::Find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+bool Safetensors::Has(const std::string& name) const {
+  return tensors_.contains(name) || tensors_.contains(name + "_blocks") ||
+         HasQuantized(*this, name);
+}
+
+absl::StatusOr<Weights> Safetensors::ReadMatrix(const std::string& name,
+                                                const std::vector<int64_t>& shape) const {
+  const int64_t rows = std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+  if (tensors_.contains(name + "_blocks")) return ReadMxfp4(*this, name, rows, shape.back());
+  if (HasQuantized(*this, name))
+    return ReadQuantized(*this, quantization_, name, rows, shape.back());
+  return Checkpoint::ReadMatrix(name, shape);
+}
+
 std::string Safetensors::Metadata(const std::string& name) const {
   const auto found = metadata_.find(name);
   return found == metadata_.end() ? "" : found->second;
 }
 
-absl::StatusOr<std::unique_ptr<Checkpoint>> OpenSafetensors(const fs::path& folder) {
-  auto checkpoint = std::make_unique<Safetensors>();
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenSafetensors(const fs::path& folder,
+                                                            const Quantization& quantization) {
+  auto checkpoint = std::make_unique<Safetensors>(quantization);
   ASSIGN_OR_RETURN(const auto files, ListFiles(folder));
   for (const std::string& file : files) {
     RETURN_IF_ERROR(Annotate(checkpoint->AddFile(folder / file), folder / file));

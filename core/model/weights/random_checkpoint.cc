@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/model/checkpoint.h"
+#include "core/model/weights/checkpoint.h"
 
 namespace memshift {
 namespace {

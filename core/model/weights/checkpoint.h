@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "kernels/bf16.h"
+#include "base/status.h"
+#include "core/model/weights/quantization.h"
 
 namespace memshift {
 
@@ -20,11 +20,18 @@ class Checkpoint {
   // Fails unless the tensor exists and has this shape.
   virtual absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                                  const std::vector<int64_t>& shape) const = 0;
+  // The same of a tensor that may be quantized. Its last dimension gives the columns.
+  virtual absl::StatusOr<Weights> ReadMatrix(const std::string& name,
+                                             const std::vector<int64_t>& shape) const {
+    ASSIGN_OR_RETURN(auto values, Read(name, shape));
+    return Weights::Plain(std::move(values), shape.back());
+  }
 };
 
 // model.safetensors, or the shards that model.safetensors.index.json names. F16 and F32 tensors are
 // rounded to bf16. A file that is cut short fails here, before any tensor is read.
-absl::StatusOr<std::unique_ptr<Checkpoint>> OpenSafetensors(const std::filesystem::path& folder);
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenSafetensors(const std::filesystem::path& folder,
+                                                            const Quantization& quantization = {});
 
 // Seeded random weights of any shape asked for, scaled so that activations keep their size.
 std::unique_ptr<Checkpoint> RandomCheckpoint(uint64_t seed);
