@@ -11,6 +11,7 @@
 #include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/recurrent_ops.h"
 #include "kernels/session_ops.h"
 
 namespace memshift {
@@ -110,6 +111,8 @@ class Device {
   virtual void Run(const CodedProductOp& op) = 0;
   virtual void Run(const RouteOp& op) = 0;
   virtual void Run(const CombineOp& op) = 0;
+  virtual void Run(const RecurOp& op) = 0;
+  virtual void Run(const GateOp& op) = 0;
   virtual void Run(const GatherOp& op) = 0;
   virtual void Run(const EncodeChunksOp& op) = 0;
   virtual void Run(const MeanResidualsOp& op) = 0;

@@ -44,7 +44,7 @@ struct RouteOp {
       routes.weights[row * routes.chosen + j] = expf(own[choices[j]] - most) / total;
   }
 
-  MatrixView<const float> logits;  // [rows, experts]
+  MatrixView<const float> logits;  // [rows, at least experts]
   Routes routes;
   bool among_chosen;  // The weights are a softmax over those, and otherwise over all experts.
 };
@@ -64,11 +64,17 @@ struct CodedProductOp {
   bool gathers = false;  // `in` has the rows, and not the places.
 };
 
-// out[row] = the sum over its pairs of weight * in[place]
+// out[row] = the sum over its pairs of weight * in[place], and the shared expert's part
 struct CombineOp {
+  MEMSHIFT_HOST_DEVICE float SharedWeight(int row) const {
+    return 1 / (1 + expf(-logits.Row(row)[routes.experts]));
+  }
+
   Routes routes;
   MatrixView<const Bf16> in;
   MatrixView<Bf16> out;
+  MatrixView<const Bf16> shared{};   // as `out`, or empty
+  MatrixView<const float> logits{};  // [rows, experts + 1], with `shared`
 };
 
 }  // namespace memshift

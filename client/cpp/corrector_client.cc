@@ -31,6 +31,8 @@ class StreamChecker {
       }
       sent_ = header_->plan().token_ids_size();
       if (header_->has_session()) sent_ = FromRanges(header_->session().sent(), sent_).size();
+      sent_ += header_->plan().layout().state_rows();
+      StartLayer(0);
       return reader_.on_header(*header_);
     }
     if (header_ && !trailer_) {
@@ -53,6 +55,11 @@ class StreamChecker {
   bool device_refused() const { return device_refused_; }
 
  private:
+  void StartLayer(int layer) {
+    layer_ = layer;
+    token_ = layer < header_->skipped_rows_size() ? std::max(header_->skipped_rows(layer), 0) : 0;
+  }
+
   absl::Status TakeBlock(const v1::KvBlock& block) {
     if (block.layer() != layer_ || block.first_token() != token_ || block.tokens() <= 0 ||
         block.tokens() > sent_ - token_) {
@@ -73,8 +80,8 @@ class StreamChecker {
     if (payload.size() != bytes) return DataLoss("a block of layer {} has the wrong size", layer_);
     RETURN_IF_ERROR(reader_.on_block(block, payload));
     if (ring_ != nullptr) ring_->set_consumed(++blocks_);
-    token_ = (token_ + block.tokens()) % sent_;
-    if (token_ == 0) ++layer_;
+    token_ += block.tokens();
+    if (token_ == sent_) StartLayer(layer_ + 1);
     return absl::OkStatus();
   }
 
@@ -84,7 +91,7 @@ class StreamChecker {
   std::optional<v1::PrefillTrailer> trailer_;
   std::shared_ptr<const std::byte> device_memory_;
   bool device_refused_ = false;
-  int sent_ = 0;  // tokens in each layer
+  int sent_ = 0;  // rows in each layer, with those that it skips
   int layer_ = 0;
   int token_ = 0;
   uint64_t blocks_ = 0;

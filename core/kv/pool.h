@@ -29,6 +29,7 @@ class KvPool {
 
   const KvShape& shape() const { return shape_; }
   RowAllocator& rows() { return rows_; }
+  const RowAllocator& rows() const { return rows_; }
   KvLayer Layer(int rank, int layer) const;
 
   size_t BlockBytes(const KvBlock& block) const {

@@ -8,6 +8,8 @@ namespace {
 // Messages that begin alike all leave a tag where they begin. Past this many, that place starts
 // afresh.
 constexpr size_t kMostTags = 256;
+// A state is a leaf of these. A salted token is one by a chance of 2^-64.
+constexpr PrefixCache::Symbol kStateSymbol = UINT64_MAX;
 
 }  // namespace
 
@@ -33,11 +35,10 @@ PrefixCache::PrefixCache(int budget_rows) : budget_rows_(budget_rows) {}
 
 PrefixCache::~PrefixCache() { Clear(); }
 
-Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbols) {
-  const MutexLock lock(mutex_);
-  Rows rows;
+PrefixCache::Node* PrefixCache::Descend(const std::string& scope, std::span<const Symbol> symbols,
+                                        Rows& rows) {
   const auto root = roots_.find(scope);
-  if (root == roots_.end()) return rows;
+  if (root == roots_.end()) return nullptr;
   Node* node = root->second.get();
   while (rows.size() < symbols.size()) {
     Node* child = node->Child(symbols[rows.size()]);
@@ -52,7 +53,39 @@ Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbol
     }
   }
   Touch(node);
+  return node;
+}
+
+Rows PrefixCache::Match(const std::string& scope, std::span<const Symbol> symbols) {
+  const MutexLock lock(mutex_);
+  Rows rows;
+  Descend(scope, symbols, rows);
   return rows;
+}
+
+PrefixCache::Resumable PrefixCache::MatchState(const std::string& scope,
+                                               std::span<const Symbol> symbols) {
+  const MutexLock lock(mutex_);
+  Rows rows;
+  for (Node* node = Descend(scope, symbols, rows); node != nullptr; node = node->parent) {
+    if (Node* state = node->Child(kStateSymbol)) {
+      Touch(state);
+      return {std::move(rows), state->rows.Share(0, state->rows.size())};
+    }
+    rows.Truncate(rows.size() - node->symbols.size());
+  }
+  return {};
+}
+
+void PrefixCache::InsertState(const std::string& scope, std::span<const Symbol> symbols,
+                              const Rows& state) {
+  if (symbols.empty() || symbols.size() + state.size() > budget_rows_) return;
+  const MutexLock lock(mutex_);
+  Rows rows;
+  Node* node = Descend(scope, symbols, rows);
+  if (rows.size() < symbols.size() || node->Child(kStateSymbol) != nullptr) return;
+  Touch(AddChild(*node, std::vector(state.size(), kStateSymbol), state.Share(0, state.size())));
+  while (by_age_.size() > budget_rows_) Remove(by_age_.NextToGo()->value);
 }
 
 void PrefixCache::Insert(const std::string& scope, std::span<const Symbol> symbols,

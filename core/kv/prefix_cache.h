@@ -31,6 +31,16 @@ class PrefixCache {
   void Insert(const std::string& scope, std::span<const Symbol> symbols, const Rows& rows,
               std::span<const Dependency> dependencies = {});
 
+  // A hybrid's recurrent state is kept behind the prefix that led to it, and goes no later.
+  struct Resumable {
+    Rows prefix;
+    Rows state;
+  };
+  // The longest prefix that has a state. Both are empty if none has.
+  Resumable MatchState(const std::string& scope, std::span<const Symbol> symbols);
+  // Does nothing unless the whole prefix is cached, and the budget holds both.
+  void InsertState(const std::string& scope, std::span<const Symbol> symbols, const Rows& state);
+
   // Forgets the rows of a cached prefix past its first `keep`, but for those of other prefixes.
   void Trim(const std::string& scope, std::span<const Symbol> symbols, int keep);
 
@@ -47,6 +57,9 @@ class PrefixCache {
  private:
   struct Node;
 
+  // The node of the longest cached prefix, which then ends with it; or null. Adds its rows.
+  Node* Descend(const std::string& scope, std::span<const Symbol> symbols, Rows& rows)
+      REQUIRES(mutex_);
   Node* AddChild(Node& parent, std::span<const Symbol> symbols, Rows rows) REQUIRES(mutex_);
   void Split(Node& node, int length) REQUIRES(mutex_);
   void Touch(Node* node) REQUIRES(mutex_);

@@ -33,12 +33,14 @@ absl::StatusOr<int> Size(const Json& object, const char* name, int otherwise = 0
 // A multimodal model's text part, with what it shares with the whole.
 Json TextPart(const Json& json) {
   const auto type = Get<std::string>(json, "model_type", "");
-  if (!Has(json, "text_config") || (type != "gemma3" && type != "mistral3" && type != "llava"))
-    return json;
+  constexpr std::string_view kMultimodal[] = {"gemma3", "llava", "mistral3", "qwen3_5",
+                                              "qwen3_5_moe"};
+  if (!Has(json, "text_config") || std::ranges::count(kMultimodal, type) == 0) return json;
   Json text = json["text_config"];
   for (const char* name : {"quantization_config", "eos_token_id"}) {
     if (Has(json, name)) text[name] = json[name];
   }
+  if (Get(json, "tie_word_embeddings", false)) text["tie_word_embeddings"] = true;
   text.erase("architectures");
   return text;
 }
@@ -73,6 +75,7 @@ class ConfigReader {
       ASSIGN_OR_RETURN(spec.attention, ReadAttention(layer));
       ASSIGN_OR_RETURN(spec.feed_forward, ReadFeedForward(layer));
     }
+    if (config_.kv().layers < depth) RETURN_IF_ERROR(ReadRecurrent());
     return std::move(config_);
   }
 
@@ -112,10 +115,31 @@ class ConfigReader {
     return absl::OkStatus();
   }
 
+  absl::Status ReadRecurrent() {
+    RecurrentShape& shape = config_.recurrent;
+    ASSIGN_OR_RETURN(shape.key_heads, Size(json_, "linear_num_key_heads"));
+    ASSIGN_OR_RETURN(shape.value_heads, Size(json_, "linear_num_value_heads"));
+    ASSIGN_OR_RETURN(shape.key_dim, Size(json_, "linear_key_head_dim"));
+    ASSIGN_OR_RETURN(shape.value_dim, Size(json_, "linear_value_head_dim"));
+    ASSIGN_OR_RETURN(shape.taps, Size(json_, "linear_conv_kernel_dim"));
+    if (config_.layers.back().attention.is_recurrent)
+      return Unimplemented("a recurrent last layer is not supported");
+    constexpr double kMostStateFloats = 1 << 28;
+    if (shape.value_heads % shape.key_heads == 0 && shape.key_heads % config_.heads.kv_heads == 0 &&
+        shape.key_dim % 8 == 0 && shape.value_dim % 8 == 0 &&
+        shape.key_dim <= RecurrentShape::kMostKeyDim && shape.taps <= RecurrentShape::kMostTaps &&
+        1.0 * config_.depth() * shape.value_heads * shape.key_dim * shape.value_dim <=
+            kMostStateFloats)
+      return absl::OkStatus();
+    return Unimplemented(
+        "recurrent layers with {} key heads of {} and {} value heads of {} are not supported",
+        shape.key_heads, shape.key_dim, shape.value_heads, shape.value_dim);
+  }
+
   void ReadScales() {
     const double head_dim = config_.heads.head_dim;
     Scales& scales = config_.scales;
-    scales.embeddings = family_.scales_like_gemma ? std::sqrt(config_.width)
+    scales.embeddings = family_.scales_embeddings ? std::sqrt(config_.width)
                                                   : Get(own_, "embedding_multiplier", 1.0);
     scales.queries = Has(own_, "attention_multiplier")
                          ? Get(own_, "attention_multiplier", 1.0) * std::sqrt(head_dim)
@@ -124,7 +148,7 @@ class ConfigReader {
     scales.logits = 1 / Get(own_, "logits_scaling", 1.0F);
     scales.logit_cap = Get(own_, "final_logit_softcapping", 0.0F);
     config_.norm_epsilon = Get(json_, "rms_norm_eps", 1e-6F);
-    config_.norm_offset = family_.scales_like_gemma ? 1 : 0;
+    config_.norm_offset = family_.norms_add_one ? 1 : 0;
   }
 
   // transformers 4 writes rope_theta and rope_scaling. Version 5 puts both in rope_parameters, and
@@ -200,9 +224,19 @@ class ConfigReader {
         std::clamp<double>(rope.factor * rope.original_context, own_context_, kLargestSize);
   }
 
+  // Empty if the family's own fields decide.
+  std::string TypeOf(int layer) const {
+    return Has(json_, "layer_types") ? json_["layer_types"].at(layer).get<std::string>() : "";
+  }
+
+  bool IsRecurrent(int layer) const {
+    if (!own_.contains("full_attention_interval")) return false;
+    const std::string type = TypeOf(layer);
+    return type.empty() ? !IsEvery(layer, "full_attention_interval") : type == "linear_attention";
+  }
+
   absl::StatusOr<bool> Slides(int layer) const {
-    const auto type =
-        Has(json_, "layer_types") ? json_["layer_types"].at(layer).get<std::string>() : "";
+    const std::string type = TypeOf(layer);
     if (!type.empty() && type != "sliding_attention" && type != "full_attention")
       return Unimplemented("a layer of type \"{}\" is not supported", type);
     if (Get(own_, "sliding_window", 0) <= 0 || !Get(own_, "use_sliding_window", true)) return false;
@@ -224,6 +258,7 @@ class ConfigReader {
   }
 
   absl::StatusOr<AttentionSpec> ReadAttention(int layer) const {
+    if (IsRecurrent(layer)) return AttentionSpec{.is_recurrent = true};
     ASSIGN_OR_RETURN(const bool slides, Slides(layer));
     const int window = slides ? Get(own_, "sliding_window", 0) : 0;
     const bool biased = Get(own_, "attention_bias", false);
@@ -234,7 +269,9 @@ class ConfigReader {
                          .sinks = family_.is_gpt_oss,
                          .rope = !HasRope(layer) ? Rope{.share = 0}
                                  : slides        ? sliding_rope_
-                                                 : full_rope_};
+                                                 : full_rope_,
+                         .is_gated = family_.gates_attention,
+                         .slides = slides};
   }
 
   absl::StatusOr<FeedForwardSpec> ReadFeedForward(int layer) const {
@@ -258,6 +295,9 @@ class ConfigReader {
     if (is_dense) return spec;
     ASSIGN_OR_RETURN(spec.experts, Size(own_, "num_local_experts"));
     ASSIGN_OR_RETURN(spec.chosen, Size(own_, "num_experts_per_tok"));
+    if (own_.contains("shared_expert_intermediate_size")) {
+      ASSIGN_OR_RETURN(spec.shared_width, Size(own_, "shared_expert_intermediate_size"));
+    }
     spec.among_chosen = Get(own_, "norm_topk_prob", true);
     if (spec.chosen <= spec.experts && spec.experts <= kMostExperts &&
         int64_t{spec.experts} * std::max(spec.width, config_.width) <= kLargestSize)
@@ -296,10 +336,26 @@ absl::Status ReadSampling(const Json& json, ModelConfig& config) {
 
 }  // namespace
 
+bool ModelConfig::slides() const {
+  return std::ranges::any_of(layers, [](const LayerSpec& layer) { return layer.attention.slides; });
+}
+
 int ModelConfig::widest_window() const {
   int widest = 0;
   for (const LayerSpec& layer : layers) widest = std::max(widest, layer.attention.window);
   return widest;
+}
+
+int ModelConfig::KvLayersBefore(int layer) const {
+  return std::count_if(layers.begin(), layers.begin() + layer,
+                       [](const LayerSpec& spec) { return !spec.attention.is_recurrent; });
+}
+
+int ModelConfig::state_rows() const {
+  if (!is_hybrid()) return 0;
+  const size_t bytes =
+      sizeof(float) * (depth() - kv().layers) * recurrent.key_heads * recurrent.state_floats();
+  return (bytes + kv().token_bytes() - 1) / kv().token_bytes();
 }
 
 absl::StatusOr<ModelConfig> ParseModelConfig(const std::string& text, int max_context) try {

@@ -12,6 +12,7 @@
 #include "core/model/sampler.h"
 #include "core/model/weights/quantization.h"
 #include "core/text/tokenizer/token.h"
+#include "kernels/recurrent_ops.h"
 
 namespace memshift {
 
@@ -23,6 +24,10 @@ struct AttentionSpec {
   HeadNorm head_norm = HeadNorm::kNone;
   bool sinks = false;
   Rope rope;
+  bool is_gated = false;  // Its output is multiplied by a sigmoid.
+  bool slides = false;    // even if its window is as long as the context, and so 0
+  // It has ModelConfig::recurrent in place of all of the above, and no KV. The last layer never is.
+  bool is_recurrent = false;
 };
 
 struct FeedForwardSpec {
@@ -32,6 +37,7 @@ struct FeedForwardSpec {
   int chosen = 0;            // experts for each token
   bool among_chosen = true;  // as in RouteOp
   Activation activation = Activation::kSilu;
+  int shared_width = 0;  // of an expert that every token gets, if there is one
 };
 
 // All that the forward pass knows of a layer, besides which norms it has weights for.
@@ -58,6 +64,7 @@ struct ModelConfig {
   int vocabulary = 0;
   int context = 0;
   HeadShape heads;
+  RecurrentShape recurrent;  // all 0 unless the model is a hybrid
   float norm_epsilon = 0;
   float norm_offset = 0;  // A norm multiplies by this plus its weight.
   bool tied_embeddings = false;
@@ -72,8 +79,14 @@ struct ModelConfig {
   std::optional<int> max_new_tokens;
 
   int depth() const { return layers.size(); }
-  int widest_window() const;  // 0 if no layer slides
-  KvShape kv() const { return {depth(), heads.kv_heads, heads.head_dim}; }
+  bool slides() const;
+  int widest_window() const;  // 0 if no layer has one
+  KvShape kv() const { return {KvLayersBefore(depth()), heads.kv_heads, heads.head_dim}; }
+
+  // A hybrid has some recurrent layers, which the pool does not count among its own.
+  bool is_hybrid() const { return recurrent.key_heads > 0; }
+  int KvLayersBefore(int layer) const;
+  int state_rows() const;  // the pool rows that hold one sequence's recurrent state
 };
 
 // `max_context` lowers the model's own context, unless it is 0. UNIMPLEMENTED names a feature that

@@ -27,7 +27,9 @@ struct Family {
   HeadNorm head_norm = HeadNorm::kNone;
   bool always_qkv_bias = false;
   bool never_output_bias = false;
-  bool scales_like_gemma = false;  // Norms multiply by 1 + weight, and embeddings by sqrt(width).
+  bool norms_add_one = false;      // to their weights
+  bool scales_embeddings = false;  // by sqrt(width)
+  bool gates_attention = false;    // Each head's queries have a gate's rows behind them.
   bool turns_neighbours = false;   // RoPE pairs dimensions 2i and 2i + 1, and not the two halves.
   bool gguf_turns_neighbours = false;  // GGUF reorders its queries and keys so.
   bool is_gpt_oss = false;             // It has sinks, and experts of their own kind.

@@ -10,6 +10,8 @@ namespace memshift {
 absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
                               const PassOptions& options) {
   const PassTables tables(batch, backend_.device(0).AttentionTileRows(model_.shard(0).heads));
+  if (config_.is_hybrid() && tables.spans.size() < batch.size())
+    return Unimplemented("a model with recurrent layers can only be computed exactly");
   for (int rank = 0; rank < backend_.ranks(); ++rank) {
     RETURN_IF_ERROR(workspaces_[rank].Prepare(model_, rank, tables));
   }
@@ -51,13 +53,30 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
                               config_.scales.embeddings});
     });
   }
+  OnEachRank([&](const Rank& rank) { NormalizeInput(rank, layer); });
+  if (config_.layers[layer].attention.is_recurrent) {
+    OnEachRank([&](const Rank& rank) { Recur(rank, layer, pool); });
+  } else if (!QueueAttention(layer, pool, watched, kind)) {
+    return false;
+  }
+  SumOutputs();
+  OnEachRank([&](const Rank& rank) { FeedForward(rank, layer); });
+  SumOutputs();
+  if (layer + 1 < config_.depth()) return true;
+  OnEachRank([&](const Rank& rank) { ProjectLogits(rank); });
+  return false;
+}
+
+bool ForwardPass::QueueAttention(int layer, const KvPool& pool,
+                                 std::span<const WatchedRows> watched, PassKind kind) {
   const bool scouting = kind == PassKind::kScout;
   const bool last = layer + 1 == config_.depth();
+  const int kv_layer = config_.KvLayersBefore(layer);
   FitRegressions(layer);
   OnEachRank([&](const Rank& rank) {
-    ProjectKv(rank, layer, pool.Layer(rank.index, layer), kind);
-    if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, layer));
-    QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, layer));
+    ProjectKv(rank, layer, pool.Layer(rank.index, kv_layer), kind);
+    if (!scouting) LoadChunks(rank, layer, pool.Layer(rank.index, kv_layer));
+    QueueWatch(model_, rank.index, rank.work, watched, layer, pool.Layer(rank.index, kv_layer));
   });
   if (scouting && (layer == kFirstDriftingLayer || last)) {
     MeasureDivergence(layer);
@@ -65,23 +84,19 @@ bool ForwardPass::QueueLayer(int layer, const KvPool& pool, std::span<const Watc
   }
   if (kind == PassKind::kAttention) {
     OnEachRank(
-        [&](const Rank& rank) { MeasureAttention(rank, layer, pool.Layer(rank.index, layer)); });
+        [&](const Rank& rank) { MeasureAttention(rank, layer, pool.Layer(rank.index, kv_layer)); });
     if (last) {
       SumOverRanks(&Workspace::mass, workspaces_[0].entries);
       return false;
     }
   }
-  backend_.Mark(layer);
+  backend_.Mark(kv_layer);
   if (last) {
     if (workspaces_[0].logit_queries.rows == 0) return false;
     OnEachRank([&](const Rank& rank) { KeepLogitRows(rank); });
   }
-  OnEachRank([&](const Rank& rank) { Attend(rank, layer, pool.Layer(rank.index, layer)); });
-  SumOutputs();
-  OnEachRank([&](const Rank& rank) { FeedForward(rank, layer); });
-  SumOutputs();
-  if (last) OnEachRank([&](const Rank& rank) { ProjectLogits(rank); });
-  return !last;
+  OnEachRank([&](const Rank& rank) { Attend(rank, layer, pool.Layer(rank.index, kv_layer)); });
+  return true;
 }
 
 // Adds a block's output to the hidden state, and makes the next block's input. Either norm may be
@@ -97,16 +112,44 @@ void ForwardPass::AddAndNormalize(const Rank& rank, const Tensor<Bf16>& output_n
                             config_.norm_epsilon, config_.scales.residuals});
 }
 
+void ForwardPass::NormalizeInput(const Rank& rank, int layer) const {
+  const auto& [device, shard, work, index] = rank;
+  const Tensor<Bf16>& norm = shard.layers[layer].attention_norm;
+  if (layer > 0) return AddAndNormalize(rank, shard.layers[layer - 1].down_norm, norm);
+  device.Run(AddNormOp{work.hidden, {}, norm.data(), work.normed, config_.norm_epsilon});
+}
+
+void ForwardPass::Recur(const Rank& rank, int layer, const KvPool& pool) const {
+  const auto& [device, shard, work, index] = rank;
+  const LayerWeights& weights = shard.layers[layer];
+  const RecurrentWeights& own = weights.recurrent;
+  const RecurrentShape& shape = shard.recurrent;
+  weights.qkv.Queue(device, work.normed, work.mixed);
+  weights.gates.Queue(device, work.normed, work.recurred_gates);
+  own.rates.Queue(device, work.normed, work.rates);
+  const StateRows states{.pool = reinterpret_cast<float*>(pool.Layer(index, 0).sides[kKey]),
+                         .slots = work.state_slots,
+                         .rows = config_.state_rows(),
+                         .capacity = pool.rows().capacity(),
+                         .kv_heads = shard.heads.kv_heads,
+                         .piece = static_cast<int>(pool.shape().head_bytes() / sizeof(float)),
+                         .key_heads = shape.key_heads / shard.heads.kv_heads,
+                         .head_floats = shape.state_floats(),
+                         .layer = layer - config_.KvLayersBefore(layer)};
+  device.Run(RecurOp{work.mixed, work.rates, own.taps.data(), own.decays.data(), own.biases.data(),
+                     work.spans, work.span_count, states, shape, work.convolved, work.recurred});
+  device.Run(GateOp{{work.recurred.data, work.recurred.rows * shape.value_heads, shape.value_dim},
+                    work.recurred_gates.data,
+                    own.norm.data(),
+                    config_.norm_epsilon});
+  weights.output.Queue(device, work.recurred, work.normed);
+}
+
 void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
   const int rows = work.queries.rows;
-  if (layer == 0) {
-    device.Run(AddNormOp{
-        work.hidden, {}, weights.attention_norm.data(), work.normed, config_.norm_epsilon});
-  } else {
-    AddAndNormalize(rank, shard.layers[layer - 1].down_norm, weights.attention_norm);
-  }
+  if (!weights.gates.empty()) weights.gates.Queue(device, work.normed, work.gates);
   const bool adapted = kind == PassKind::kEncoding && !weights.adapted_qkv.empty();
   (adapted ? weights.adapted_qkv : weights.qkv).Queue(device, work.normed, work.qkv);
   const HeadShape& heads = shard.heads;
@@ -172,6 +215,10 @@ void ForwardPass::KeepLogitRows(const Rank& rank) const {
   device.Run(
       GatherOp{BytesOf<const float>(work.hidden), work.logit_rows, BytesOf(work.logit_hidden)});
   device.Run(GatherOp{BytesOf<const Bf16>(work.qkv), work.logit_rows, BytesOf(work.logit_qkv)});
+  if (work.gates.columns > 0)
+    device.Run(
+        GatherOp{BytesOf<const Bf16>(work.gates), work.logit_rows, BytesOf(work.logit_gates)});
+  work.gates = work.logit_gates;
   work.hidden = work.logit_hidden;
   work.qkv = work.logit_qkv;
   work.normed.rows = work.attended.rows = work.hidden.rows;
@@ -184,6 +231,11 @@ void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
                       work.attended.data, work.queries.rows, work.queries.tile_count, shard.heads,
                       work.decodes, config_.layers[layer].attention.window,
                       shard.layers[layer].sinks.data(), work.sink_scratch});
+  if (config_.layers[layer].attention.is_gated) {
+    device.Run(GateOp{
+        {work.attended.data, work.attended.rows * shard.heads.query_heads, shard.heads.head_dim},
+        work.gates.data});
+  }
   shard.layers[layer].output.Queue(device, work.attended, work.normed);
 }
 
@@ -195,24 +247,34 @@ void ForwardPass::FeedForward(const Rank& rank, int layer) const {
   Routes routes = work.routes;
   routes.experts = spec.experts;
   routes.chosen = spec.chosen;
-  const bool mixes = spec.experts > 0;
+  // With routes, `out` has a row for each place.
+  const auto expand = [&](const Linear& gate_up, const Linear& down, int width,
+                          MatrixView<const Bf16> in, MatrixView<Bf16> out, const Routes& by) {
+    const MatrixView<Bf16> both{rank.work.gate_up, out.rows, 2 * width};
+    const MatrixView<Bf16> activated{rank.work.activated, out.rows, width};
+    gate_up.Queue(rank.device, in, both, by, /*gathers=*/by.experts > 0);
+    rank.device.Run(ActivateOp{both, activated, spec.activation});
+    down.Queue(rank.device, activated, out, by);
+  };
   for (int first = 0; first < work.normed.rows; first += work.slice_rows) {
     const MatrixView<Bf16> normed =
         work.normed.Rows(first, std::min(work.slice_rows, work.normed.rows - first));
-    const int places = normed.rows * std::max(spec.chosen, 1);
-    const MatrixView<Bf16> gate_up{work.gate_up, places, 2 * weights.feed_forward_width};
-    const MatrixView<Bf16> activated{work.activated, places, weights.feed_forward_width};
-    const MatrixView<Bf16> out =
-        mixes ? MatrixView<Bf16>{work.expert_outputs, places, config_.width} : normed;
-    if (mixes) {
-      const MatrixView<float> logits{work.expert_logits, normed.rows, spec.experts};
-      weights.router.Queue(device, normed, logits);
-      device.Run(RouteOp{logits, routes, spec.among_chosen});
+    if (spec.experts == 0) {
+      expand(weights.gate_up, weights.down, weights.feed_forward_width, normed, normed, {});
+      continue;
     }
-    weights.gate_up.Queue(device, normed, gate_up, routes, /*gathers=*/mixes);
-    device.Run(ActivateOp{gate_up, activated, spec.activation});
-    weights.down.Queue(device, activated, out, routes);
-    if (mixes) device.Run(CombineOp{routes, out, normed});
+    const bool shares = spec.shared_width > 0;
+    const MatrixView<float> logits{work.expert_logits, normed.rows,
+                                   spec.experts + (shares ? 1 : 0)};
+    const MatrixView<Bf16> outputs{work.expert_outputs, normed.rows * spec.chosen, config_.width};
+    const MatrixView<Bf16> shared{shares ? work.shared_outputs : nullptr, normed.rows,
+                                  config_.width};
+    weights.router.Queue(device, normed, logits);
+    device.Run(RouteOp{logits, routes, spec.among_chosen});
+    expand(weights.gate_up, weights.down, weights.feed_forward_width, normed, outputs, routes);
+    if (shares)
+      expand(weights.shared_gate_up, weights.shared_down, weights.shared_width, normed, shared, {});
+    device.Run(CombineOp{routes, outputs, normed, shared, logits});
   }
 }
 

@@ -13,7 +13,7 @@ namespace memshift {
 
 struct PassOptions {
   PassKind kind = PassKind::kComplete;
-  // Called in order as each layer's KV is whole in the pool, while later layers still compute.
+  // Called in order as each of the pool's layers is whole, while later layers still compute.
   std::function<void(int layer)> on_layer = [](int) {};
   // Asked before each layer. True ends the pass with CANCELLED.
   std::function<bool()> abandon = [] { return false; };
@@ -39,11 +39,15 @@ class ForwardPass {
     int index;
   };
 
-  // Returns whether the pass goes on.
+  // These two return whether the pass goes on.
   bool QueueLayer(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
                   PassKind kind);
+  bool QueueAttention(int layer, const KvPool& pool, std::span<const WatchedRows> watched,
+                      PassKind kind);
   void AddAndNormalize(const Rank& rank, const Tensor<Bf16>& output_norm,
                        const Tensor<Bf16>& input_norm) const;
+  void NormalizeInput(const Rank& rank, int layer) const;
+  void Recur(const Rank& rank, int layer, const KvPool& pool) const;
   void ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const;
   void FitRegressions(int layer);
   void MeasureAttention(const Rank& rank, int layer, KvLayer kv) const;

@@ -71,8 +71,11 @@ class Model::Loader {
       const IndexRange logits = EvenShare(config_.vocabulary, rank, ranks_);
       model_.shards_.push_back({.heads = {heads.query_heads / ranks_,
                                           config_.kv().HeadsOf(rank, ranks_).count, heads.head_dim},
+                                .recurrent = config_.recurrent,
                                 .first_logit = logits.first,
                                 .logits = logits.count});
+      model_.shards_.back().recurrent.key_heads /= ranks_;
+      model_.shards_.back().recurrent.value_heads /= ranks_;
     }
     hasher_.Add(tokenizer).Add(DescribeSettings(config_, options_.quantize_bits));
     RETURN_IF_ERROR(LoadEnds());
@@ -130,16 +133,17 @@ class Model::Loader {
     prefix_ = fmt::format("model.layers.{}.", layer);
     const auto& [attention, feed_forward] = config_.layers[layer];
     for (int rank = 0; rank < ranks_; ++rank) {
-      model_.shards_[rank].layers.push_back({EvenShare(feed_forward.width, rank, ranks_).count});
+      model_.shards_[rank].layers.push_back(
+          {EvenShare(feed_forward.width, rank, ranks_).count,
+           EvenShare(feed_forward.shared_width, rank, ranks_).count});
     }
-    RETURN_IF_ERROR(LoadRope(attention.rope));
     const NormNames& norms = config_.family->norms;
     RETURN_IF_ERROR(LoadNorm(&LayerWeights::attention_norm, norms.attention_input, config_.width));
     RETURN_IF_ERROR(
         LoadNorm(&LayerWeights::feed_forward_norm, norms.feed_forward_input, config_.width));
     RETURN_IF_ERROR(LoadNorm(&LayerWeights::output_norm, norms.attention_output, config_.width));
     RETURN_IF_ERROR(LoadNorm(&LayerWeights::down_norm, norms.feed_forward_output, config_.width));
-    RETURN_IF_ERROR(LoadAttention(attention));
+    RETURN_IF_ERROR(attention.is_recurrent ? LoadRecurrent() : LoadAttention(attention));
     return LoadFeedForward(feed_forward);
   }
 
@@ -166,16 +170,20 @@ class Model::Loader {
       const HeadRange range = config_.kv().HeadsOf(rank, ranks_);
       return IndexRange{range.first * heads.head_dim, range.count * heads.head_dim};
     };
+    RETURN_IF_ERROR(LoadRope(spec.rope));
     if (spec.head_norm != HeadNorm::kNone) {
       const bool whole = spec.head_norm == HeadNorm::kAllHeads;
-      MEMSHIFT_CHECK(config_.key_order.empty());
+      MEMSHIFT_CHECK(!whole || config_.key_order.empty());
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::query_norm, "self_attn.q_norm",
-                               whole ? heads.query_width() : heads.head_dim));
+                               whole ? heads.query_width() : heads.head_dim, config_.key_order));
       RETURN_IF_ERROR(LoadNorm(&LayerWeights::key_norm, "self_attn.k_norm",
-                               whole ? heads.kv_width() : heads.head_dim));
+                               whole ? heads.kv_width() : heads.head_dim, config_.key_order));
     }
-    ASSIGN_OR_RETURN(std::vector<Weights> qkv,
-                     reader_.QueriesKeysAndValues(prefix_, spec.qkv_bias));
+    ASSIGN_OR_RETURN(std::vector<Weights> qkv, reader_.QueriesKeysAndValues(prefix_, spec));
+    if (spec.is_gated) {
+      RETURN_IF_ERROR(SplitOutputs(&LayerWeights::gates, {std::move(qkv.back())}, {queries}));
+      qkv.pop_back();
+    }
     if (options_.adapter != nullptr) {
       std::vector<Weights> adapted;
       for (int i = 0; i < 3; ++i) {
@@ -191,17 +199,49 @@ class Model::Loader {
     if (spec.sinks) {
       ASSIGN_OR_RETURN(const auto sinks,
                        reader_.Vector(prefix_ + "self_attn.sinks", {heads.query_heads}));
-      const size_t own = sinks.size() / ranks_;
       for (int rank = 0; rank < ranks_; ++rank) {
-        ASSIGN_OR_RETURN(Layer(rank).sinks,
-                         Upload(rank, std::vector(sinks.begin() + rank * own,
-                                                  sinks.begin() + (rank + 1) * own)));
+        ASSIGN_OR_RETURN(Layer(rank).sinks, Upload(rank, PartOf(sinks, rank)));
       }
     }
     ASSIGN_OR_RETURN(Weights output,
                      reader_.Projection(prefix_ + "self_attn.o_proj",
                                         {config_.width, heads.query_width()}, spec.output_bias));
     return SplitInputs(&LayerWeights::output, std::move(output), queries);
+  }
+
+  absl::Status LoadRecurrent() {
+    ASSIGN_OR_RETURN(auto read, reader_.ReadRecurrent(prefix_));
+    const RecurrentShape& own = model_.shards_[0].recurrent;
+    const auto each = [](int count) -> Share {
+      return [count](int rank) { return IndexRange{rank * count, count}; };
+    };
+    for (int rank = 0; rank < ranks_; ++rank) {
+      RecurrentWeights& weights = Layer(rank).recurrent;
+      for (const Weights& rates : read.rates) {
+        ASSIGN_OR_RETURN(
+            weights.rates.parts.emplace_back(),
+            UploadCoded(rank, rates.Rows(each(own.value_heads)(rank).Indices()), panel_width_, 1));
+      }
+      const std::vector<float> by_channel = PartOf(read.taps, rank);
+      std::vector<float> taps(by_channel.size());
+      for (size_t i = 0; i < taps.size(); ++i)
+        taps[i % own.taps * own.mixed_width() + i / own.taps] = by_channel[i];
+      ASSIGN_OR_RETURN(weights.taps, Upload(rank, taps));
+      ASSIGN_OR_RETURN(weights.decays, Upload(rank, PartOf(read.decays, rank)));
+      ASSIGN_OR_RETURN(weights.biases, Upload(rank, PartOf(read.biases, rank)));
+      ASSIGN_OR_RETURN(weights.norm, Upload(rank, read.norm));
+    }
+    const Share values = each(own.value_width());
+    RETURN_IF_ERROR(
+        SplitOutputs(&LayerWeights::qkv, {std::move(read.mixed)}, {each(own.mixed_width())}));
+    RETURN_IF_ERROR(SplitOutputs(&LayerWeights::gates, {std::move(read.gates)}, {values}));
+    return SplitInputs(&LayerWeights::output, std::move(read.output), values);
+  }
+
+  template <typename T>
+  std::vector<T> PartOf(const std::vector<T>& values, int rank) const {
+    const size_t own = values.size() / ranks_;
+    return {values.begin() + rank * own, values.begin() + (rank + 1) * own};
   }
 
   std::vector<Weights> InOurOrder(std::vector<Weights> qkv) const {
@@ -218,17 +258,26 @@ class Model::Loader {
   // Every rank has the whole router, and a part of each expert.
   absl::Status LoadFeedForward(const FeedForwardSpec& spec) {
     ASSIGN_OR_RETURN(auto read, reader_.ReadFeedForward(prefix_, spec));
-    for (int rank = 0; rank < ranks_ && spec.experts > 0; ++rank) {
+    RETURN_IF_ERROR(DealExperts(std::move(read), spec.width, spec.experts, &LayerWeights::gate_up,
+                                &LayerWeights::down));
+    if (spec.shared_width == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(read, reader_.ReadSharedExpert(prefix_, spec.shared_width));
+    return DealExperts(std::move(read), spec.shared_width, 0, &LayerWeights::shared_gate_up,
+                       &LayerWeights::shared_down);
+  }
+
+  absl::Status DealExperts(TensorReader::FeedForward read, int width, int experts, Field gate_up,
+                           Field down) {
+    for (int rank = 0; rank < ranks_ && read.router.rows > 0; ++rank) {
       ASSIGN_OR_RETURN(Layer(rank).router.parts.emplace_back(),
                        UploadCoded(rank, read.router, panel_width_, 1));
     }
-    const Share columns = [&](int rank) { return EvenShare(spec.width, rank, ranks_); };
-    std::vector<Weights> gate_up;
-    gate_up.push_back(std::move(read.gate));
-    gate_up.push_back(std::move(read.up));
-    RETURN_IF_ERROR(
-        SplitOutputs(&LayerWeights::gate_up, std::move(gate_up), {columns, columns}, spec.experts));
-    return SplitInputs(&LayerWeights::down, std::move(read.down), columns, spec.experts);
+    const Share columns = [&](int rank) { return EvenShare(width, rank, ranks_); };
+    std::vector<Weights> both;
+    both.push_back(std::move(read.gate));
+    both.push_back(std::move(read.up));
+    RETURN_IF_ERROR(SplitOutputs(gate_up, std::move(both), {columns, columns}, experts));
+    return SplitInputs(down, std::move(read.down), columns, experts);
   }
 
   absl::StatusOr<std::vector<Bf16>> ReadNorm(const std::string& name, int width) {
@@ -237,9 +286,11 @@ class Model::Loader {
     return values;
   }
 
-  absl::Status LoadNorm(Tensor<Bf16> LayerWeights::* field, const char* name, int width) {
+  absl::Status LoadNorm(Tensor<Bf16> LayerWeights::* field, const char* name, int width,
+                        std::span<const int32_t> order = {}) {
     if (name == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const auto values, ReadNorm(prefix_ + name, width));
+    ASSIGN_OR_RETURN(auto values, ReadNorm(prefix_ + name, width));
+    if (!order.empty()) values = Weights::Plain(std::move(values), 1).Rows(order).values;
     for (int rank = 0; rank < ranks_; ++rank) {
       ASSIGN_OR_RETURN(Layer(rank).*field, Upload(rank, values));
     }
@@ -350,12 +401,18 @@ absl::Status Model::Check(const Backend& backend, const ModelConfig& config) {
   const int ranks = backend.ranks();
   int narrowest = config.vocabulary;
   for (const auto& [attention, feed_forward] : config.layers) {
-    RETURN_IF_ERROR(backend.traits().Check(heads, {config.width, feed_forward.width}));
+    RETURN_IF_ERROR(backend.traits().Check(
+        heads, {config.width, feed_forward.width, feed_forward.shared_width}));
     narrowest = std::min(narrowest, feed_forward.width);
+    if (feed_forward.shared_width > 0) narrowest = std::min(narrowest, feed_forward.shared_width);
     if (attention.head_norm == HeadNorm::kAllHeads && ranks > 1) {
       return Unimplemented("{} normalizes all heads together, and cannot be split over ranks",
                            config.family->name);
     }
+  }
+  if (config.is_hybrid() && ranks > heads.kv_heads) {
+    return Unimplemented("a hybrid with {} KV heads cannot be split over {} ranks", heads.kv_heads,
+                         ranks);
   }
   RETURN_IF_ERROR(config.kv().CheckSplit(ranks));
   if (heads.query_heads % ranks == 0 && narrowest >= 8 * ranks) return absl::OkStatus();

@@ -13,29 +13,44 @@ namespace memshift {
 
 class EncodingAdapter;
 
+// As in RecurOp and GateOp.
+struct RecurrentWeights {
+  Linear rates;  // [2 * value heads, width], giving float
+  Tensor<float> taps;
+  Tensor<float> decays;
+  Tensor<float> biases;
+  Tensor<Bf16> norm;
+};
+
 // Shapes are [outputs, inputs], with the heads and feed-forward columns of one rank. What a layer
 // lacks is empty.
 struct LayerWeights {
   int feed_forward_width = 0;
-  const float* rope = nullptr;     // [context, head_dim]
-  Tensor<Bf16> attention_norm;     // [width]
-  Linear qkv;                      // [qkv width, width]
-  Linear adapted_qkv;              // the same with an EncodingAdapter
-  Tensor<Bf16> query_norm;         // [head_dim], or [query width]
-  Tensor<Bf16> key_norm;           // [head_dim], or [kv width]
-  Tensor<Bf16> sinks;              // [query heads]
-  Linear output;                   // [width, query width]
+  int shared_width = 0;
+  const float* rope = nullptr;  // [context, head_dim]
+  Tensor<Bf16> attention_norm;  // [width]
+  Linear qkv;                   // [qkv width, width], or [mixed width, width] if it is recurrent
+  Linear adapted_qkv;           // the same with an EncodingAdapter
+  Tensor<Bf16> query_norm;      // [head_dim], or [query width]
+  Tensor<Bf16> key_norm;        // [head_dim], or [kv width]
+  Tensor<Bf16> sinks;           // [query heads]
+  RecurrentWeights recurrent;
+  Linear gates;                    // [the inputs of `output`, width]
+  Linear output;                   // [width, query width], or [width, value width]
   Tensor<Bf16> output_norm;        // [width]
   Tensor<Bf16> feed_forward_norm;  // [width]
-  Linear router;                   // [experts, width]
+  Linear router;                   // [experts, width], and a row for a shared one
   Linear gate_up;                  // [2 * feed-forward width, width], for each expert
   Linear down;                     // [width, feed-forward width], for each expert
-  Tensor<Bf16> down_norm;          // [width]
+  Linear shared_gate_up;
+  Linear shared_down;
+  Tensor<Bf16> down_norm;  // [width]
 };
 
 // What one rank holds of a model.
 struct Shard {
   HeadShape heads;
+  RecurrentShape recurrent;
   int first_logit = 0;
   int logits = 0;
   CodedWeights embeddings;  // [vocabulary, width]

@@ -54,6 +54,7 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
         captured.rows[use.first_token + i] = end_row - use.tokens + i;
       }
     }
+    if (!sequence->state.writes.empty()) AddSpan(sequence->state, first_row, end_row);
     const int first_token = reused.rows.size();
     for (const ReusedChunk& reuse : sequence->reused) AddReused(*sequence, reuse, first_row);
     token_groups.resize(reused.rows.size(), -1);
@@ -62,6 +63,18 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
     slots.insert(slots.end(), sequence->slots.begin(), sequence->slots.end());
     decodes &= sequence->decodes;
   }
+}
+
+void PassTables::AddSpan(const StateUse& state, int first_row, int end_row) {
+  const auto add = [this](std::span<const int32_t> rows) -> int32_t {
+    state_slots.insert(state_slots.end(), rows.begin(), rows.end());
+    return rows.empty() ? RecurrentSpan::kZeros : state_slots.size() - rows.size();
+  };
+  MEMSHIFT_CHECK(state.writes.size() <= RecurrentSpan::kMostWrites);
+  RecurrentSpan span{first_row, end_row, add(state.from)};
+  for (const auto& [after, rows] : state.writes)
+    span.writes[span.write_count++] = {static_cast<int32_t>(first_row + after), add(rows)};
+  spans.push_back(span);
 }
 
 void PassTables::AddRegression(const Regression& regression, int first_token) {

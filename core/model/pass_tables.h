@@ -59,11 +59,15 @@ struct PassTables {
 
   std::vector<WatchedRows> watched;
 
+  std::vector<RecurrentSpan> spans;
+  std::vector<int32_t> state_slots;
+
   std::vector<int32_t> slots;  // every sequence's slot map
   bool decodes = true;         // whether every sequence does
 
  private:
   void AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row);
+  void AddSpan(const StateUse& state, int first_row, int end_row);
   void AddRegression(const Regression& regression, int first_token);
 };
 

@@ -9,6 +9,7 @@
 
 #include "core/kv/chunk.h"
 #include "core/text/tokenizer/token.h"
+#include "kernels/recurrent_ops.h"
 
 namespace memshift {
 
@@ -55,6 +56,19 @@ struct Watch {
   int rows = 0;  // the most tokens to take
 };
 
+// A hybrid's recurrent states, each as its ModelConfig::state_rows pool rows.
+struct StateUse {
+  struct Write {
+    size_t after;  // how many of the computed tokens
+    std::span<const int32_t> slots;
+  };
+
+  std::span<const int32_t> from;  // before the computed tokens; empty at a prompt's start
+  // From 1 to RecurrentSpan::kMostWrites, in order. The last may be `from`, leaves out at most the
+  // last token, and carries the state from one slice of a prefill to the next.
+  std::vector<Write> writes;
+};
+
 struct Sequence {
   // The slot map: the pool row of each token, in position order. An entry that is neither computed
   // nor in a reused chunk already holds its KV.
@@ -71,6 +85,9 @@ struct Sequence {
   std::span<const int32_t> true_positions;
   Watch watch;
   bool decodes = false;  // one token of an answer, as in AttendOp
+
+  // A hybrid needs it. Its computed tokens are then consecutive, and it reuses and watches nothing.
+  StateUse state;
 
   std::vector<float> logits;  // Result: [logit_rows, vocabulary].
   // Result: the mean query after RoPE, as [layers, query heads, head_dim]; or the attention paid

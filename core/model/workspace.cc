@@ -36,6 +36,10 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(qkv, rows, shard.heads.qkv_width());
   Reserve(attended, rows, shard.heads.query_width());
   Reserve(sink_scratch, rows * shard.heads.query_heads);
+  const int gate_width = model.config().family->gates_attention ? shard.heads.query_width() : 0;
+  Reserve(gates, rows, gate_width);
+  Reserve(logit_gates, last_rows, gate_width);
+  if (model.config().is_hybrid()) LayRecurrent(shard.recurrent, rows);
   LayFeedForward(model, rank, rows);
   Reserve(logit_hidden, last_rows, width);
   Reserve(logit_qkv, last_rows, shard.heads.qkv_width());
@@ -68,6 +72,9 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Stage(fit.groups, tables.groups);
   Stage(fit.token_groups, tables.token_groups);
   Stage(fit.samples, tables.group_samples);
+  Stage(spans, tables.spans);
+  span_count = tables.spans.size();
+  Stage(state_slots, tables.state_slots);
   // Last, so that from one decode step to the next no address changes.
   Stage(slots, tables.slots);
   entries = tables.slots.size();
@@ -78,10 +85,13 @@ void Workspace::LayFeedForward(const Model& model, int rank, int rows) {
   size_t inner = 0;  // for each row
   size_t chosen = 0;
   size_t experts = 0;
+  size_t shared = 0;
   for (int layer = 0; layer < model.config().depth(); ++layer) {
     const FeedForwardSpec& spec = model.config().layers[layer].feed_forward;
     inner = std::max<size_t>(
         inner, model.shard(rank).layers[layer].feed_forward_width * std::max(spec.chosen, 1));
+    shared = std::max<size_t>(shared, model.shard(rank).layers[layer].shared_width);
+    inner = std::max(inner, shared);
     chosen = std::max<size_t>(chosen, spec.chosen);
     experts = std::max<size_t>(experts, spec.experts);
   }
@@ -90,12 +100,21 @@ void Workspace::LayFeedForward(const Model& model, int rank, int rows) {
   Reserve(gate_up, slice_rows * inner * 2);
   Reserve(activated, slice_rows * inner);
   Reserve(expert_outputs, slice_rows * chosen * model.config().width);
-  Reserve(expert_logits, slice_rows * experts);
+  Reserve(shared_outputs, shared > 0 ? slice_rows * model.config().width : 0);
+  Reserve(expert_logits, slice_rows * (experts + 1));
   routes = {};
   for (int32_t** field : {&routes.choices, &routes.places, &routes.pairs})
     Reserve(*field, slice_rows * chosen);
   Reserve(routes.weights, slice_rows * chosen);
   Reserve(routes.starts, experts + 1);
+}
+
+void Workspace::LayRecurrent(const RecurrentShape& shape, int rows) {
+  Reserve(mixed, rows, shape.mixed_width());
+  Reserve(convolved, rows, shape.mixed_width());
+  Reserve(rates, rows, 2 * shape.value_heads);
+  Reserve(recurred, rows, shape.value_width());
+  Reserve(recurred_gates, rows, shape.value_width());
 }
 
 void Workspace::LayFit(const PassTables& tables, int kv_width) {

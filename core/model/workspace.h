@@ -37,6 +37,9 @@ class Workspace {
   const int32_t* reused_slots;
   FitBatch fit;
   bool refits;  // whether a group takes its features from each layer
+  const RecurrentSpan* spans;
+  int span_count;
+  const int32_t* state_slots;
   const int32_t* slots;
   int entries;  // of `slots`
   bool decodes;
@@ -51,11 +54,20 @@ class Workspace {
   float* offsets;                  // [reused chunks, 2, kv width]
   float* squares;                  // [2, reused tokens]
   int32_t* ranks;                  // [2, reused tokens]
+  MatrixView<Bf16> gates;          // [rows, query width] in a gated model
+  MatrixView<Bf16> logit_gates;    // [logit rows, the same]
+  // Of a recurrent layer, as in RecurOp.
+  MatrixView<Bf16> mixed;
+  MatrixView<float> convolved;
+  MatrixView<float> rates;
+  MatrixView<Bf16> recurred;
+  MatrixView<Bf16> recurred_gates;
   // The feed-forward block takes so many rows at a time. These have room for any layer's.
   int slice_rows;
   Bf16* gate_up;
   Bf16* activated;
   Bf16* expert_outputs;
+  Bf16* shared_outputs;
   float* expert_logits;
   Routes routes;
   // As in the operations that take them.
@@ -70,6 +82,7 @@ class Workspace {
 
  private:
   void LayFeedForward(const Model& model, int rank, int rows);
+  void LayRecurrent(const RecurrentShape& shape, int rows);
   void LayFit(const PassTables& tables, int kv_width);
   void Lay(const Model& model, int rank, const PassTables& tables);
   template <typename T>

@@ -15,7 +15,8 @@ PromptKv PromptKv::Of(std::vector<TokenId> tokens, PrefillResult prefill) {
           .rows = std::move(prefill.rows),
           .logits = std::move(prefill.logits),
           .stale = std::move(prefill.stale),
-          .exact_tokens = prefill.report.exact_tokens};
+          .exact_tokens = prefill.report.exact_tokens,
+          .state = std::move(prefill.state)};
 }
 
 Generation::Generation(const Runtime& runtime, Evictor& pool, PromptKv prompt,
@@ -25,8 +26,9 @@ Generation::Generation(const Runtime& runtime, Evictor& pool, PromptKv prompt,
       options_(std::move(options)),
       constraint_(std::move(constraint)),
       sampler_(options_.sampling, prompt.tokens),
-      rows_(std::move(prompt.rows)),
+      rows_(std::move(prompt.state)),
       logits_(std::move(prompt.logits)) {
+  rows_.Append(std::move(prompt.rows));
   if (prompt.live.empty()) {
     prompt.live.resize(prompt.tokens.size());
     std::iota(prompt.live.begin(), prompt.live.end(), 0);
@@ -35,7 +37,7 @@ Generation::Generation(const Runtime& runtime, Evictor& pool, PromptKv prompt,
   positions_ = prompt.positions;
   // The last token of an answer is never fed back, so it needs no row.
   const int room = std::min<int>(config_.context - positions_.back() - 1,
-                                 pool.pool().rows().capacity() - positions_.size());
+                                 pool.pool().rows().capacity() - state_rows_ - positions_.size());
   max_tokens_ = std::min(options_.max_tokens.value_or(INT32_MAX), std::max(room, 0) + 1);
   StartGuard(prompt);
 }
@@ -109,16 +111,18 @@ absl::Status Generation::Mend(std::span<const int32_t> entries) {
 absl::Status Generation::Compute(Sequence sequence) {
   const int first = positions_.size();
   const int count = first + drawn_.size();
-  if (rows_.size() < count) {
-    const int more = std::min(count + kGrowthRows, first + max_tokens_ - 1) - rows_.size();
+  if (const int held = rows_.size() - state_rows_; held < count) {
+    const int more = std::min(count + kGrowthRows, first + max_tokens_ - 1) - held;
     RETURN_IF_ERROR(
         runtime_.scheduler->Grow(pool_, options_.tenant, more, options_.interrupt, rows_));
   }
-  sequence.slots = rows_.slots().first(count);
+  sequence.slots = rows_.slots().subspan(state_rows_, count);
   for (; computed_ < drawn_.size(); ++computed_) {
     sequence.computed.push_back(
         {first + computed_, positions_.back() + 1 + computed_, drawn_[computed_]});
   }
+  if (const auto state = rows_.slots().first(state_rows_); !state.empty())
+    sequence.state = {state, {{sequence.computed.size(), state}}};
   sequence.logits = std::move(logits_);
   const auto ran = runtime_.scheduler->Run({.pool = &pool_.pool(),
                                             .sequences = {&sequence},
@@ -132,7 +136,7 @@ absl::Status Generation::Compute(Sequence sequence) {
 AnswerKv Generation::Answer() const {
   const int said = sent_ - (sent_ > 0 && IsStop(drawn_[sent_ - 1]) ? 1 : 0);
   return {{drawn_.begin(), drawn_.begin() + said},
-          rows_.Share(positions_.size(), std::min(said, computed_))};
+          rows_.Share(positions_.size(), state_rows_ > 0 ? 0 : std::min(said, computed_))};
 }
 
 }  // namespace memshift

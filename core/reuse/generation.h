@@ -23,6 +23,7 @@ struct PromptKv {
   std::vector<float> logits;
   std::vector<TokenSpan> stale;
   int exact_tokens = 0;
+  Rows state;  // of a hybrid, after the prompt. The answer changes it.
 };
 
 struct GenerationOptions {
@@ -54,7 +55,7 @@ class Generation {
 
   const std::vector<GuardStep>& steps() const { return guard_->steps(); }
 
-  // Of the tokens that it has given out.
+  // Of the tokens that it has given out. A hybrid's has no rows, which are no use without a state.
   AnswerKv Answer() const;
 
  private:
@@ -71,7 +72,8 @@ class Generation {
   const std::unique_ptr<Constraint> constraint_;
   Sampler sampler_;
 
-  Rows rows_;
+  const int state_rows_ = config_.state_rows();
+  Rows rows_;                       // A hybrid's state comes first. Its guard has nothing to mend.
   std::vector<int32_t> positions_;  // of the prompt's rows
   int max_tokens_ = 0;
   std::optional<AnswerGuard> guard_;

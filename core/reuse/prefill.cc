@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "core/reuse/fill.h"
+#include "core/reuse/hybrid_prompt.h"
 #include "core/reuse/prompt_prefixes.h"
 #include "fmt/format.h"
 
@@ -103,6 +104,8 @@ absl::StatusOr<std::unique_ptr<AdmittedPrompt>> AdmitPrompt(Scheduler& scheduler
                                                             const Prompt& prompt,
                                                             const PrefillOptions& options,
                                                             const Interrupt& interrupt) {
+  if (scheduler.model().config().is_hybrid())
+    return AdmitHybridPrompt(scheduler, memory, prompt, options, interrupt);
   auto admitted = std::make_unique<PlainPrompt>(scheduler, memory, prompt, options, interrupt);
   RETURN_IF_ERROR(admitted->Admit());
   return admitted;

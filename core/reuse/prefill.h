@@ -29,8 +29,9 @@ struct PrefillOptions {
   KvMemory::Version notes_read_at = 0;
   std::optional<double> default_ratio;  // an operator's, in place of the method's own
   Priority priority = Priority::kRequest;
-  int spare_rows = 0;            // to admit for the answer, as far as the pool has them
-  std::optional<Choice> choice;  // of the prompt, if the request is guarded
+  int spare_rows = 0;              // to admit for the answer, as far as the pool has them
+  std::optional<Choice> choice;    // of the prompt, if the request is guarded
+  bool state_before_last = false;  // of a hybrid, for an engine that computes the last token itself
 
   bool WantsGuard() const { return mode == Mode::kRepair && method == nullptr && !ratio; }
   // Names how this request repairs, or is empty if it does not. Rows pass only between equals.
@@ -69,6 +70,7 @@ struct PrefillResult {
   PrefillReport report;
   std::vector<TokenSpan> stale;  // the choice's passages that still rest on stored KV
   Rows spare;
+  Rows state;                  // of a hybrid's recurrent layers; nothing else shares it
   std::vector<bool> computed;  // whether this request computed each token; empty for a turn
 };
 
@@ -84,7 +86,7 @@ class AdmittedPrompt {
   const std::vector<int>& wanted() const { return wanted_; }
 
   // Computes the rest, and caches the result. Call once. There is a chunk for each wanted memory,
-  // and a null one is computed in place. A turn does not call `on_layer`.
+  // and a null one is computed in place. A turn and a hybrid do not call `on_layer`.
   virtual absl::StatusOr<PrefillResult> Compute(const Chunks& chunks,
                                                 const OnLayer& on_layer = {}) = 0;
 

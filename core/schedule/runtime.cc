@@ -43,7 +43,8 @@ int64_t Runtime::DefaultKvBytes() const {
 int Runtime::PoolRows(int64_t bytes) const {
   const int64_t token_bytes = model->config().kv().token_bytes();
   if (bytes == 0) {
-    bytes = std::max(DefaultKvBytes(), token_bytes * std::min(model->config().context, 16384));
+    bytes = std::max(DefaultKvBytes(), token_bytes * (std::min(model->config().context, 16384) +
+                                                      4 * model->config().state_rows()));
   }
   return std::clamp<int64_t>(bytes / token_bytes, 1, 1 << 30);
 }

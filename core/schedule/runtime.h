@@ -14,7 +14,7 @@ struct Runtime : ModelText {
   // The size of a pool or a cache that was given none, over all ranks.
   int64_t DefaultKvBytes() const;
   // The rows of a KV pool of `bytes`. 0 gives the default, or more if that is too little for the
-  // context or 16,384 tokens of it.
+  // context or 16,384 tokens of it, and for the four states that a hybrid's request may hold.
   int PoolRows(int64_t bytes) const;
 
   std::unique_ptr<Backend> backend;

@@ -173,7 +173,8 @@ Scheduler::Step Scheduler::TakeStep(bool is_short, const Step* outer) {
 
 void Scheduler::RunStep(const Step& step, int depth) {
   const PassRequest& lead = step[0]->request;
-  const bool yields = step[0]->Yields(absl::Now());
+  // A step that yields runs again, which a state that is updated in place cannot.
+  const bool yields = step[0]->Yields(absl::Now()) && !model_.config().is_hybrid();
   std::vector<Sequence*> sequences;
   for (Job* job : step) {
     const std::vector<Sequence*>& own = job->request.sequences;

@@ -17,6 +17,16 @@ bool LoadsChunks(const Sequence& whole, size_t first, size_t end) {
   return first <= seer && seer < end;
 }
 
+StateUse SliceOfState(const StateUse& whole, size_t first, size_t end, bool is_last) {
+  const auto carried = whole.writes.back().slots;
+  StateUse slice{first == 0 ? whole.from : carried};
+  for (const auto& [after, slots] : std::span(whole.writes).first(whole.writes.size() - 1)) {
+    if (after >= first && (after < end || is_last)) slice.writes.push_back({after - first, slots});
+  }
+  slice.writes.push_back({(is_last ? whole.writes.back().after : end) - first, carried});
+  return slice;
+}
+
 }  // namespace
 
 size_t SliceEnd(const Sequence& whole, size_t first, size_t budget) {
@@ -38,6 +48,7 @@ Sequence Slice(const Sequence& whole, size_t first, size_t end) {
                  .logit_rows = is_last ? whole.logit_rows : 0,
                  .true_positions = whole.true_positions,
                  .watch = is_last ? whole.watch : Watch{}};
+  if (!whole.state.writes.empty()) slice.state = SliceOfState(whole.state, first, end, is_last);
   if (LoadsChunks(whole, first, end)) {
     slice.reused = whole.reused;
     slice.regressions = whole.regressions;

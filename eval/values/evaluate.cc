@@ -19,10 +19,12 @@ namespace {
 using nlohmann::json;
 
 json RequestOf(const Question& question, json reuse) {
-  json request{{"user", question.id},
-               {"temperature", 0},
-               {"max_tokens", kAnswerTokens},
-               {"memshift", std::move(reuse)}};
+  json request{
+      {"user", question.id},
+      {"temperature", 0},
+      {"max_tokens", kAnswerTokens},
+      {"chat_template_kwargs", {{"enable_thinking", false}}},  // They would be all thought.
+      {"memshift", std::move(reuse)}};
   for (const ChatMessage& message : question.messages) {
     json& made = request["messages"].emplace_back(json{{"role", message.role}});
     for (const ChatPart& part : message.parts) {

@@ -88,6 +88,8 @@ class CpuDevice final : public Device {
   void Run(const CodedProductOp& op) override { cpu::Compute(op); }
   void Run(const RouteOp& op) override { cpu::Compute(op); }
   void Run(const CombineOp& op) override { cpu::Compute(op); }
+  void Run(const RecurOp& op) override { cpu::Compute(op); }
+  void Run(const GateOp& op) override { cpu::Compute(op); }
   void Run(const GatherOp& op) override { cpu::Compute(op); }
   void Run(const EncodeChunksOp& op) override { cpu::Compute(op); }
   void Run(const MeanResidualsOp& op) override { cpu::Compute(op); }

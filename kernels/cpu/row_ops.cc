@@ -110,6 +110,8 @@ void Compute(const CombineOp& op) {
     for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; ++pair)
       Math().add_scaled(op.in.Row(routes.places[pair]), routes.weights[pair], sum.size(),
                         sum.data());
+    if (op.shared.data != nullptr)
+      Math().add_scaled(op.shared.Row(row), op.SharedWeight(row), sum.size(), sum.data());
     Math().narrow(sum.data(), sum.size(), op.out.Row(row));
   });
 }

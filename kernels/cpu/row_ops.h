@@ -4,6 +4,7 @@
 #include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/recurrent_ops.h"
 #include "kernels/session_ops.h"
 
 namespace memshift::cpu {
@@ -20,6 +21,9 @@ void Compute(const AttentionMassOp& op);
 void Compute(const CodedProductOp& op);
 void Compute(const RouteOp& op);
 void Compute(const CombineOp& op);
+
+void Compute(const RecurOp& op);
+void Compute(const GateOp& op);
 
 void Compute(const EncodeChunksOp& op);
 void Compute(const MeanResidualsOp& op);

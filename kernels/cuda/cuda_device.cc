@@ -87,6 +87,12 @@ void CudaDevice::Run(const RouteOp& op) {
   Queue(PlacePairs{op});
 }
 
+void CudaDevice::Run(const RecurOp& op) {
+  Queue(Convolve{{op}});
+  Queue(KeepInputs{{op}});
+  Queue(DeltaRule{op});
+}
+
 void CudaDevice::Run(const AttendOp& op) {
   const int work = op.tile_count * op.shape.query_heads;
   const bool tiles_are_full = 2 * op.rows >= op.tile_count * kAttentionTileRows;

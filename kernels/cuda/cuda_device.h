@@ -48,6 +48,8 @@ class CudaDevice final : public Device {
   void Run(const CodedProductOp& op) override;
   void Run(const RouteOp& op) override;
   void Run(const CombineOp& op) override { Queue(Combine{op}); }
+  void Run(const RecurOp& op) override;
+  void Run(const GateOp& op) override { Queue(Gate{op}); }
   void Run(const EncodeChunksOp& op) override { Queue(EncodeChunks{op}); }
   void Run(const MeanResidualsOp& op) override { Queue(MeanResiduals{op}); }
   void Run(const LoadChunksOp& op) override;

@@ -8,6 +8,7 @@
 #include "kernels/cuda/bodies/chunks.h"
 #include "kernels/cuda/bodies/experts.h"
 #include "kernels/cuda/bodies/fit.h"
+#include "kernels/cuda/bodies/recurrent.h"
 #include "kernels/cuda/bodies/rows.h"
 #include "kernels/cuda/bodies/session.h"
 
@@ -21,6 +22,7 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
 #define MEMSHIFT_EACH_BODY(X)                                                             \
   X(Embed) X(AddNorm) X(NormalizeHeads) X(RotateAndStore) X(Activate) X(Normalize)        \
   X(ChooseExperts) X(PlacePairs) X(CodedProduct) X(Combine)                               \
+  X(Convolve) X(KeepInputs) X(DeltaRule) X(Gate)                                          \
   X(MoveRows<Bf16s>) X(MoveRows<Bf16>)                                                    \
   X(EncodeChunks) X(MeanResiduals) X(LoadChunks) X(Divergence) X(RankTokens)              \
   X(ReadFeatures) X(SubtractMeans) X(SumSpreads)                                          \

@@ -52,7 +52,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   if (delivery.check_size) RETURN_IF_ERROR(delivery.check_size(planned.built.prompt.tokens.size()));
 
   ASSIGN_OR_RETURN(Admission admission, Admit(caller, computed));
-  if (delivery.on_admitted) RETURN_IF_ERROR(delivery.on_admitted(planned.plan));
+  if (delivery.on_admitted) RETURN_IF_ERROR(delivery.on_admitted(planned));
 
   std::vector<const Note*> missed;
   const Chunks chunks = Fetch(caller, admission.prompt->wanted(), planned, missed);
@@ -81,6 +81,15 @@ absl::StatusOr<PlannedPrompt> Corrector::Parse(const Caller& caller,
   if (request.has_session()) {
     ASSIGN_OR_RETURN(planned.options, ParseSessionOptions(request.session(), reuse));
   }
+  if (!is_hybrid_) return planned;
+  if (reuse.mode == Mode::kRepair || request.has_session()) {
+    planned.report.mutable_fallback()->set_reason("recurrent_layers");
+    planned.report.mutable_fallback()->set_detail(
+        "a model with recurrent layers reuses only exact prefixes, and drops no rows");
+  }
+  if (reuse.mode == Mode::kRepair) reuse.mode = Mode::kExact;
+  reuse.state_before_last = request.dense();
+  planned.session.clear();
   return planned;
 }
 
@@ -195,12 +204,13 @@ absl::StatusOr<BuiltPrompt> Corrector::Build(const Caller& caller, const v1::Pro
     PromptBuilder builder(runtime_, leased ? encoders.Find(*peer.store, caller) : encoders.usual(),
                           *peer.store, caller, prompt.user());
     if (leased && Detects(prompt)) builder.DetectWith(state_->detector);
-    return builder.Build(prompt, session);
+    return builder.Build(prompt, is_hybrid_ ? v1::SessionOptions() : session);
   });
 }
 
 bool Corrector::Detects(const v1::Prompt& prompt) const {
-  return prompt.has_chat() && (prompt.has_detect() ? prompt.detect() : options_.detect);
+  return !is_hybrid_ && prompt.has_chat() &&
+         (prompt.has_detect() ? prompt.detect() : options_.detect);
 }
 
 // Makes memories of the text that the owner has sent before, past what the exact cache has.
@@ -306,6 +316,7 @@ absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,
   const KvMemory::Version read_at = memory_.version();
   ASSIGN_OR_RETURN(const auto notes, state_->ReadNotes(caller, request.user(), request.memories()));
   v1::WarmResponse response;
+  if (is_hybrid_) return response;  // It has no use for chunks.
   std::vector<const Note*> missing;
   absl::flat_hash_set<std::string> seen;
   // One at a time, since together they may be far more than the hot cache holds.

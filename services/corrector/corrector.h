@@ -30,7 +30,7 @@ struct ComputedPrompt {
 // Where a prompt's KV goes.
 struct Delivery {
   // These two hear of a prompt without a session while it is computed, and may be null.
-  std::function<absl::Status(const v1::PlanResponse&)> on_admitted;
+  std::function<absl::Status(const PlannedPrompt&)> on_admitted;
   OnLayer on_layer;
   std::function<absl::Status(ComputedPrompt&)> deliver;
   int spare_rows = 0;                                  // as in PrefillOptions
@@ -83,6 +83,7 @@ class Corrector {
   const CorrectorOptions options_;
   const std::unique_ptr<CorrectorState> state_;
   const Runtime& runtime_ = state_->runtime;
+  const bool is_hybrid_ = runtime_.config.is_hybrid();
   KvMemory& memory_ = *state_->memory;
   CallLimit capacity_{options_.max_prefills, "prefills at once"};
 };

@@ -96,6 +96,7 @@ void CorrectorState::RefreshMetrics() {
 }
 
 absl::StatusOr<std::vector<Note>> CorrectorState::ReadPutNote(const v1::NoteEvent& event) {
+  if (runtime.config.is_hybrid()) return std::vector<Note>();  // It has no use for chunks.
   google::protobuf::RepeatedPtrField<v1::Part> parts;
   v1::MemoryReference& reference = *parts.Add()->mutable_memory();
   reference.set_id(event.id());

@@ -48,6 +48,7 @@ v1::PlanResponse DescribePlan(const Runtime& runtime, const Prompt& prompt) {
   plan.mutable_layout()->set_layers(shape.layers);
   plan.mutable_layout()->set_kv_heads(shape.heads);
   plan.mutable_layout()->set_head_dim(shape.head_dim);
+  plan.mutable_layout()->set_state_rows(model.config().state_rows());
   plan.set_model_fingerprint(model.fingerprint());
   plan.set_model(runtime.name);
   return plan;

@@ -116,6 +116,44 @@ def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family
         assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, exact)
 
 
+def test_sliding_layers_are_handed_over_to_a_server_that_keeps_them_whole(
+    tier, tmp_path, slots, notes
+):
+    folder = tiny_chat_model(
+        tmp_path / "model",
+        "gemma3_text",
+        None,
+        layers=6,
+        layer_types=None,
+        max_position_embeddings=2048,
+    )
+    (file,) = convert(folder)
+    server = tier.start("serve", model=file)
+    Reflected(server).warm("ana", *notes)
+    with engines.llama_server(file, slots, *COMMON) as engine:
+        assert "--swa-full" in refusal(server, flags_of(engine.url, slots), "error")
+    with engines.llama_server(file, slots, *COMMON, "--swa-full") as engine:
+        worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
+        messages = about_ana(notes)
+        ours, report = predict(worker, messages, "ana", method="naive")
+        assert report["loaded_tokens"] == report["live_tokens"] - 1
+        exact = predict(worker, messages, "ana", mode="full")[0]
+        assert_same("sliding", predict(server, messages, "ana", method="naive")[0], ours, exact)
+        check_pruned_turns(server, "ana", through(worker, "ana"), pruning_shows=False)
+
+
+def test_a_hybrid_is_left_to_the_server(tier, tmp_path, slots, notes):
+    (file,) = convert(
+        tiny_chat_model(tmp_path / "model", "qwen3_5_text", None, linear_key_head_dim=32)
+    )
+    server = tier.start("serve", model=file)
+    with engines.llama_server(file, slots, *COMMON) as engine:
+        worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
+        theirs, report = predict(worker, about_ana(notes), "ana")
+        assert (report["fallback"]["reason"], report["loaded_tokens"]) == ("recurrent_layers", 0)
+        assert_same("hybrid", predict(server, about_ana(notes), "ana")[0], theirs)
+
+
 def test_a_server_that_cannot_take_the_kv_is_refused(tier, tmp_path, slots):
     folder = tiny_chat_model(tmp_path / "model", "qwen2")
     server = tier.start("serve", model=folder)

@@ -48,7 +48,8 @@ def check_against_transformers(folder, model, ids, isa=None):
     reference = in_float(folder)
     expected, ours = their_logits(reference, ids), our_logits(model, ids, isa)
     divergence, config = kl(expected, ours), reference.config
-    if getattr(config, "num_experts_per_tok", 0) == getattr(config, "num_local_experts", 0):
+    experts = getattr(config, "num_local_experts", 0) or getattr(config, "num_experts", 0)
+    if getattr(config, "num_experts_per_tok", 0) == experts:
         assert divergence <= SAME
     else:
         median = numpy.median(list(map(kl, expected, ours)))

@@ -36,6 +36,18 @@ inline ModelConfig VariedConfig() {
   return config;
 }
 
+// Recurrent and gated layers in turns, and a shared expert.
+inline ModelConfig HybridConfig() {
+  ModelConfig config = SmallConfig();
+  config.family = Must(FindFamily("qwen3_5_moe_text"));
+  config.recurrent = {.key_heads = 2, .value_heads = 4, .key_dim = 24, .value_dim = 80, .taps = 4};
+  const LayerSpec recurrent{{.is_recurrent = true},
+                            {.width = 64, .experts = 2, .chosen = 2, .shared_width = 128}};
+  const LayerSpec gated{{.head_norm = HeadNorm::kEachHead, .is_gated = true}, {200}};
+  config.layers = {recurrent, gated, recurrent, recurrent, gated};
+  return config;
+}
+
 inline std::unique_ptr<Model> RandomModel(Backend& backend,
                                           const ModelConfig& config = SmallConfig(),
                                           int quantize_bits = 0) {
@@ -52,9 +64,13 @@ inline std::vector<TokenId> RandomTokens(int count, int seed) {
 
 // The logits of every position, from one plain prefill.
 inline std::vector<float> AllLogits(const Model& model, const std::vector<TokenId>& tokens) {
-  const auto pool = Must(KvPool::Create(model.backend(), model.config().kv(), tokens.size()));
+  const int state_rows = model.config().state_rows();
+  const auto pool =
+      Must(KvPool::Create(model.backend(), model.config().kv(), tokens.size() + state_rows));
   const Rows rows = *pool->rows().Allocate(tokens.size());
+  const Rows state = *pool->rows().Allocate(state_rows);
   Sequence sequence{.slots = rows.slots(), .logit_rows = rows.size()};
+  if (state_rows > 0) sequence.state.writes = {{tokens.size(), state.slots()}};
   sequence.Compute(0, tokens);
   Sequence* const batch[] = {&sequence};
   Must(ForwardPass(model).Run(*pool, batch));

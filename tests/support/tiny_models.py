@@ -23,6 +23,7 @@ FAMILIES = {
     "qwen2": {"tie_word_embeddings": True},
     "qwen3": {"head_dim": 64},
 }
+ADD_ONE = ("gemma3", "qwen3_5")  # to their norms' weights
 WINDOW = {"sliding_window": 40}
 EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 3}
 SCALES = {"attention_multiplier": 0.3, "embedding_multiplier": 6.0, "residual_multiplier": 0.4}
@@ -32,6 +33,15 @@ LONG_ROPE = {
     "partial_rotary_factor": 0.75,
     "short_factor": [1.0] * 12,
     "long_factor": [1.0 + i for i in range(12)],
+}
+HYBRID = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention", "full_attention"],
+    "num_hidden_layers": 4,
+    "head_dim": 64,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
 }
 # Each family's settings, and a change of config.json that would make it another model.
 OTHER_FAMILIES = {
@@ -51,6 +61,17 @@ OTHER_FAMILIES = {
         {"layer_types": ["full_attention"] * 3},
     ),
     "gpt_oss": (WINDOW | EXPERTS | {"head_dim": 64}, {"sliding_window": 20}),
+    "qwen3_5_text": (HYBRID, {"rope_parameters": {"partial_rotary_factor": 0.5}}),
+    "qwen3_5_moe_text": (
+        HYBRID
+        | {
+            "num_experts": 6,
+            "num_experts_per_tok": 6,
+            "moe_intermediate_size": 64,
+            "shared_expert_intermediate_size": 96,
+        },
+        {"num_experts_per_tok": 1},
+    ),
 }
 
 
@@ -85,12 +106,15 @@ def tiny_model(family, rope=None, layers=3, vocabulary=512, kv_heads=2, **change
         fields |= OTHER_FAMILIES[family][0]
     config = transformers.AutoConfig.for_model(family, **copy.deepcopy(fields | changes))
     model = transformers.AutoModelForCausalLM.from_config(config)
+    adds_one = family.startswith(ADD_ONE)
     for name, weight in model.named_parameters():
-        if weight.dim() > 1 and "bias" not in name:
+        if name.endswith("A_log"):  # Some heads remember for hundreds of tokens.
+            torch.nn.init.uniform_(weight, -5, 0)
+        elif weight.dim() > 1 and "bias" not in name:
             inputs = weight.shape[1 if family == "gpt_oss" else -1]
             torch.nn.init.normal_(weight, std=1.3 / inputs**0.5)
         else:
-            is_one = "norm" in name and family != "gemma3_text"
+            is_one = "norm" in name and ("linear_attn" in name or not adds_one)
             torch.nn.init.normal_(weight, mean=float(is_one), std=2 if "sinks" in name else 0.2)
     return model.to(torch.bfloat16)
 
@@ -98,7 +122,8 @@ def tiny_model(family, rope=None, layers=3, vocabulary=512, kv_heads=2, **change
 def tiny_chat_model(folder, family, rope="default", **shape):
     """Saved with SmolLM2's tokenizer, and sure enough for its likeliest tokens to tell."""
     model = tiny_model(family, rope, vocabulary=49152, **shape)
-    model.model.norm.weight.data *= 3
+    adds_one = family.startswith(ADD_ONE)
+    model.model.norm.weight.data = 3 * (model.model.norm.weight.data + adds_one) - 1.0 * adds_one
     # llama-server fails an answer that is not UTF-8.
     ids = json.loads((model_folder(MODEL) / "tokenizer.json").read_text())["model"]["vocab"]
     model.lm_head.weight.data[[i for t, i in ids.items() if not t.lstrip("Ġ").isascii()]] *= 0.25

@@ -14,6 +14,12 @@ constexpr std::pair<const char*, const char*> kGgufFields[] = {
     {"embedding_length", "/hidden_size"},
     {"feed_forward_length", "/intermediate_size"},
     {"expert_feed_forward_length", "/moe_intermediate_size"},
+    {"expert_shared_feed_forward_length", "/shared_expert_intermediate_size"},
+    {"full_attention_interval", "/full_attention_interval"},
+    {"ssm.conv_kernel", "/linear_conv_kernel_dim"},
+    {"ssm.state_size", "/linear_key_head_dim"},
+    {"ssm.group_count", "/linear_num_key_heads"},
+    {"ssm.time_step_rank", "/linear_num_value_heads"},
     {"expert_used_count", "/num_experts_per_tok"},
     {"attention.head_count", "/num_attention_heads"},
     {"attention.head_count_kv", "/num_key_value_heads"},
@@ -60,7 +66,14 @@ class GgufSettings {
     const auto table = file_.tensors.find("token_embd.weight");
     if (table == file_.tensors.end()) return NotFound("the model has no tensor token_embd.weight");
     json_["vocab_size"] = table->second.shape[0];
-    RETURN_IF_ERROR(ReadVariant());
+    if (family->gates_attention) {
+      ReadHybrid();
+    } else if (Own("expert_shared_feed_forward_length") > 0 ||
+               !Own("rope.dimension_sections").is_null()) {
+      return Unimplemented("shared experts and multimodal RoPE are not supported for {}",
+                           architecture_);
+    }
+    ReadVariant();
     RETURN_IF_ERROR(ReadRope(*family));
     ReadStopTokens(*family);
     ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(json_.dump(), max_context));
@@ -73,11 +86,18 @@ class GgufSettings {
     return OptionalField(file_.metadata, (architecture_ + "." + key).c_str());
   }
 
+  void ReadHybrid() {
+    json_["linear_value_head_dim"] =
+        Own("ssm.inner_size").get<double>() / Own("ssm.time_step_rank").get<double>();
+    // The last blocks may only draft further tokens.
+    if (const nlohmann::json& drafts = Own("nextn_predict_layers"); !drafts.is_null())
+      json_["num_hidden_layers"] = Own("block_count").get<int64_t>() - drafts.get<int32_t>();
+    for (const int is_recurrent : Own("attention.recurrent_layers"))
+      json_["layer_types"].push_back(is_recurrent != 0 ? "linear_attention" : "full_attention");
+  }
+
   // What the architecture's name leaves open.
-  absl::Status ReadVariant() {
-    if (Own("expert_shared_feed_forward_length") > 0 || !Own("rope.dimension_sections").is_null()) {
-      return Unimplemented("shared experts and multimodal RoPE are not supported");
-    }
+  void ReadVariant() {
     if (Own("expert_count") > 0) {
       json_["num_local_experts"] = Own("expert_count");
       if (architecture_ == "llama") json_["model_type"] = "mixtral";
@@ -98,7 +118,6 @@ class GgufSettings {
     json_["query_pre_attn_scalar"] = json_.at("num_hidden_layers") == kLargestGemmaLayers
                                          ? even_head
                                          : json_["head_dim"].get<double>();
-    return absl::OkStatus();
   }
 
   absl::Status ReadRope(const Family& family) {

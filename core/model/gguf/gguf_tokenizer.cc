@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_replace.h"
 #include "core/model/gguf/gguf.h"
 #include "core/model/gguf/gguf_file.h"
 
@@ -42,6 +43,10 @@ absl::StatusOr<WordRule> FindWordRule(const std::string& name) {
        .ignores_merges = true},
       {.names = " dbrx ", .pattern = rule(letters, 3, "")},
       {.names = " qwen2 deepseek-r1-qwen ", .pattern = rule(letters, 1, ""), .composes = true},
+      {.names = " qwen35 ",
+       .pattern = absl::StrReplaceAll(rule(letters, 1, ""), {{R"(\p{L}+)", R"([\p{L}\p{M}]+)"},
+                                                             {R"(\s\p{L})", R"(\s\p{L}\p{M})"}}),
+       .composes = true},
       {.names = " gpt-4o ", .pattern = rule(cased(ending + "?"), 3, "/"), .ignores_merges = true},
       {.names = " tekken ", .pattern = rule(cased(""), 1, "/"), .ignores_merges = true}};
   for (const WordRule& found : rules) {

@@ -20,6 +20,14 @@ class Checkpoint {
   // Fails unless the tensor exists and has this shape.
   virtual absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                                  const std::vector<int64_t>& shape) const = 0;
+  // The same with no rounding.
+  virtual absl::StatusOr<std::vector<float>> ReadFloats(const std::string& name,
+                                                        const std::vector<int64_t>& shape) const {
+    ASSIGN_OR_RETURN(const auto values, Read(name, shape));
+    std::vector<float> wide(values.size());
+    for (size_t i = 0; i < wide.size(); ++i) wide[i] = ToFloat(values[i]);
+    return wide;
+  }
   // The same of a tensor that may be quantized. Its last dimension gives the columns.
   virtual absl::StatusOr<Weights> ReadMatrix(const std::string& name,
                                              const std::vector<int64_t>& shape) const {

@@ -1,6 +1,7 @@
 #include <xxhash.h>
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "core/model/weights/checkpoint.h"
@@ -18,11 +19,12 @@ class Random final : public Checkpoint {
 
   absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                          const std::vector<int64_t>& shape) const override {
-    const bool matrix = shape.size() == 2;
+    const bool matrix = shape.size() > 1;
     const float mean = name.ends_with("norm.weight") ? 1 : 0;
-    const float reach = matrix ? std::sqrt(3.0F / shape[1]) : 0.25F;
+    const float reach = matrix ? std::sqrt(3.0F / shape.back()) : 0.25F;
     const uint64_t seed = XXH3_64bits_withSeed(name.data(), name.size(), seed_);
-    std::vector<Bf16> values(matrix ? shape[0] * shape[1] : shape[0]);
+    std::vector<Bf16> values(
+        std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
     Bf16 levels[256];
     for (int i = 0; i < 256; ++i) levels[i] = ToBf16(mean + reach * (i / 127.5F - 1));
 #pragma omp parallel for if (values.size() > kBlock)

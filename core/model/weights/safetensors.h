@@ -31,7 +31,7 @@ class Safetensors final : public Checkpoint {
   absl::StatusOr<std::vector<Bf16>> Read(const std::string& name,
                                          const std::vector<int64_t>& shape) const override;
   absl::StatusOr<std::vector<float>> ReadFloats(const std::string& name,
-                                                const std::vector<int64_t>& shape) const;
+                                                const std::vector<int64_t>& shape) const override;
   absl::StatusOr<Weights> ReadMatrix(const std::string& name,
                                      const std::vector<int64_t>& shape) const override;
   const StoredTensor* Find(const std::string& name) const;  // or null

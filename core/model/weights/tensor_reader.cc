@@ -40,8 +40,9 @@ absl::StatusOr<Weights> TensorReader::Projection(const std::string& name,
 }
 
 absl::StatusOr<std::vector<Weights>> TensorReader::QueriesKeysAndValues(const std::string& prefix,
-                                                                        bool biased) {
+                                                                        const AttentionSpec& spec) {
   const HeadShape& heads = config_.heads;
+  const bool biased = spec.qkv_bias;
   const std::string joined_name = prefix + "self_attn.qkv_proj";
   Weights joined;
   if (checkpoint_.Has(joined_name + ".weight")) {
@@ -50,14 +51,67 @@ absl::StatusOr<std::vector<Weights>> TensorReader::QueriesKeysAndValues(const st
   std::vector<Weights> parts;
   int first = 0;
   for (const char part : {'q', 'k', 'v'}) {
-    const int rows = part == 'q' ? heads.query_width() : heads.kv_width();
+    const int rows = part == 'q' ? heads.query_width() * (spec.is_gated ? 2 : 1) : heads.kv_width();
     ASSIGN_OR_RETURN(parts.emplace_back(),
                      joined.rows > 0 ? joined.Rows(IndexRange{first, rows}.Indices())
                                      : Projection(fmt::format("{}self_attn.{}_proj", prefix, part),
                                                   {rows, config_.width}, biased));
     first += rows;
   }
+  if (!spec.is_gated) return parts;
+  FeedForward halves;
+  SplitGateAndUp(parts[0], heads.head_dim, false, halves);
+  parts[0] = std::move(halves.gate);
+  parts.push_back(std::move(halves.up));
   return parts;
+}
+
+absl::StatusOr<std::vector<float>> TensorReader::Floats(const std::string& name,
+                                                        const std::vector<int64_t>& shape) {
+  ASSIGN_OR_RETURN(auto values, checkpoint_.ReadFloats(name, shape));
+  hasher_.Add(name).AddArray<float>(values);
+  return values;
+}
+
+absl::StatusOr<TensorReader::Recurrent> TensorReader::ReadRecurrent(const std::string& prefix) {
+  const RecurrentShape& shape = config_.recurrent;
+  const std::string stem = prefix + "linear_attn.";
+  const int width = config_.width;
+  Recurrent out;
+  ASSIGN_OR_RETURN(const Weights mixed,
+                   Projection(stem + "in_proj_qkv", {shape.mixed_width(), width}));
+  ASSIGN_OR_RETURN(out.gates, Projection(stem + "in_proj_z", {shape.value_width(), width}));
+  ASSIGN_OR_RETURN(out.rates[0], Projection(stem + "in_proj_b", {shape.value_heads, width}));
+  ASSIGN_OR_RETURN(out.rates[1], Projection(stem + "in_proj_a", {shape.value_heads, width}));
+  ASSIGN_OR_RETURN(out.output, Projection(stem + "out_proj", {width, shape.value_width()}));
+  ASSIGN_OR_RETURN(const auto taps,
+                   Floats(stem + "conv1d.weight", {shape.mixed_width(), 1, shape.taps}));
+  ASSIGN_OR_RETURN(out.decays, Floats(stem + "A_log", {shape.value_heads}));
+  ASSIGN_OR_RETURN(out.biases, Floats(stem + "dt_bias", {shape.value_heads}));
+  ASSIGN_OR_RETURN(out.norm, Vector(stem + "norm.weight", {shape.value_dim}));
+  for (float& decay : out.decays) decay = -std::exp(decay);
+
+  // The checkpoint has all queries, then all keys, then all values.
+  std::vector<int32_t> rows;
+  for (int head = 0; head < shape.key_heads; ++head) {
+    for (int part = 0; part < 3; ++part) {
+      const int size = part < 2 ? shape.key_dim : shape.group() * shape.value_dim;
+      for (int i = 0; i < size; ++i)
+        rows.push_back(part * shape.key_heads * shape.key_dim + head * size + i);
+    }
+  }
+  out.mixed = mixed.Rows(rows);
+  for (const int32_t row : rows)
+    std::copy_n(&taps[row * shape.taps], shape.taps, std::back_inserter(out.taps));
+  return out;
+}
+
+absl::StatusOr<TensorReader::FeedForward> TensorReader::ReadSharedExpert(const std::string& prefix,
+                                                                         int width) {
+  FeedForward out;
+  RETURN_IF_ERROR(ReadApart(prefix + "mlp.shared_expert.", kUsualNames, {width}, {}, out));
+  ASSIGN_OR_RETURN(out.router, Projection(prefix + "mlp.shared_expert_gate", {1, config_.width}));
+  return out;
 }
 
 absl::StatusOr<TensorReader::FeedForward> TensorReader::ReadFeedForward(

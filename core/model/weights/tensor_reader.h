@@ -21,6 +21,18 @@ class TensorReader {
     Weights down;
   };
 
+  // As RecurOp takes them, and so by key head.
+  struct Recurrent {
+    Weights mixed;
+    Weights gates;
+    Weights rates[2];  // b and a
+    Weights output;
+    std::vector<float> taps;  // [key heads * channels, taps]
+    std::vector<float> decays;
+    std::vector<float> biases;
+    std::vector<Bf16> norm;
+  };
+
   TensorReader(const Checkpoint& checkpoint, const ModelConfig& config, FieldHasher& hasher)
       : checkpoint_(checkpoint), config_(config), hasher_(hasher) {}
 
@@ -31,11 +43,18 @@ class TensorReader {
                                      bool biased = false);
 
   // `prefix` starts the names of the layer's tensors.
-  absl::StatusOr<std::vector<Weights>> QueriesKeysAndValues(const std::string& prefix, bool biased);
+  // A gated layer has its gates as a fourth.
+  absl::StatusOr<std::vector<Weights>> QueriesKeysAndValues(const std::string& prefix,
+                                                            const AttentionSpec& spec);
+  absl::StatusOr<Recurrent> ReadRecurrent(const std::string& prefix);
+  // Its router has the one row of its gate.
+  absl::StatusOr<FeedForward> ReadSharedExpert(const std::string& prefix, int width);
   absl::StatusOr<FeedForward> ReadFeedForward(const std::string& prefix,
                                               const FeedForwardSpec& spec);
 
  private:
+  absl::StatusOr<std::vector<float>> Floats(const std::string& name,
+                                            const std::vector<int64_t>& shape);
   absl::StatusOr<Weights> Matrix(const std::string& name, const std::vector<int64_t>& shape);
   absl::StatusOr<Weights> Transposed(const std::string& name, int64_t experts, int64_t rows,
                                      int64_t columns);

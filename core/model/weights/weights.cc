@@ -111,6 +111,20 @@ absl::Status Weights::Append(Weights more) {
   return absl::OkStatus();
 }
 
+Weights Weights::WithInputsFrom(std::span<const int32_t> from) const {
+  MEMSHIFT_CHECK(order.empty());
+  Weights moved = *this;
+  if (std::ranges::is_sorted(from)) return moved;
+  if (coding.plain()) {
+    for (size_t i = 0; i < values.size(); ++i)
+      moved.values[i] = values[i - i % columns + from[i % columns]];
+  } else {
+    moved.order.resize(columns);
+    for (int input = 0; input < columns; ++input) moved.order[from[input]] = input;
+  }
+  return moved;
+}
+
 Weights Weights::Decoded() const {
   if (coding.plain()) return *this;
   Weights plain = Zeros({}, rows, columns);

@@ -27,6 +27,8 @@ struct Weights {
   Weights Rows(std::span<const int32_t> indices) const;
   // Fails if that would cut a group of codes.
   absl::StatusOr<Weights> Columns(IndexRange range) const;
+  // The same matrix with the inputs reordered: input i is what input from[i] was.
+  Weights WithInputsFrom(std::span<const int32_t> from) const;
   // Puts more rows below. Fails unless they are coded alike.
   absl::Status Append(Weights more);
 

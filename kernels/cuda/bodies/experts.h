@@ -80,6 +80,8 @@ struct Combine : CombineOp {
     Floats sum{};
     for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; ++pair)
       AddScaled(Load(in.Row(routes.places[pair]) + column * kPack), routes.weights[pair], sum);
+    if (shared.data != nullptr)
+      AddScaled(Load(shared.Row(row) + column * kPack), SharedWeight(row), sum);
     Store(sum, out.Row(row) + column * kPack);
   }
 };

@@ -29,10 +29,17 @@ std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
   return by_nonce_[offer.nonce()] = *std::move(ring);
 }
 
+void BlockSender::SkipPassedRows(const ModelConfig& config, int rows) {
+  if (config.widest_window() == 0) return;
+  for (const LayerSpec& layer : config.layers)
+    skipped_.push_back(FirstVisible(rows, layer.attention.window));
+}
+
 absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session) {
   v1::PrefillHeader& header = *message_.mutable_header();
   *header.mutable_plan() = plan;
   if (session != nullptr) *header.mutable_session() = *session;
+  header.mutable_skipped_rows()->Add(skipped_.begin(), skipped_.end());
   header.set_first_head(heads_.first);
   header.set_heads(heads_.count);
   header.set_uses_shared_ring(ring_ != nullptr);
@@ -42,20 +49,35 @@ absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::Ses
 
 absl::Status BlockSender::SendLayer(int layer, std::span<const int32_t> slots,
                                     const KeyShift* shift) {
+  const int skipped = skipped_.empty() ? 0 : skipped_[layer];
+  return SendRows(layer, skipped, slots.subspan(skipped), [&](std::span<Bf16> keys) {
+    if (shift != nullptr) shift->Apply(keys);
+    if (!key_order_.empty()) UndoOrder(key_order_, keys);
+  });
+}
+
+absl::Status BlockSender::SendWithState(std::span<const int32_t> slots,
+                                        std::span<const int32_t> state) {
+  for (int layer = 0; layer < pool_.shape().layers; ++layer) {
+    RETURN_IF_ERROR(SendLayer(layer, slots));
+    RETURN_IF_ERROR(SendRows(layer, slots.size(), state, [](auto) {}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BlockSender::SendRows(int layer, int first_row, std::span<const int32_t> slots,
+                                   const std::function<void(std::span<Bf16>)>& amend) {
   const size_t most = device_ring_ != nullptr ? DeviceRing::kSlotBytes : kMaxBlockBytes;
   const size_t step = most / pool_.BlockBytes({layer, slots.first(1), heads_});
   for (size_t first = 0; first < slots.size(); first += step) {
     const KvBlock block{layer, slots.subspan(first, std::min(step, slots.size() - first)), heads_};
     v1::KvBlock& sent = *message_.mutable_block();
     sent.set_layer(layer);
-    sent.set_first_token(first);
+    sent.set_first_token(first_row + first);
     sent.set_tokens(block.slots.size());
     ASSIGN_OR_RETURN(std::byte* const payload, PlacePayload(pool_.BlockBytes(block)));
     RETURN_IF_ERROR(pool_.Read(block, payload));
-    const std::span keys(reinterpret_cast<Bf16*>(payload),
-                         pool_.BlockBytes(block) / kSides / sizeof(Bf16));
-    if (shift != nullptr) shift->Apply(keys);
-    if (!key_order_.empty()) UndoOrder(key_order_, keys);
+    amend({reinterpret_cast<Bf16*>(payload), pool_.BlockBytes(block) / kSides / sizeof(Bf16)});
     RETURN_IF_ERROR(stream_.write(message_));
     ++blocks_sent_;
     bytes_sent_ += pool_.BlockBytes(block);

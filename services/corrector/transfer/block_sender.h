@@ -52,17 +52,25 @@ class BlockSender {
         stream_(stream),
         caller_(caller) {}
 
+  // Call before the header, for a reader that computes nothing but the last of so many rows and
+  // what follows it. A sliding layer then leaves out the rows before that one's window.
+  void SkipPassedRows(const ModelConfig& config, int rows);
   absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
   absl::Status SendLayer(int layer, std::span<const int32_t> slots,
                          const KeyShift* shift = nullptr);
   // Every layer, with the keys moved by `shift` positions. A shift takes a route with no device
   // ring.
   absl::Status SendAll(std::span<const int32_t> slots, const ModelConfig& config, int shift);
+  // Every layer of a hybrid, with the rows of its state behind those of its tokens.
+  absl::Status SendWithState(std::span<const int32_t> slots, std::span<const int32_t> state);
   // Call before the trailer.
   absl::Status Finish();
   size_t bytes_sent() const { return bytes_sent_; }
 
  private:
+  // `amend` gets each block's keys before they go.
+  absl::Status SendRows(int layer, int first_row, std::span<const int32_t> slots,
+                        const std::function<void(std::span<Bf16>)>& amend);
   absl::StatusOr<std::byte*> PlacePayload(size_t bytes);
   absl::Status AwaitUnreadBelow(uint64_t blocks);
 
@@ -73,7 +81,8 @@ class BlockSender {
   const std::span<const int32_t> key_order_;
   const StreamWriter& stream_;
   const Caller& caller_;
-  v1::PrefillResponse message_;  // reused, with its payload's memory
+  v1::PrefillResponse message_;   // reused, with its payload's memory
+  std::vector<int32_t> skipped_;  // as the header has it
   uint64_t blocks_sent_ = 0;
   size_t bytes_sent_ = 0;
 };

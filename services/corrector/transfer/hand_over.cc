@@ -30,16 +30,26 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
     const auto running =
         state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
     ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, request.staged()));
+    sender.SkipPassedRows(runtime_.config, staged->rows.size());
     RETURN_IF_ERROR(sender.SendHeader(DescribePlan(runtime_, {staged->tokens})));
     RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config, staged->shift));
     return close({});
   }
+  const bool is_hybrid = runtime_.config.is_hybrid();
+  const bool is_turn = request.has_session() && !is_hybrid;
   Delivery delivery{.deliver = [&](const ComputedPrompt& computed) {
-    if (request.has_session()) RETURN_IF_ERROR(SendTurn(request, computed, sender));
-    return close(MakeTrailer(computed.turn.prefill, computed.planned.report));
+    const PrefillResult& result = computed.turn.prefill;
+    if (is_turn) RETURN_IF_ERROR(SendTurn(request, computed, sender));
+    if (is_hybrid) RETURN_IF_ERROR(sender.SendWithState(result.rows.slots(), result.state.slots()));
+    return close(MakeTrailer(result, computed.planned.report));
   }};
-  if (!request.has_session()) {
-    delivery.on_admitted = [&](const v1::PlanResponse& plan) { return sender.SendHeader(plan); };
+  if (!is_turn) {
+    delivery.on_admitted = [&](const PlannedPrompt& planned) {
+      // A guard may compute any earlier passage again.
+      if (!request.guards_answer() || !planned.options.reuse.choice)
+        sender.SkipPassedRows(runtime_.config, planned.plan.token_ids_size());
+      return sender.SendHeader(planned.plan);
+    };
     delivery.on_layer = [&](int layer, const Rows& rows) {
       return sender.SendLayer(layer, rows.slots());
     };
@@ -54,12 +64,16 @@ absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const Compute
   const std::vector<int32_t> slots =
       DescribeRows(computed.turn, request.dense() ? "" : request.session().held_version(), rows);
   for (int32_t& position : *rows.mutable_positions()) position += shift;
+  // Rows that a worker holds for later turns must be whole, since an edit goes back to them.
+  if (request.dense()) sender.SkipPassedRows(runtime_.config, slots.size());
   RETURN_IF_ERROR(sender.SendHeader(computed.planned.plan, &rows));
   return sender.SendAll(slots, runtime_.config, shift);
 }
 
 absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
                                                   const v1::StageRequest& request) {
+  if (runtime_.config.is_hybrid())
+    return Unimplemented("the KV of a model with recurrent layers cannot be staged");
   const auto check_room = [&, budget = request.session().kv_budget()](int tokens) {
     return staging_.CheckRoom(caller.tenant, budget > 0 ? std::min<int>(tokens, budget) : tokens);
   };

@@ -13,7 +13,7 @@ absl::StatusOr<DeliveredKv> KvReceiver::Receive(const CorrectorClient& corrector
   PromptKv& kv = delivered.kv;
   const auto on_header = [&](const v1::PrefillHeader& header) {
     header_ = header;
-    RETURN_IF_ERROR(CheckHeader(request.has_session()));
+    RETURN_IF_ERROR(CheckHeader(request.has_session() && !runtime_.config.is_hybrid()));
     kv = {.tokens = {header.plan().token_ids().begin(), header.plan().token_ids().end()},
           .positions = {header.session().positions().begin(), header.session().positions().end()}};
     return Admit(kv);
@@ -44,7 +44,8 @@ absl::Status KvReceiver::CheckHeader(bool of_session) const {
   const v1::PlanResponse& plan = header_.plan();
   if (plan.model_fingerprint() != runtime_.model->fingerprint() ||
       KvShape{plan.layout().layers(), header_.heads(), plan.layout().head_dim()} !=
-          runtime_.config.kv()) {
+          runtime_.config.kv() ||
+      plan.layout().state_rows() != runtime_.config.state_rows()) {
     return FailedPrecondition("the corrector runs another model than this worker's {}",
                               runtime_.name);
   }
@@ -61,7 +62,9 @@ absl::Status KvReceiver::CheckHeader(bool of_session) const {
 absl::Status KvReceiver::Admit(PromptKv& kv) {
   const v1::SessionRows& session = header_.session();
   const int count = header_.has_session() ? kv.positions.size() : kv.tokens.size();
-  const int wanted = std::max(count, std::min(count + spare_rows_, pool_.pool().rows().capacity()));
+  const int state_rows = runtime_.config.state_rows();
+  const int least = count + state_rows;
+  const int wanted = std::max(least, std::min(least + spare_rows_, pool_.pool().rows().capacity()));
   std::map<int32_t, int32_t> slot_of;  // by token
   bool lost = false;
   const auto claim = [&]() -> Scheduler::Claim {
@@ -81,6 +84,9 @@ absl::Status KvReceiver::Admit(PromptKv& kv) {
       kv.rows, runtime_.scheduler->Admit(pool_, caller_.tenant, wanted, caller_.interrupt, claim));
   if (lost) return Aborted("the worker no longer holds the session's last turn");
   sent_slots_.assign(kv.rows.slots().begin() + slot_of.size(), kv.rows.slots().begin() + count);
+  kv.state = kv.rows.Share(wanted - state_rows, state_rows);
+  kv.rows.Truncate(wanted - state_rows);
+  std::ranges::copy(kv.state.slots(), std::back_inserter(sent_slots_));
   if (!header_.has_session()) return absl::OkStatus();
 
   const auto sent = FromRanges(session.sent(), kv.tokens.size());

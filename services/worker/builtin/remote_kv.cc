@@ -93,6 +93,8 @@ class RemoteKv final : public KvSource {
     }
     RETURN_IF_ERROR(delivered.status());
 
+    if (runtime_.config.is_hybrid()) return delivered;  // It has no turns, and keeps no answers.
+
     v1::AnswerHeader header;
     header.set_session_version(receiver.header().session().version());
     if (request.has_session()) {

@@ -31,6 +31,7 @@ absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
       same = CheckSameModel(model_, corrector_, connector_, *engine, interrupt);
       RETURN_IF_ERROR(same.status());
       RETURN_IF_ERROR(connector_.Prepare(interrupt));
+      if (model_.config.is_hybrid()) return absl::OkStatus();  // The engine prefills by itself.
       return CheckHandOver(corrector_, connector_, *engine, interrupt);
     });
     checking_ = false;

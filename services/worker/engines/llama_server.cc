@@ -72,11 +72,13 @@ class LlamaServer final : public Connector {
   }
 
   absl::Status Prepare(const Interrupt& interrupt) override {
-    slots_.Resize(1);
+    // No slot file is written for a hybrid.
+    slots_.Resize(config_.is_hybrid() ? server_slots_.load() : 1);
+    if (config_.is_hybrid()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto first, TakeSlot(interrupt));
     RETURN_IF_ERROR(Fill(0, interrupt));
     ASSIGN_OR_RETURN(const std::string saved, Save(0, interrupt));
-    ASSIGN_OR_RETURN(const SlotFormat format, SlotFormat::Learn(saved, config_.kv()));
+    ASSIGN_OR_RETURN(const SlotFormat format, SlotFormat::Learn(saved, config_));
     {
       const MutexLock lock(mutex_);
       format_ = format;
@@ -110,7 +112,10 @@ class LlamaServer final : public Connector {
     ASSIGN_OR_RETURN(const nlohmann::json first, relay->AwaitFirst());
     const int wanted = completion.kv != nullptr ? completion.tokens.size() - 1 : 0;
     const int reused = first.value(nlohmann::json::json_pointer("/timings/cache_n"), -1);
-    if (reused != wanted) return DataLoss("llama-server reused {} tokens, not {}", reused, wanted);
+    if (reused != wanted) {
+      return DataLoss("llama-server reused {} tokens, not {}{}", reused, wanted,
+                      config_.slides() ? ": a model with sliding layers needs --swa-full" : "");
+    }
     return StartedCompletion{std::move(relay), {}, reused};
   }
 

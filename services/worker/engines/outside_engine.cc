@@ -62,6 +62,13 @@ class OutsideEngine final : public Engine {
   absl::StatusOr<std::unique_ptr<Decoding>> Start(const ChatRequest& request,
                                                   const Interrupt& interrupt,
                                                   PromptReport& report) {
+    if (model_.config.is_hybrid()) {
+      const absl::Status why =
+          Unimplemented("this engine takes no recurrent state, and prefills by itself");
+      ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, TokensWithoutKv(request, why));
+      report = OwnPrefillReport(request, tokens, "recurrent_layers", why);
+      return PrefillInEngine(request, tokens, interrupt);
+    }
     v1::StageRequest stage;
     *stage.mutable_prompt() = request.prefill.prompt();
     *stage.mutable_reuse() = request.prefill.reuse();

@@ -63,40 +63,63 @@ void PutValues(std::ofstream& file, const std::vector<Bf16>& values, Convert con
   file.write(reinterpret_cast<const char*>(converted.data()), converted.size() * sizeof(T));
 }
 
-}  // namespace
+// The layers of each of a file's caches.
+std::vector<std::vector<int>> CachesOf(const ModelConfig& config, const SlotFormat& format) {
+  std::vector<std::vector<int>> caches(format.has_two_caches ? 2 : 1);
+  for (int layer = 0; layer < config.depth(); ++layer)
+    caches[format.has_two_caches && config.layers[layer].attention.slides ? 1 : 0].push_back(layer);
+  return caches;
+}
 
-absl::StatusOr<SlotFormat> SlotFormat::Learn(std::string_view file, const KvShape& shape) {
-  SlotCursor cursor{file};
-  if (cursor.Take() != kSlotMagic) return FailedPrecondition("llama-server saved no slot file");
-  const uint32_t version = cursor.Take();
-  if (version != kPlainSlots && version != kRotatedSlots) {
-    return FailedPrecondition(
-        "llama-server's slot files have version {}, and only {} and {} are known", version,
-        kPlainSlots, kRotatedSlots);
-  }
-  const size_t tokens = cursor.Take();
-  cursor.at += tokens * sizeof(TokenId);
-  SlotFormat format{.version = version, .streams = cursor.Take()};
+absl::Status MismatchedSlots() {
+  return FailedPrecondition("llama-server's slots do not have the shape of this model's KV");
+}
+
+// Passes over one cache, and notes how it is written.
+absl::Status ReadCache(SlotCursor& cursor, size_t layers, size_t width, SlotFormat& format) {
+  format.streams = cursor.Take();
   // The saved slot is the first, so the streams after it are empty.
   const size_t cells = cursor.Take();
   cursor.at += cells * kCellBytes;
   format.transposed_values = cursor.Take() != 0;
-  const bool same_layers = cursor.Take() == shape.layers;
-  const bool rotated = version == kRotatedSlots && cursor.Take<uint64_t>() != 0;
-  for (int32_t& type : format.types) {
+  if (cursor.Take() != layers || cells == 0 || format.streams == 0) return MismatchedSlots();
+  const bool rotated = format.version == kRotatedSlots && cursor.Take<uint64_t>() != 0;
+  for (int32_t& type : std::span(format.types, layers > 0 ? kSides : 0)) {
     type = SlotCursor(cursor).Take<int32_t>();
-    if (same_layers &&
-        (rotated || (type != kGgmlFloat && type != kGgmlHalf && type != kGgmlBf16))) {
+    if (rotated || (type != kGgmlFloat && type != kGgmlHalf && type != kGgmlBf16)) {
       return FailedPrecondition(
           "llama-server's KV cache is quantized: use f16, bf16 or f32 for -ctk and -ctv");
     }
-    cursor.at +=
-        shape.layers * (kSideHeaderBytes + cells * shape.heads * shape.head_dim * ValueBytes(type));
+    cursor.at += layers * (kSideHeaderBytes + cells * width * ValueBytes(type));
   }
-  if (!same_layers || cells == 0 || format.streams == 0 ||
-      cursor.at + (format.streams - size_t{1}) * sizeof(uint32_t) != file.size()) {
-    return FailedPrecondition("llama-server's slots do not have the shape of this model's KV");
+  cursor.at += (format.streams - size_t{1}) * sizeof(uint32_t);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SlotFormat> SlotFormat::Learn(std::string_view file, const ModelConfig& config) {
+  SlotCursor cursor{file};
+  if (cursor.Take() != kSlotMagic) return FailedPrecondition("llama-server saved no slot file");
+  SlotFormat format{.version = cursor.Take()};
+  if (format.version != kPlainSlots && format.version != kRotatedSlots) {
+    return FailedPrecondition(
+        "llama-server's slot files have version {}, and only {} and {} are known", format.version,
+        kPlainSlots, kRotatedSlots);
   }
+  const size_t tokens = cursor.Take();
+  cursor.at += tokens * sizeof(TokenId);
+  SlotCursor whole = cursor;
+  const absl::Status as_one = ReadCache(whole, config.depth(), config.heads.kv_width(), format);
+  format.has_two_caches = config.slides() && !as_one.ok();
+  if (config.widest_window() > 0 && !format.has_two_caches) {
+    return FailedPrecondition(
+        "llama-server ignores this model's sliding window: give --max-context {}",
+        config.widest_window());
+  }
+  for (const std::vector<int>& layers : CachesOf(config, format))
+    RETURN_IF_ERROR(ReadCache(cursor, layers.size(), config.heads.kv_width(), format));
+  if (cursor.at != file.size()) return MismatchedSlots();
   return format;
 }
 
@@ -108,33 +131,49 @@ SlotWriter::SlotWriter(const std::filesystem::path& path, const SlotFormat& form
       interleaved_keys_(config.family->gguf_turns_neighbours),
       cells_(tokens.size()),
       file_(path, std::ios::binary) {
-  const auto cells = static_cast<uint32_t>(cells_);
-  PutFields(file_, kSlotMagic, format.version, cells);
+  PutFields(file_, kSlotMagic, format.version, static_cast<uint32_t>(cells_));
   for (const TokenId token : tokens) PutFields(file_, token);
-  // The server loads a stream into the slot that is restored, wherever it stands in the file.
-  PutFields(file_, format.streams);
-  for (uint32_t stream = 1; stream < format.streams; ++stream) PutFields(file_, uint32_t{0});
-  PutFields(file_, cells);
-  for (uint32_t position = 0; position < cells; ++position) {
-    PutFields(file_, position, uint32_t{1}, int32_t{0});
+  for (const std::vector<int>& layers : CachesOf(config, format)) {
+    const int window = layers.empty() ? 0 : config.layers[layers[0]].attention.window;
+    StartCache(layers, FirstVisible(cells_ + 1, window));
   }
-  PutFields(file_, static_cast<uint32_t>(format.transposed_values), shape_.layers);
-  if (format.version == kRotatedSlots) PutFields(file_, uint64_t{0});
-  first_layer_at_ = file_.tellp();
-  for (auto& rows : rows_) rows.resize(cells_ * width_);
 }
 
-size_t SlotWriter::SideBytes(int side) const {
-  return kSideHeaderBytes + cells_ * width_ * ValueBytes(format_.types[side]);
+// Writes its cells, and leaves room for its layers.
+void SlotWriter::StartCache(std::span<const int> layers, size_t first_cell) {
+  const size_t cells = cells_ - first_cell;
+  // The server loads a stream into the slot that is restored, wherever it stands in the file.
+  PutFields(file_, format_.streams);
+  for (uint32_t stream = 1; stream < format_.streams; ++stream) PutFields(file_, uint32_t{0});
+  PutFields(file_, static_cast<uint32_t>(cells));
+  for (uint32_t position = first_cell; position < cells_; ++position) {
+    PutFields(file_, position, uint32_t{1}, int32_t{0});
+  }
+  PutFields(file_, static_cast<uint32_t>(format_.transposed_values),
+            static_cast<uint32_t>(layers.size()));
+  if (format_.version == kRotatedSlots) PutFields(file_, uint64_t{0});
+  size_t at = file_.tellp();
+  for (const int side : {kKey, kValue}) {
+    for (const int layer : layers) {
+      places_[layer].first_cell = first_cell;
+      places_[layer].at[side] = at;
+      at += kSideHeaderBytes + cells * width_ * ValueBytes(format_.types[side]);
+    }
+  }
+  file_.seekp(at);
 }
 
 void SlotWriter::Add(int layer, int first_token, std::span<const Bf16> keys_then_values) {
   if (first_token >= cells_) return;
+  const Place& place = places_[layer];
+  const size_t cells = cells_ - place.first_cell;
+  for (auto& rows : rows_) rows.resize(cells * width_);
   const size_t sent = keys_then_values.size() / 2;
   const size_t end = std::min(cells_, first_token + sent / width_);
   const size_t half = shape_.head_dim / 2;
-  for (size_t cell = first_token; cell < end; ++cell) {
-    const Bf16* keys = keys_then_values.data() + (cell - first_token) * width_;
+  for (size_t token = std::max<size_t>(first_token, place.first_cell); token < end; ++token) {
+    const size_t cell = token - place.first_cell;
+    const Bf16* keys = keys_then_values.data() + (token - first_token) * width_;
     Bf16* const to = rows_[kKey].data() + cell * width_;
     if (!interleaved_keys_) std::copy_n(keys, width_, to);
     for (size_t head = 0; interleaved_keys_ && head < width_; head += 2 * half) {
@@ -144,18 +183,17 @@ void SlotWriter::Add(int layer, int first_token, std::span<const Bf16> keys_then
       }
     }
     for (size_t i = 0; i < width_; ++i) {
-      rows_[kValue][format_.transposed_values ? i * cells_ + cell : cell * width_ + i] =
+      rows_[kValue][format_.transposed_values ? i * cells + cell : cell * width_ + i] =
           keys[sent + i];
     }
   }
   if (end < cells_) return;
-  for (const int side : {kKey, kValue}) WriteSide(layer, side);
+  for (const int side : {kKey, kValue}) WriteSide(place, side);
 }
 
-void SlotWriter::WriteSide(int layer, int side) {
+void SlotWriter::WriteSide(const Place& place, int side) {
   const int32_t type = format_.types[side];
-  file_.seekp(first_layer_at_ + (side == kValue ? shape_.layers * SideBytes(kKey) : 0) +
-              layer * SideBytes(side));
+  file_.seekp(place.at[side]);
   if (side == kValue && format_.transposed_values) {
     PutFields(file_, type, static_cast<uint32_t>(ValueBytes(type)), static_cast<uint32_t>(width_));
   } else {

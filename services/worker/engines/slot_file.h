@@ -17,10 +17,11 @@ namespace memshift {
 // What a server's flags decide about its slot files.
 struct SlotFormat {
   // From a file that the server has saved. FAILED_PRECONDITION names what cannot be written.
-  static absl::StatusOr<SlotFormat> Learn(std::string_view file, const KvShape& shape);
+  static absl::StatusOr<SlotFormat> Learn(std::string_view file, const ModelConfig& config);
 
   uint32_t version = 0;
   uint32_t streams = 1;
+  bool has_two_caches = false;  // one of the full layers, and then one of the sliding ones
   bool transposed_values = false;
   int32_t types[2] = {};  // of the keys and the values, as ggml numbers them
 };
@@ -36,8 +37,14 @@ class SlotWriter {
   absl::Status Finish();
 
  private:
-  void WriteSide(int layer, int side);
-  size_t SideBytes(int side) const;
+  // Where a layer's rows go.
+  struct Place {
+    size_t first_cell;
+    size_t at[2];  // of its keys and its values
+  };
+
+  void StartCache(std::span<const int> layers, size_t first_cell);
+  void WriteSide(const Place& place, int side);
 
   const std::filesystem::path path_;
   const SlotFormat format_;
@@ -46,7 +53,7 @@ class SlotWriter {
   const bool interleaved_keys_;
   const size_t cells_;
   std::ofstream file_;
-  size_t first_layer_at_ = 0;
+  std::vector<Place> places_ = std::vector<Place>(shape_.layers);
   std::vector<Bf16> rows_[2];  // of the current layer
 };
 

@@ -77,22 +77,45 @@ TEST_F(SlotFiles, HalvesAreRoundedAndStayFinite) {
   EXPECT_THAT(halves, testing::ElementsAre(0, 0x3c00, 0xc100, 1, 2, 0x3fc, 0x7bff, 0));
 }
 
+TEST_F(SlotFiles, SlidingLayersGetACacheOfTheirOwnWithOnlyTheWindow) {
+  ModelConfig config = config_;
+  config.layers = {{{.window = 3, .slides = true}}, {}};
+  const auto write = [&](bool has_two_caches) {
+    const std::filesystem::path path = folder_.path() / "slot";
+    SlotWriter writer(path, {.version = 2, .has_two_caches = has_two_caches}, config,
+                      std::vector<TokenId>(10));
+    for (const int layer : {0, 1}) writer.Add(layer, 0, std::vector<Bf16>(2 * 10 * 8));
+    EXPECT_TRUE(writer.Finish().ok());
+    return Must(ReadFile(path));
+  };
+  const std::string file = write(true);
+  EXPECT_TRUE(Must(SlotFormat::Learn(file, config)).has_two_caches);
+  EXPECT_LT(file.size(), (10 + 2) * 2 * 8 * sizeof(float) + 300);
+  for (size_t size = 0; size < file.size(); ++size)
+    EXPECT_FALSE(SlotFormat::Learn(file.substr(0, size), config).ok()) << size;
+  config.layers[0].attention.window = 0;
+  const std::string whole = write(false);
+  EXPECT_FALSE(Must(SlotFormat::Learn(whole, config)).has_two_caches);
+  config.layers[0].attention.window = 3;
+  EXPECT_THAT(SlotFormat::Learn(whole, config), FailsWith(FailedPrecondition, "--max-context 3"));
+}
+
 TEST_F(SlotFiles, AFormatIsLearntFromAWholeFileOfAKnownVersionAlone) {
   std::string file;
   for (const uint32_t version : {2, 4}) {
     file = Write({.version = version, .transposed_values = true, .types = {0, 30}},
                  std::vector<float>(8));
-    EXPECT_EQ(Must(SlotFormat::Learn(file, config_.kv())).version, version);
+    EXPECT_EQ(Must(SlotFormat::Learn(file, config_)).version, version);
   }
-  const SlotFormat format = Must(SlotFormat::Learn(file, config_.kv()));
+  const SlotFormat format = Must(SlotFormat::Learn(file, config_));
   EXPECT_TRUE(format.transposed_values);
   EXPECT_THAT(format.types, testing::ElementsAre(0, 30));
-  EXPECT_FALSE(SlotFormat::Learn(file, {1, 2, 8}).ok());
+  EXPECT_FALSE(SlotFormat::Learn(file, {.layers = {{}}, .heads = {2, 2, 8}}).ok());
   for (size_t size = 0; size < file.size(); ++size) {
-    EXPECT_FALSE(SlotFormat::Learn(file.substr(0, size), config_.kv()).ok()) << size;
+    EXPECT_FALSE(SlotFormat::Learn(file.substr(0, size), config_).ok()) << size;
   }
   file[4] = 3;
-  EXPECT_THAT(SlotFormat::Learn(file, config_.kv()), FailsWith(FailedPrecondition, "version 3"));
+  EXPECT_THAT(SlotFormat::Learn(file, config_), FailsWith(FailedPrecondition, "version 3"));
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ class KvLayout:
     layers: int
     kv_heads: int
     head_dim: int
+    state_rows: int = 0  # that hold a hybrid's recurrent state
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class KvLayer:
-    """Each array is [token, head, head_dim] in bfloat16. The keys are after RoPE."""
+    """Each array is [token, head, head_dim] in bfloat16. The keys are after RoPE.
+
+    A sliding layer has zeros before the last token's window.
+    """
 
     index: int
     keys: NDArray[Any]
@@ -61,7 +65,9 @@ def _read_plan(plan: Any) -> Plan:
     return Plan(
         list(plan.token_ids),
         [range(span.first_token, span.first_token + span.tokens) for span in plan.memories],
-        KvLayout(plan.layout.layers, plan.layout.kv_heads, plan.layout.head_dim),
+        KvLayout(
+            plan.layout.layers, plan.layout.kv_heads, plan.layout.head_dim, plan.layout.state_rows
+        ),
         plan.model,
         plan.model_fingerprint,
     )
@@ -129,12 +135,13 @@ def delete_session(id: str, *, user: str = "") -> Call[None]:
 
 
 class _Stream:
-    """One Prefill call. `logits` and `report` are set once every layer has been read."""
+    """One Prefill call. `logits`, `state` and `report` are set once every layer has been read."""
 
     plan: Plan
     token_ids: list[int]  # of the rows, whose positions are their indices
     heads: range  # of the model's KV heads
     logits: NDArray[numpy.float32]
+    state: NDArray[numpy.float32]  # a hybrid's before its last token, as [KV head, floats]
     report: dict[str, Any]
 
     def __init__(
@@ -147,7 +154,7 @@ class _Stream:
         with contextlib.suppress(OSError):
             self._ring = Ring()
             fields["shared_ring"] = self._ring.offer()
-        self._layer = self._token = 0
+        self._states: list[NDArray[Any]] = []
         self._ended = False
         with self._closing_on_error():
             self._call = Call("CorrectorService/Prefill", fields, nothing).start(line, timeout)
@@ -180,25 +187,34 @@ class _Stream:
             spans = (ids[s.first_token : s.first_token + s.tokens] for s in header.session.sent)
             self.token_ids = [token for span in spans for token in span]
         self.heads = range(header.first_head, header.first_head + header.heads)
+        self._skipped = dict(enumerate(header.skipped_rows))
+        self._start_layer(0)
+
+    def _start_layer(self, layer: int) -> None:
+        layout = self.plan.layout
+        self._layer, self._token = layer, self._skipped.get(layer, 0)
+        rows = len(self.token_ids) + layout.state_rows
+        self._sides: NDArray[Any] = numpy.zeros((2, rows, len(self.heads), layout.head_dim), "<u2")
 
     def _take(self, message: Any) -> Iterator[KvLayer]:
         whole = self._layer == self.plan.layout.layers
         if message and message.HasField("trailer") and whole:
             self.logits = numpy.array(message.trailer.logits, numpy.float32)
+            by_head = numpy.stack(self._states).transpose(3, 0, 1, 2, 4).copy()
+            self.state = by_head.reshape(len(self.heads), by_head[0].size).view("<f4")
             self.report = _read_report(message.trailer.report)
             self._ended = True
             return
         if not message or whole or not self._copy(message.block):
             raise error_of("DATA_LOSS", f"the KV stream breaks off at layer {self._layer}")
-        if self._token == len(self.token_ids):
-            self._layer, self._token = self._layer + 1, 0
-            yield KvLayer(self._layer - 1, *self._sides.view(ml_dtypes.bfloat16))
+        if self._token == self._sides.shape[1]:
+            tokens, state = numpy.split(self._sides, [len(self.token_ids)], axis=1)
+            self._states.append(state.copy())
+            self._start_layer(self._layer + 1)
+            yield KvLayer(self._layer - 1, *tokens.view(ml_dtypes.bfloat16))
 
     def _copy(self, block: Any) -> bool:
         """False unless the block is the one that is due."""
-        row = (len(self.heads), self.plan.layout.head_dim)
-        if self._token == 0:
-            self._sides: NDArray[Any] = numpy.empty((2, len(self.token_ids), *row), "<u2")
         rows = self._sides[:, self._token : self._token + block.tokens]
         payload = block.data
         if self._ring and block.HasField("ring_offset"):

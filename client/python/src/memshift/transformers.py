@@ -1,6 +1,7 @@
 """Hands a prompt's KV to a model of Hugging Face transformers."""
 
 import logging
+import math
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -88,6 +89,7 @@ def prefill(
             cache, last_rows = _read_cache(model, stream)
         if _matched.get(model) != planned.model_fingerprint:
             _matched[model] = _check_model(client, model)
+        _read_state(model, stream.state, cache)
         inputs = _inputs(model, stream.token_ids) | {"past_key_values": cache}
         if len(stream.token_ids) < len(planned.token_ids):
             first_step = _FirstStep(cache, torch.from_numpy(stream.logits), last_rows)
@@ -97,7 +99,7 @@ def prefill(
         raise
     except MemshiftError as error:
         tokens = planned.token_ids if planned else _tokenize(client, prompt, tokenizer)
-        if len(tokens) >= model.config.max_position_embeddings:
+        if len(tokens) >= model.config.get_text_config().max_position_embeddings:
             raise
         _logger.warning("the model prefills by itself: %s", error)
         return _inputs(model, tokens)
@@ -108,16 +110,42 @@ def _read_cache(
 ) -> tuple[DynamicCache, list[list[Any]]]:
     """All rows but the last, and then each layer's last key and value."""
     cache = _PromptCache(config=model.config)
-    last_rows = []
+    last_rows, attending = [], _layers(model, recurrent=False)
     for layer in stream:
         keys, values = (
             to_tensor(rows).to(model.device, model.dtype).transpose(0, 1)[None]
             for rows in (layer.keys, layer.values)
         )
-        if layer.index < model.config.num_hidden_layers:
-            cache.update(keys[:, :, :-1], values[:, :, :-1], layer.index)
+        if layer.index < len(attending):
+            cache.update(keys[:, :, :-1], values[:, :, :-1], attending[layer.index])
             last_rows.append([side[:, :, -1].clone() for side in (keys, values)])
     return cache, last_rows
+
+
+def _layers(model: PreTrainedModel, *, recurrent: bool) -> list[int]:
+    config = model.config.get_text_config()
+    kinds = getattr(config, "layer_types", None) or [""] * config.num_hidden_layers
+    return [i for i, kind in enumerate(kinds) if (kind == "linear_attention") == recurrent]
+
+
+def _read_state(model: PreTrainedModel, state: Any, cache: DynamicCache) -> None:
+    """Unpacks a hybrid's state, whose layout docs/reference/formats.md gives."""
+    if not (layers := _layers(model, recurrent=True)):
+        return
+    config = model.config.get_text_config()
+    heads, taps = config.linear_num_key_heads, config.linear_conv_kernel_dim
+    key, value = config.linear_key_head_dim, config.linear_value_head_dim
+    values = config.linear_num_value_heads // heads * value
+    sizes = [(taps - 1) * (2 * key + values), key * values]
+    shape = (len(layers), heads // len(state), sum(sizes))
+    floats = torch.from_numpy(state)[:, : math.prod(shape)].unflatten(1, shape).to(model.device)
+    for index, own in zip(layers, floats.unbind(1), strict=True):
+        inputs, matrices = own.flatten(0, 1).split(sizes, 1)
+        parts = inputs.unflatten(1, (taps - 1, -1)).split([key, key, values], 2)
+        channels = torch.cat([part.transpose(1, 2).flatten(0, 1) for part in parts])
+        padded = torch.nn.functional.pad(channels, (1, 0))[None].to(model.dtype)
+        cache.update_conv_state(padded, index, conv_kernel_size=taps)
+        cache.update_recurrent_state(matrices.reshape(1, -1, key, value), index)
 
 
 def _inputs(model: PreTrainedModel, tokens: list[int]) -> dict[str, Any]:
@@ -133,12 +161,14 @@ def _check_model(client: Client, model: PreTrainedModel) -> bytes:
             layers = list(stream)
         tokens, kl = stream.token_ids, float("inf")
         if (len(layers), len(stream.logits)) == (
-            model.config.num_hidden_layers,
-            model.config.vocab_size,
+            len(_layers(model, recurrent=False)),
+            model.config.get_text_config().vocab_size,
         ):
             kl = _kl(model, tokens, None, stream.logits)
         if kl <= MOST_MODEL_KL:
-            kl = _kl(model, tokens[-1:], _read_cache(model, layers)[0], stream.logits)
+            cache = _read_cache(model, layers)[0]
+            _read_state(model, stream.state, cache)
+            kl = _kl(model, tokens[-1:], cache, stream.logits)
         if not kl <= MOST_MODEL_KL:
             raise ModelMismatchError(
                 f"the corrector runs {stream.plan.model}, "
