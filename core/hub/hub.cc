@@ -1,10 +1,16 @@
 #include "core/hub/hub.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <fstream>
 #include <regex>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_replace.h"
 #include "base/file.h"
+#include "base/secret.h"
 #include "base/status.h"
 #include "core/hub/cache.h"
 #include "core/hub/remote.h"
@@ -111,7 +117,23 @@ absl::StatusOr<fs::path> Fetch(const Remote& remote, const ModelCache& cache,
   return snapshot;
 }
 
-absl::StatusOr<fs::path> ResolveGguf(const fs::path& id) {
+absl::Status Preview(const Remote& remote, const RemoteFile& file, const fs::path& folder,
+                     const GgufPreview& preview) {
+  // The header of a model with 260,000 tokens has about half as many.
+  constexpr uint64_t kHeaderBytes = 32 << 20;
+  if (file.size <= 2 * kHeaderBytes) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string start, remote.ReadStart(file, kHeaderBytes));
+  fs::create_directories(folder);
+  const fs::path copy = folder / fmt::format("start-{}.gguf", NewSecret());
+  const absl::Cleanup remove = [&] { unlink(copy.c_str()); };
+  std::ofstream(copy, std::ios::binary) << start;
+  fs::resize_file(copy, file.size);
+  const absl::Status status = preview(copy);
+  if (!absl::IsUnimplemented(status)) return absl::OkStatus();
+  return Unimplemented("{}", absl::StrReplaceAll(Message(status), {{copy.string(), file.name}}));
+}
+
+absl::StatusOr<fs::path> ResolveGguf(const fs::path& id, const GgufPreview& preview) {
   const std::string model = id.parent_path();
   const std::string name = id.filename();
   if (!IsModelId(model) || !IsPlainName(name))
@@ -131,6 +153,7 @@ absl::StatusOr<fs::path> ResolveGguf(const fs::path& id) {
   const Remote remote(settings, model);
   ASSIGN_OR_RETURN(const auto first, remote.Describe("main", name));
   if (!first) return NotFound("no such file, here or on the hub");
+  if (preview) RETURN_IF_ERROR(Preview(remote, *first, settings.cache, preview));
   for (const std::string& shard : shards) {
     ASSIGN_OR_RETURN(const bool found, FetchFile(remote, cache, first->commit, shard));
     if (!found) return NotFound("{} is missing", shard);
@@ -139,8 +162,9 @@ absl::StatusOr<fs::path> ResolveGguf(const fs::path& id) {
   return cache.Snapshot(first->commit) / name;
 }
 
-absl::StatusOr<fs::path> Resolve(const std::string& id, ModelFiles files) {
-  if (IsGguf(id)) return fs::exists(id) ? fs::path(id) : ResolveGguf(id);
+absl::StatusOr<fs::path> Resolve(const std::string& id, ModelFiles files,
+                                 const GgufPreview& preview) {
+  if (IsGguf(id)) return fs::exists(id) ? fs::path(id) : ResolveGguf(id, preview);
   if (fs::is_directory(id)) return fs::path(id);
   if (fs::exists(id))
     return InvalidArgument("this is a file; give the model's folder, or a .gguf file");
@@ -186,10 +210,10 @@ std::vector<std::string> GgufShards(const std::string& name) {
 }
 
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& id_or_folder,
-                                                   ModelFiles files) {
+                                                   ModelFiles files, const GgufPreview& preview) {
   const std::string place = "model '" + id_or_folder + "'";
   try {
-    absl::StatusOr<std::filesystem::path> folder = hub::Resolve(id_or_folder, files);
+    absl::StatusOr<std::filesystem::path> folder = hub::Resolve(id_or_folder, files, preview);
     RETURN_IF_ERROR(Annotate(folder.status(), place));
     return folder;
   } catch (const std::filesystem::filesystem_error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,12 @@ std::vector<std::string> GgufShards(const std::string& name);
 //
 // NotFound: no such model, or it lacks a file. PermissionDenied: gated. Unavailable: offline, or a
 // transfer failed, which the next call resumes. DataLoss: a download was damaged, and is discarded.
+//
+// Before a GGUF file is downloaded, `preview` gets a copy with only its start, and zeros for the
+// rest. If that is Unimplemented, so is the result.
+using GgufPreview = std::function<absl::Status(const std::filesystem::path&)>;
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& id_or_folder,
-                                                   ModelFiles files = ModelFiles::kAll);
+                                                   ModelFiles files = ModelFiles::kAll,
+                                                   const GgufPreview& preview = {});
 
 }  // namespace memshift

@@ -136,6 +136,19 @@ absl::Status Remote::Transfer(const RemoteFile& file, const fs::path& partial) c
   return fsync(descriptor) == 0 ? absl::OkStatus() : write_error();
 }
 
+absl::StatusOr<std::string> Remote::ReadStart(const RemoteFile& file, uint64_t bytes) const {
+  std::string start;
+  const auto response = HttpGet(
+      Url(file.commit, file.name), settings_, 0, [&](uint64_t offset, std::string_view piece) {
+        start.resize(offset);
+        return start.append(piece).size() < bytes ? absl::OkStatus() : Cancelled("that is enough");
+      });
+  if (start.size() >= bytes) return start;
+  RETURN_IF_ERROR(response.status());
+  if (response->code != 200) return Explain(*response, file.name);
+  return start;
+}
+
 absl::Status Remote::Download(const RemoteFile& file, const fs::path& partial) const {
   uint64_t furthest = SizeOrZero(partial);
   for (int fruitless = 0;;) {

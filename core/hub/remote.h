@@ -32,6 +32,9 @@ class Remote {
   absl::StatusOr<std::optional<RemoteFile>> Describe(const std::string& revision,
                                                      const std::string& name) const;
 
+  // At least its first `bytes`, if it has so many.
+  absl::StatusOr<std::string> ReadStart(const RemoteFile& file, uint64_t bytes) const;
+
   // Completes `partial`, and checks it. Only one caller at a time may use that path.
   absl::Status Download(const RemoteFile& file, const std::filesystem::path& partial) const;
 

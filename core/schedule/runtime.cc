@@ -17,7 +17,12 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(const RuntimeOptions& opt
     ASSIGN_OR_RETURN(adapter, EncodingAdapter::Open(options.encoding_adapter));
   }
   // What cannot run is refused before its weights are downloaded.
-  ASSIGN_OR_RETURN(auto path, ResolveModel(options.model, ModelFiles::kNoWeights));
+  const auto preview = [&](const std::filesystem::path& start) {
+    ModelText text;
+    RETURN_IF_ERROR(text.Read(start, options).status());
+    return Model::Check(*runtime->backend, text.config);
+  };
+  ASSIGN_OR_RETURN(auto path, ResolveModel(options.model, ModelFiles::kNoWeights, preview));
   ASSIGN_OR_RETURN(const std::string tokenizer, runtime->Read(path, options));
   RETURN_IF_ERROR(Model::Check(*runtime->backend, runtime->config));
   if (!options.random_weights) {

@@ -15,16 +15,16 @@ from support.tiny_models import tiny_chat_model
 @pytest.mark.parametrize(
     ("family", "changes"),
     [
-        ("smollm3", {}),
+        ("smollm3", {"tie_word_embeddings": False}),
         ("glm4", {}),
-        ("phi3", {}),
+        ("phi3", {"original_max_position_embeddings": 2048}),
         ("olmo3", {}),
         ("gpt_oss", {"num_experts_per_tok": 6}),
     ],
 )
 def test_transformers_and_a_remote_worker_go_on_from_its_kv(tier, tmp_path, notes, family, changes):
     folder = tiny_chat_model(
-        tmp_path / "model", family, None, max_position_embeddings=2048, **changes
+        tmp_path / "model", family, None, 2, max_position_embeddings=2048, **changes
     )
     server = tier.start("serve", model=folder)
     worker = tier.worker(server, model=folder)
@@ -63,8 +63,10 @@ def test_a_sliding_layer_sends_only_its_window_unless_a_guard_may_go_back(tier, 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_hybrid_is_served_exactly_from_saved_states(tier, tmp_path, notes, ranks):
-    folder = tiny_chat_model(tmp_path / "model", "qwen3_5_text", None, max_position_embeddings=2048)
-    server = tier.start("serve", "--tensor-parallel", ranks, model=folder)
+    folder = tiny_chat_model(
+        tmp_path / "model", "qwen3_5_text", None, 2, max_position_embeddings=2048
+    )
+    server = tier.start("serve", "--tensor-parallel", str(ranks), model=folder)
     worker = tier.worker(server, model=folder)
     model, tokenizer = in_float(folder), transformers.AutoTokenizer.from_pretrained(MODEL)
     first = about_ana(notes)
@@ -98,4 +100,4 @@ def test_what_cannot_run_is_refused_without_its_weights(tmp_path):
     folder = tiny_chat_model(tmp_path / "model", "olmo2", None)
     (folder / "model.safetensors").unlink()
     command = ["serve", "--model", folder, "--data", tmp_path / "data", "--device", "cpu"]
-    assert "cannot be split" in error_line(run(*command, "--tensor-parallel", 2))
+    assert "cannot be split" in error_line(run(*command, "--tensor-parallel", "2"))

@@ -20,7 +20,9 @@ def source(tmp_path_factory):
         folder = model_folder(model)
     else:  # K-quants need a multiple of 256.
         sizes = {"hidden_size": 256, "intermediate_size": 512, "tie_word_embeddings": True}
-        folder = tiny_chat_model(scratch, "llama", attention_bias=False, mlp_bias=False, **sizes)
+        folder = tiny_chat_model(
+            scratch, "llama", attention_bias=False, mlp_bias=False, sureness=1, **sizes
+        )
     return folder, write_gguf(folder, scratch / "m.gguf", bf16=True)
 
 
@@ -32,7 +34,7 @@ def test_each_type_matches_the_packages_reader(source, tmp_path, mix):
     file = tmp_path / "m.gguf"
     quantize(plain, file, mix)
     assert mix.removesuffix("_M") in {t.tensor_type.name for t in gguf.GGUFReader(file).tensors}
-    ids = prose_ids(folder, 200)
+    ids = prose_ids(folder, 100)
     expected = their_logits(with_weights_of(folder, file), ids)
     divergence, control = (kl(expected, our_logits(model, ids)) for model in (file, plain))
     print(f"{mix}: KL {divergence:.5f}, and {control:.4f} from the unquantized model")

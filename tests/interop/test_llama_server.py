@@ -103,7 +103,7 @@ def test_each_key_order_and_cache_layout_is_written(
     ("family", "changes"), [("granitemoe", {"num_experts_per_tok": 6}), ("glm4", {})]
 )
 def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family, changes):
-    (plain,) = convert(tiny_chat_model(tmp_path / "model", family, None, **changes))
+    (plain,) = convert(tiny_chat_model(tmp_path / "model", family, None, 2, **changes))
     quantize(plain, file := tmp_path / "q.gguf", "Q8_0")
     server = tier.start("serve", model=file)
     Reflected(server).warm("ana", *notes)
@@ -116,9 +116,7 @@ def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family
         assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, exact)
 
 
-def test_sliding_layers_are_handed_over_to_a_server_that_keeps_them_whole(
-    tier, tmp_path, slots, notes
-):
+def test_sliding_layers_are_handed_over_in_a_cache_of_their_own(tier, tmp_path, slots, notes):
     folder = tiny_chat_model(
         tmp_path / "model",
         "gemma3_text",
@@ -131,8 +129,6 @@ def test_sliding_layers_are_handed_over_to_a_server_that_keeps_them_whole(
     server = tier.start("serve", model=file)
     Reflected(server).warm("ana", *notes)
     with engines.llama_server(file, slots, *COMMON) as engine:
-        assert "--swa-full" in refusal(server, flags_of(engine.url, slots), "error")
-    with engines.llama_server(file, slots, *COMMON, "--swa-full") as engine:
         worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
         messages = about_ana(notes)
         ours, report = predict(worker, messages, "ana", method="naive")
@@ -144,7 +140,9 @@ def test_sliding_layers_are_handed_over_to_a_server_that_keeps_them_whole(
 
 def test_a_hybrid_is_left_to_the_server(tier, tmp_path, slots, notes):
     (file,) = convert(
-        tiny_chat_model(tmp_path / "model", "qwen3_5_text", None, linear_key_head_dim=32)
+        tiny_chat_model(
+            tmp_path / "model", "qwen3_5_text", None, 2, linear_key_head_dim=32, layer_types=None
+        )
     )
     server = tier.start("serve", model=file)
     with engines.llama_server(file, slots, *COMMON) as engine:

@@ -97,5 +97,7 @@ def test_a_files_vocabulary_gives_the_tokenizers_ids(tmp_path, family, rule):
     writer.write_kv_data_to_file()
     writer.close()
     texts = seeded_texts(seed=1, count=1000, extra=SPECIAL + MARKUP)
+    if not rule:  # ggml ends a token at its NUL, for llama.cpp too.
+        texts = [text.replace("\0", "") for text in texts]
     results = ask(tmp_path / "m.gguf", ({"prompt": text} for text in texts))
     assert results == [reference.encode(text, add_special_tokens=False).ids for text in texts]

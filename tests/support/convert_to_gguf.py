@@ -23,8 +23,10 @@ def main():
     for folder in map(Path, sys.argv[1:]):
         settings = conversion.ModelBase.load_hparams(folder, False)
         kind = conversion.get_model_class(settings["architectures"][0])
+        kind.no_mtp = True  # The tiny models have no layer for drafting.
         model = kind(folder, gguf.LlamaFileType.MOSTLY_BF16, folder / "model.gguf")
         if (folder / "tokenizer.json").exists():  # SmolLM2's, which transformers 5 changes.
+            model._SHARED_INPUT_MERGES = ()  # conda-forge's server reads no joined projections.
             model.get_vocab_base_pre = lambda _: "smollm"
             model.set_vocab = model._set_vocab_gpt2
         else:  # Gemma's converter counts its tokens.

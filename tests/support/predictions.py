@@ -61,9 +61,9 @@ def gap(expected, actual):
         divergences.append(sum(a * math.log(a / b) for a, b in [*pairs, rest]))
         if max(p, key=p.get) != max(q, key=q.get):
             break
-    return (
-        sum(divergences) / len(divergences) if expected[0].keys() & actual[0].keys() else math.inf
-    )
+    # Where the likeliest tokens are others, nearly all of the mass is in "the rest" on both sides.
+    shares_most = 2 * len(expected[0].keys() & actual[0].keys()) > len(expected[0])
+    return sum(divergences) / len(divergences) if shares_most else math.inf
 
 
 def assert_same(what, expected, actual, unlike=None):

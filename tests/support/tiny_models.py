@@ -119,11 +119,13 @@ def tiny_model(family, rope=None, layers=3, vocabulary=512, kv_heads=2, **change
     return model.to(torch.bfloat16)
 
 
-def tiny_chat_model(folder, family, rope="default", **shape):
+def tiny_chat_model(folder, family, rope="default", sureness=3, **shape):
     """Saved with SmolLM2's tokenizer, and sure enough for its likeliest tokens to tell."""
     model = tiny_model(family, rope, vocabulary=49152, **shape)
     adds_one = family.startswith(ADD_ONE)
-    model.model.norm.weight.data = 3 * (model.model.norm.weight.data + adds_one) - 1.0 * adds_one
+    model.model.norm.weight.data = (
+        sureness * (model.model.norm.weight.data + adds_one) - 1.0 * adds_one
+    )
     # llama-server fails an answer that is not UTF-8.
     ids = json.loads((model_folder(MODEL) / "tokenizer.json").read_text())["model"]["vocab"]
     model.lm_head.weight.data[[i for t, i in ids.items() if not t.lstrip("Ġ").isascii()]] *= 0.25

@@ -112,10 +112,10 @@ class LlamaServer final : public Connector {
     ASSIGN_OR_RETURN(const nlohmann::json first, relay->AwaitFirst());
     const int wanted = completion.kv != nullptr ? completion.tokens.size() - 1 : 0;
     const int reused = first.value(nlohmann::json::json_pointer("/timings/cache_n"), -1);
-    if (reused != wanted) {
-      return DataLoss("llama-server reused {} tokens, not {}{}", reused, wanted,
-                      config_.slides() ? ": a model with sliding layers needs --swa-full" : "");
-    }
+    if (reused == 0 && wanted > 0 && config_.slides())
+      return FailedPrecondition(
+          "llama-server dropped the KV of sliding layers: give it --swa-full");
+    if (reused != wanted) return DataLoss("llama-server reused {} tokens, not {}", reused, wanted);
     return StartedCompletion{std::move(relay), {}, reused};
   }
 

@@ -170,6 +170,23 @@ TEST_F(HubTest, FetchesAGgufFileAloneOrWithItsOtherParts) {
   EXPECT_EQ(Must(ResolveModel("acme/tiny/p-00001-of-00002.gguf")), first);
 }
 
+TEST_F(HubTest, AGgufFileThatCannotRunIsRefusedByItsStart) {
+  constexpr size_t kBytes = 70 << 20;
+  files_ = {{"m.gguf", std::string(kBytes, 'a')}};
+  const auto preview = [&](const fs::path& start) {
+    const std::string bytes = Must(ReadFile(start));
+    EXPECT_EQ(bytes.size(), kBytes);
+    EXPECT_TRUE(bytes.front() == 'a' && bytes.back() == 0);
+    return Unimplemented("{}: an odd type", start.string());
+  };
+  EXPECT_THAT(ResolveModel("acme/tiny/m.gguf", ModelFiles::kAll, preview),
+              FailsWith(Unimplemented, ": m.gguf: an odd type"));
+  EXPECT_TRUE(fs::is_empty(home_ / "hub"));
+  const auto cut_short = [](const fs::path&) { return DataLoss("its header is longer"); };
+  EXPECT_EQ(fs::file_size(Must(ResolveModel("acme/tiny/m.gguf", ModelFiles::kAll, cut_short))),
+            kBytes);
+}
+
 TEST_F(HubTest, FetchesTheShardsOfAnIndexButNoPathOutside) {
   files_.erase("model.safetensors");
   EXPECT_THAT(ResolveModel("acme/tiny"), FailsWith(NotFound, "model.safetensors is missing"));

@@ -7,7 +7,8 @@ namespace {
 
 class Hybrids : public BackendTest {
  protected:
-  static constexpr double kSame = 5 * kSameKl;
+  // Each recurrent head is normalized, which magnifies the rounding of one whose output is small.
+  static constexpr double kSame = 10 * kSameKl;
   static constexpr auto Text = [](int tokens, int seed) { return Reuser::Text(tokens, seed); };
 
   // Its logits must be those of one plain pass. Returns how many tokens were not computed.
@@ -82,7 +83,7 @@ TEST_P(Hybrids, StreamsInOneBatchEachGoOnFromTheirOwnState) {
   result.state = reuser.Run({Text(40, 0)}).state;
   EXPECT_GT(MeanKl(AllLogits(*reuser.model, tokens),
                    Decode(reuser, std::move(result), tokens.size() - 2, std::span(tokens).last(2))),
-            10 * kSame);
+            5 * kSame);
 }
 
 TEST_P(Hybrids, APromptGoesOnFromTheLastTurnOrFromWhereOthersForked) {
