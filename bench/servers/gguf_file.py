@@ -1,6 +1,8 @@
 """Writes a model with SmolLM2's tokenizer as GGUF. conda-forge's llama.cpp lacks the converter."""
 
 import json
+import shutil
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -53,3 +55,13 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     kinds = gguf.TokenType
     writer.add_token_types([kinds.CONTROL if t in control else kinds.NORMAL for t in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def llama_tool(name: str, *arguments: object) -> None:
+    """Runs one of the programs that come with llama-server."""
+    folder = Path(shutil.which("llama-server") or "").resolve().parent
+    subprocess.run([folder / name, *map(str, arguments)], check=True, capture_output=True)
+
+
+def quantize(plain: Path, file: Path, mix: str) -> None:
+    llama_tool("llama-quantize", plain, file, mix)

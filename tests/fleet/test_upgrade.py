@@ -45,6 +45,13 @@ def test_a_folder_that_was_killed_opens_with_its_keys_and_its_linked_kv(tier):
     assert metric(store, "store_chunks") == 1  # The other is of text that nothing could take back.
 
 
+def test_a_model_keeps_the_fingerprint_that_retention_heads_are_bound_to(tier):
+    with memshift.Client(tier.start("serve").grpc) as client:
+        plan = client.plan(memshift.Prompt([{"role": "user", "content": "Hello"}]))
+    first = "71d5f17f51a9b7337194d8a2dca4a1186c711a2a2ff4a153a27bb9ab6d198660"
+    assert plan.model_fingerprint.hex() == first
+
+
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_backup_restores_without_the_user_who_was_erased_since(tier, tmp_path, has_run):
     shutil.copytree(RELEASE / "folder", tier.data)

@@ -6,9 +6,9 @@ import gguf
 import pytest
 import torch
 from servers.engines import model_folder
-from servers.gguf_file import write_gguf
+from servers.gguf_file import llama_tool, quantize, write_gguf
 from support.clients import kl
-from support.gguf_tools import llama_tool, quantize, with_weights_of
+from support.gguf_tools import with_weights_of
 from support.logits import SAME, our_logits, prose_ids, their_logits
 from support.tiny_models import tiny_chat_model
 

@@ -2,12 +2,11 @@ import memshift
 import pytest
 import requests
 from servers import engines
-from servers.gguf_file import write_gguf
+from servers.gguf_file import quantize, write_gguf
 from servers.process import free_port
 from support.clients import Reflected, http, post_chat
 from support.convert_to_gguf import convert
 from support.engine_contract import EngineContract
-from support.gguf_tools import quantize
 from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, predict, through
 from support.processes import MODEL, error_line, run
 from support.tiny_models import tiny_chat_model, with_values_turned

@@ -1,20 +1,6 @@
-import shutil
-import subprocess
-from pathlib import Path
-
 import gguf
 import torch
 from support.logits import in_float
-
-
-def llama_tool(name, *arguments):
-    """One of the programs that come with llama-server."""
-    folder = Path(shutil.which("llama-server")).resolve().parent
-    subprocess.run([folder / name, *map(str, arguments)], check=True, capture_output=True)
-
-
-def quantize(plain, file, mix):
-    llama_tool("llama-quantize", plain, file, mix)
 
 
 def with_weights_of(folder, file):
