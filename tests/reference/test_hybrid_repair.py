@@ -10,7 +10,9 @@ def test_composed_maps_give_the_first_layers_state_and_beat_a_sum():
     parts = torch.randint(512, (8, 30)).tolist()
     with torch.inference_mode():
         full, composed, added = (
-            hybrid_repair.repaired(model, parts[0], parts[1:], seam, composes).layers[0].recurrent_states[0]
+            hybrid_repair.repaired(model, parts[0], parts[1:], seam, composes)
+            .layers[0]
+            .recurrent_states[0]
             for seam, composes in [(30, True), (4, True), (4, False)]
         )
     assert torch.allclose(composed, full, atol=1e-4)
