@@ -3,7 +3,8 @@
 //   - it has a word of the question that no needed passage has, and a name of one that is
 //     needed, as when one note says who the landlord is and another gives that person's number;
 //   - it is nearest in meaning to the question's words that no passage has;
-//   - the platform's retriever scored its note highest.
+//   - the platform's retriever scored its note highest;
+//   - it is among the last of a prompt that ends with notes.
 #include "core/reuse/choice.h"
 
 #include <algorithm>
@@ -89,6 +90,7 @@ class Chooser {
     const bool fits = NeedBest(scores, cautious ? kCautiousLimits : kNormalLimits);
     NeedLinked();
     NeedRetrieved(scores);
+    if (EndsWithNotes()) NeedLast();
     const bool spelled = best >= kClearScore;
     choice_.unclear = cautious && !(spelled && fits);
     if (!spelled && !cautious) RETURN_IF_ERROR(NeedNearInMeaning());
@@ -229,6 +231,28 @@ class Chooser {
       if (prompt_.memories[passage.memory].score != high.score) continue;
       room -= passage.span.tokens;
       passage.needed |= room >= 0;
+    }
+  }
+
+  // Whether the question comes first, as it does before a search tool's result.
+  bool EndsWithNotes() const {
+    for (const TokenSpan& text : prompt_.texts) {
+      const int first = std::clamp(prompt_.memories.back().end(), text.first, text.end());
+      const std::vector<TokenId> own = OwnTokens({first, text.end() - first});
+      for (const Term& term : SplitIntoTerms(own, 0, tokenizer_)) {
+        if (!term.text.ends_with(':') && !WordsOf(term.text).empty()) return false;
+      }
+    }
+    return !prompt_.texts.empty() && !(asked_.empty() && unmatched_.empty());
+  }
+
+  // Stored KV has not seen the question. If no rows near the end have, a model can lose track of
+  // it, and repeat an earlier answer or call.
+  void NeedLast() {
+    int room = kNormalLimits.tokens;
+    for (auto passage = passages_.rbegin(); passage != passages_.rend() && room > 0; ++passage) {
+      passage->needed = true;
+      room -= passage->span.tokens;
     }
   }
 

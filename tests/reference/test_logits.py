@@ -26,11 +26,8 @@ def test_a_real_model_matches_over_800_tokens():
     name = os.environ.get("MEMSHIFT_TEST_MODEL", MODEL)
     folder = model_folder(name)
     ids = prose_ids(folder, 800)
-    expected = their_logits(folder, ids)
-    has_bf16 = torch.cpu._is_avx512_bf16_supported()
-    divergences = [kl(expected, our_logits(folder, ids, isa)) for isa in ISAS[: 1 + has_bf16]]
-    print(f"{name}: KL {divergences}")
-    assert max(divergences) <= SAME
+    isas = ISAS[: 1 + torch.cpu._is_avx512_bf16_supported()]
+    print(f"{name}: KL {check_against_transformers(folder, folder, ids, isas)}")
 
 
 @pytest.mark.parametrize("family", OTHER_FAMILIES)
@@ -38,7 +35,7 @@ def test_each_family_matches_and_a_changed_one_does_not(tmp_path, family):
     tiny_model(family).save_pretrained(tmp_path)
     ids = torch.randint(512, (400,)).tolist()
     expected = their_logits(tmp_path, ids)
-    divergence = max(check_against_transformers(tmp_path, tmp_path, ids, isa) for isa in ISAS)
+    divergence = check_against_transformers(tmp_path, tmp_path, ids, ISAS)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | OTHER_FAMILIES[family][1]))
     wrong = kl(expected, our_logits(tmp_path, ids))

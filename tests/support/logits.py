@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy
@@ -39,14 +40,15 @@ def our_logits(model, ids, isa=None, bits=0):
     return numpy.frombuffer(process.stdout, numpy.float32).reshape(len(ids), -1)
 
 
-def check_against_transformers(folder, model, ids, isa=None):
-    """Returns the KL of `model`, which has the weights in `folder`.
+def check_against_transformers(folder, model, ids, isas=({},)):
+    """Returns the worst KL of `model`, which has the weights in `folder`.
 
-    Rounding may change which of two nearly tied experts a token gets. A random model's experts are
-    not alike, so there the usual position is held to the bound, and the mean to transformers' own bf16.
+    Rounding may change which of two nearly tied experts a token gets. So with
+    experts the usual position is held to the bound, and the mean to transformers' own bf16.
     """
     reference = in_float(folder)
-    expected, ours = their_logits(reference, ids), our_logits(model, ids, isa)
+    expected = their_logits(reference, ids)
+    ours = max((our_logits(model, ids, isa) for isa in isas), key=partial(kl, expected))
     divergence, config = kl(expected, ours), reference.config
     experts = getattr(config, "num_local_experts", 0) or getattr(config, "num_experts", 0)
     if getattr(config, "num_experts_per_tok", 0) == experts:

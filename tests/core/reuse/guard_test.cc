@@ -97,6 +97,19 @@ TEST_F(Guard, AnEarlierTurnSaysWhoIsMeant) {
               testing::AllOf(testing::Contains(1), testing::Not(testing::Contains(6))));
 }
 
+TEST_F(Guard, TheLastNotesAreChosenTooIfTheyFollowTheQuestion) {
+  const auto chosen = [&](const std::string& ending) {
+    std::vector<Segment> segments{{Tokens("what is the locker of Ines?"), -1, {{0, 0}}}};
+    for (const std::string& note : notes_) segments.push_back({Tokens(" " + note), 0});
+    segments.push_back({Tokens(ending)});
+    Prompt prompt = Prompt::Of(segments);
+    prompt.texts = {{0, static_cast<int>(prompt.tokens.size())}};
+    return Chosen(prompt);
+  };
+  EXPECT_THAT(chosen(" ]"), ElementsAre(0, 2, 3, 4, 5, 6, 7));
+  EXPECT_THAT(chosen(" what is the locker of Ines?"), ElementsAre(0));
+}
+
 TEST_F(Guard, OneNoteLeadsToAnother) {
   EXPECT_THAT(Chosen(Chat(notes_, {"what is the locker of my landlord?"})), ElementsAre(2, 5));
 }
