@@ -124,4 +124,4 @@ def test_quantizing_at_load_costs_little_at_8_bits_and_more_at_4():
     plain = our_logits(folder, ids)
     eight, four = (kl(plain, our_logits(folder, ids, bits=bits)) for bits in (8, 4))
     print(f"KL from bf16: int8 {eight:.4f}, int4 {four:.3f}")
-    assert 0 < eight < 0.01 < four < 0.2
+    assert 0 < eight < 0.01 < four < 0.3

@@ -13,7 +13,9 @@ from support.clients import eventually
 
 PROGRAMS = Path("/usr/lib/postgresql/15/bin")
 USER = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-OPTIONS = {"user": USER, "cwd": "/", "env": {}, "stdout": subprocess.PIPE, "text": True}
+# With subprocess's own `user`, Python forks, and gRPC's fork handlers can crash the child.
+AS_USER = ["/usr/bin/setpriv", "--reuid", USER] if USER else []
+OPTIONS = {"cwd": "/", "env": {}, "stdout": subprocess.PIPE, "text": True}
 
 
 class Postgres:
@@ -35,8 +37,10 @@ class Postgres:
     def start(self):
         flags = ["-D", self.folder, "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen([PROGRAMS / "postgres", *flags], **OPTIONS | quiet)
-        ready = [PROGRAMS / "pg_isready", "-d", self.url()]
+        self.process = subprocess.Popen(
+            [*AS_USER, PROGRAMS / "postgres", *flags], **OPTIONS | quiet
+        )
+        ready = [*AS_USER, PROGRAMS / "pg_isready", "-d", self.url()]
         eventually(lambda: subprocess.run(ready, **OPTIONS).returncode == 0)
 
     def crash(self):
@@ -55,7 +59,7 @@ class Postgres:
         return self._run("psql", "-XAtc", statement, url or self.url()).strip()
 
     def load(self, dump, url):
-        command = [PROGRAMS / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", url]
+        command = [*AS_USER, PROGRAMS / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", url]
         subprocess.run(command, input=dump, check=True, **OPTIONS)
 
     def holds(self, text, url):
@@ -64,7 +68,9 @@ class Postgres:
         return text in dump or text.encode().hex() in dump
 
     def _run(self, program, *arguments):
-        return subprocess.run([PROGRAMS / program, *arguments], check=True, **OPTIONS).stdout
+        return subprocess.run(
+            [*AS_USER, PROGRAMS / program, *arguments], check=True, **OPTIONS
+        ).stdout
 
     def __enter__(self):
         return self

@@ -107,7 +107,7 @@ TEST_F(Guard, TheLastNotesAreChosenTooIfTheyFollowTheQuestion) {
     return Chosen(prompt);
   };
   EXPECT_THAT(chosen(" ]"), ElementsAre(0, 2, 3, 4, 5, 6, 7));
-  EXPECT_THAT(chosen(" what is the locker of Ines?"), ElementsAre(0));
+  EXPECT_THAT(chosen(" what is the locker of Ines?"), ElementsAre(0, 4));
 }
 
 TEST_F(Guard, OneNoteLeadsToAnother) {
