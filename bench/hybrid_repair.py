@@ -1,4 +1,4 @@
-"""Tries repair on a Qwen3.5 model, in transformers, and prints the KL of each way from full prefill.
+"""Tries repair on a Qwen3.5 model, in transformers, and prints its KL from full prefill.
 
 Once a note's keys, values and gates are fixed, it changes a recurrent state S into T S + B. So each
 note is encoded alone, behind the prompt's start, and a prompt composes those maps. The first tokens

@@ -59,6 +59,7 @@ def main() -> None:
         servers = {}
         for name, (model, kind) in models.items():
             own = ["--model", model, "--quantize", kind, "--data", scratch / name]
+            own += ["--grpc", "127.0.0.1:0"]
             servers[name] = stack.enter_context(
                 engines.memshift("serve", *own, "--device", "cpu", "--kv-pool", f"{POOL_MIB}MiB")
             )

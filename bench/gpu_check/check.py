@@ -79,8 +79,9 @@ class Check:
         results = self.scratch / "tests.json"
         results.unlink(missing_ok=True)
         flags = [f"--gtest_filter=On/{pattern}/{self.device}", f"--gtest_output=json:{results}"]
+        seconds = 60 if self.device == "cuda" else 180
         process = self.programs.run(
-            [*wrapper, ROOT / "tests" / program, "--gtest_brief=1", *flags], 60
+            [*wrapper, ROOT / "tests" / program, "--gtest_brief=1", *flags], seconds
         )
         said = process.stdout + process.stderr
         if wrapper and "Device not supported" in said:

@@ -77,7 +77,8 @@ def test_a_note_moves_to_any_position_under_scaled_rope(tier, tiny, notes, kind)
     [
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"model_type": "mistral", "sliding_window": 64}, "sliding window"),
+        ({"model_type": "granitemoehybrid"}, "granitemoehybrid"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"num_local_experts": 8}, "num_local_experts"),
     ],
 )

@@ -84,7 +84,7 @@ def test_a_files_vocabulary_gives_the_tokenizers_ids(tmp_path, family, rule):
         writer.add_tokenizer_pre(rule)
         writer.add_token_merges([" ".join(pair) for pair in merges])
     else:
-        # SentencePiece has no list of merges, so the reference gets the one that transformers makes.
+        # SentencePiece has no list of merges, so the reference gets transformers' own.
         scores = {token: -float(i) for i, token in enumerate(tokens) if i not in added}
         writer.add_token_scores([scores.get(token, 0.0) for token in tokens])
         file = json.loads(reference.to_str())
