@@ -240,7 +240,8 @@ class Chooser {
       const int first = std::clamp(prompt_.memories.back().end(), text.first, text.end());
       const std::vector<TokenId> own = OwnTokens({first, text.end() - first});
       for (const Term& term : SplitIntoTerms(own, 0, tokenizer_)) {
-        if (!term.text.ends_with(':') && !WordsOf(term.text).empty()) return false;
+        const bool is_markup = term.text.ends_with(':') || term.text.find('<') != term.text.npos;
+        if (!is_markup && !WordsOf(term.text).empty()) return false;
       }
     }
     return !prompt_.texts.empty() && !(asked_.empty() && unmatched_.empty());

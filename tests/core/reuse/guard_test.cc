@@ -106,7 +106,8 @@ TEST_F(Guard, TheLastNotesAreChosenTooIfTheyFollowTheQuestion) {
     prompt.texts = {{0, static_cast<int>(prompt.tokens.size())}};
     return Chosen(prompt);
   };
-  EXPECT_THAT(chosen(" ]"), ElementsAre(0, 2, 3, 4, 5, 6, 7));
+  for (const char* ending : {" ]", "\n</tool_response>\n<|assistant|>"})
+    EXPECT_THAT(chosen(ending), ElementsAre(0, 2, 3, 4, 5, 6, 7)) << ending;
   EXPECT_THAT(chosen(" what is the locker of Ines?"), ElementsAre(0, 4));
 }
 
