@@ -66,10 +66,12 @@ absl::StatusOr<BuiltPrompt> PromptBuilder::Build(const v1::Prompt& prompt,
   }
   AddSources(chat, segments, built.prompt);
   if (detector_ != nullptr && !user_.empty() && prompt.has_chat()) built.detection = Detect(built);
-  if (!session.id().empty()) built.window = runtime_.config.widest_window();
-  built.FindMessages(
-      segments, messages_,
-      prompt.has_chat() ? std::span(config_.stop_tokens) : std::span<const TokenId>());
+  if (!session.id().empty()) {
+    built.window = runtime_.config.widest_window();
+    built.FindMessages(
+        segments, messages_,
+        prompt.has_chat() ? std::span(config_.stop_tokens) : std::span<const TokenId>());
+  }
   return built;
 }
 
