@@ -36,8 +36,8 @@ void AddSessionBench(Command command) {
   AddRoleFlags(command, flags.node);
   command.Add("--json", flags.json, "Print the results as JSON");
   command.OnRun([&flags] {
-    ASSIGN_OR_RETURN(const ScratchNode scratch, ScratchNode::Start(flags.node));
-    return ShowReport(MeasureLongSession(*scratch.node, flags.session, CheckStopSignal), flags.json,
+    ASSIGN_OR_RETURN(ScratchNode scratch, ScratchNode::Start(flags.node));
+    return ShowReport(MeasureLongSession(scratch, flags.session, CheckStopSignal), flags.json,
                       FormatLongSession);
   });
 }

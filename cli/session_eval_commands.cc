@@ -19,7 +19,7 @@ struct SessionRunFlags {
     command.Add("--limit", sample.limit, "Take a seeded sample of the runs").Range(1, INT32_MAX);
     command.Add("--min-history", sample.min_history, "The fewest tokens past a run's system span")
         .Range(0, INT32_MAX);
-    command.Add("--codec", codec, "How dropped rows and notes are stored").OneOf(CodecNames());
+    command.Add("--codec", codec, "How notes are stored").OneOf(CodecNames());
     options.runner.interrupt = CheckStopSignal;
     command.OnRun([this, run = std::move(run)] {
       ASSIGN_OR_RETURN(options.runner.codec, FindCodec(codec));
@@ -32,11 +32,12 @@ struct SessionRunFlags {
         .Add("--kv-budget", options.runner.budget,
              "Live rows, with the system span; 0 is that span and 512")
         .Range(0, INT32_MAX);
-    command.Add("--retention-head", options.runner.head, "The trained head of intentkv-learned");
+    command.Add("--retention-head", options.runner.head, "The trained head of a learned rule");
   }
 
   SessionsOptions options;
   std::string codec = CodecName(kDefaultCodec);
+  std::string retention = "intentkv-learned";
   std::string examples;
   bool json = false;
 };
@@ -70,14 +71,9 @@ void AddHeadExamples(Command command) {
   auto& flags = command.State<SessionRunFlags>();
   flags.AddPruning(command);
   command.Add("FILE", flags.examples, "Where to write them").Required();
-  flags.Add(command, [&flags] { return WriteHeadExamples(flags.options.runner, flags.examples); });
-}
-
-void AddRecallExamples(Command command) {
-  auto& flags = command.State<SessionRunFlags>();
-  command.Add("FILE", flags.examples, "Where to write them").Required();
-  flags.Add(command,
-            [&flags] { return WriteRecallExamples(flags.options.runner, flags.examples); });
+  command.Add("--retention", flags.retention, "The rule that the head is for")
+      .OneOf({"intentkv-learned", "recall-learned"});
+  flags.Add(command, [&flags] { return WriteHeadExamples(flags.options.runner, flags.retention, flags.examples); });
 }
 
 }  // namespace
@@ -86,8 +82,6 @@ void AddSessionEvals(Command eval) {
   AddSessions(eval.Subcommand("sessions", "Compare the retention rules on recorded agent runs"));
   AddHistory(eval.Subcommand("history", "Change the notes in front of a long history"));
   AddHeadExamples(eval.Subcommand("head-examples", "Write what a retention head is trained on"));
-  AddRecallExamples(
-      eval.Subcommand("recall-examples", "Write what recall's weights are fitted on"));
 }
 
 }  // namespace memshift

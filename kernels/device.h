@@ -11,6 +11,7 @@
 #include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/page_ops.h"
 #include "kernels/recurrent_ops.h"
 #include "kernels/session_ops.h"
 
@@ -127,6 +128,8 @@ class Device {
   virtual void Run(const MeanQueriesOp& op) = 0;
   virtual void Run(const SumKeysOp& op) = 0;
   virtual void Run(const SaveRowsOp& op) = 0;
+  virtual void Run(const ExpandRowsOp& op) = 0;
+  virtual void Run(const ScanPagesOp& op) = 0;
 };
 
 struct BackendTraits {
@@ -140,6 +143,8 @@ struct BackendTraits {
   int break_even_tokens;
   // Of each rank's memory, what a KV pool or the chunk cache takes unless told otherwise.
   int64_t default_kv_bytes;
+  // Up to this many new tokens of a turn scan a session's pages. More expand them.
+  int scanning_rows = 1;
   bool has_own_memory = false;
   int panel_width = 1;  // of a CodedMatrix that it multiplies
 
@@ -165,7 +170,7 @@ class Backend {
   virtual Device& device(int rank) = 0;
 
   // Any thread may call these two.
-  // Host memory that every rank copies to and from at full speed. Slow to get and to free.
+  // Host memory that every rank can read, and copies at full speed. Slow to get and to free.
   virtual absl::StatusOr<Buffer> AllocateHost(size_t bytes) = 0;
   // An error once the hardware has failed for good.
   virtual absl::Status Health() const { return absl::OkStatus(); }

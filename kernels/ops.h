@@ -119,7 +119,10 @@ struct AttendOp {
   int window = 0;  // A row sees only so many last ones of those entries.
   // Each head's score of one more key, whose value is zero.
   const Bf16* sinks = nullptr;  // [query_heads], or null
-  float* scratch = nullptr;     // [rows, query_heads], with sinks
+  // [rows, query_heads], with sinks or `keeps_sums`. With the latter it gets the log2 of each
+  // softmax's denominator.
+  float* log2_sums = nullptr;
+  bool keeps_sums = false;
 };
 
 enum class Activation {

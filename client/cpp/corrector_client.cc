@@ -38,6 +38,8 @@ class StreamChecker {
     if (header_ && !trailer_) {
       const bool whole = sent_ == 0 || layer_ == header_->plan().layout().layers();
       if (message.has_block() && !whole) return TakeBlock(message.block());
+      if (message.has_page_part() && whole && reader_.on_page_part)
+        return reader_.on_page_part(std::move(*message.mutable_page_part()));
       if (message.has_trailer() && whole) {
         trailer_ = std::move(*message.mutable_trailer());
         return absl::OkStatus();
@@ -164,7 +166,9 @@ absl::StatusOr<v1::PrefillTrailer> CorrectorClient::Prefill(v1::PrefillRequest r
   }
   if (checker.device_refused()) {
     transfers_->next_device_try = now + kDeviceRetrySeconds;
-    return Prefill(std::move(request), {reader.on_header, reader.on_block, reader.interrupt});
+    PrefillReader on_host = reader;
+    on_host.open_device_memory = nullptr;
+    return Prefill(std::move(request), on_host);
   }
   RETURN_IF_ERROR(status);
   return checker.Finish();

@@ -27,6 +27,7 @@ struct PrefillReader {
   // returns. After an error from it, the prefill starts again without.
   std::function<absl::StatusOr<std::shared_ptr<const std::byte>>(const v1::DeviceMemory&)>
       open_device_memory;
+  std::function<absl::Status(std::string part)> on_page_part;  // for a request with `reads_pages`
 };
 
 // CorrectorService, as corrector.proto describes it. Threads may share a client.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/model/attend.h"
 #include "core/model/watch.h"
 
 namespace memshift {
@@ -34,6 +35,7 @@ absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
   for (int rank = 0; rank < backend_.ranks(); ++rank) {
     RETURN_IF_ERROR(ReadWatch(model_, rank, workspaces_[rank], watched));
   }
+  RETURN_IF_ERROR(CountPagedReads(model_, workspaces_, batch));
   if (options.kind == PassKind::kAttention) return ReadAttention(batch);
   return options.kind == PassKind::kScout ? ReadDivergence(batch) : ReadLogits(batch);
 }
@@ -92,7 +94,7 @@ bool ForwardPass::QueueAttention(int layer, const KvPool& pool,
   }
   backend_.Mark(kv_layer);
   if (last) {
-    if (workspaces_[0].logit_queries.rows == 0) return false;
+    if (workspaces_[0].logit_queries.in_pool.rows == 0) return false;
     OnEachRank([&](const Rank& rank) { KeepLogitRows(rank); });
   }
   OnEachRank([&](const Rank& rank) { Attend(rank, layer, pool.Layer(rank.index, kv_layer)); });
@@ -148,7 +150,7 @@ void ForwardPass::Recur(const Rank& rank, int layer, const KvPool& pool) const {
 void ForwardPass::ProjectKv(const Rank& rank, int layer, KvLayer kv, PassKind kind) const {
   const auto& [device, shard, work, index] = rank;
   const LayerWeights& weights = shard.layers[layer];
-  const int rows = work.queries.rows;
+  const int rows = work.queries.in_pool.rows;
   if (!weights.gates.empty()) weights.gates.Queue(device, work.normed, work.gates);
   const bool adapted = kind == PassKind::kEncoding && !weights.adapted_qkv.empty();
   (adapted ? weights.adapted_qkv : weights.qkv).Queue(device, work.normed, work.qkv);
@@ -193,8 +195,8 @@ void ForwardPass::FitRegressions(int layer) {
 
 void ForwardPass::MeasureAttention(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AttentionMassOp{work.qkv.data, work.queries.visible, work.first_slots, work.slots,
-                             kv.sides[kKey], work.mass, work.mass_scratch, work.queries.rows,
+  device.Run(AttentionMassOp{work.qkv.data, work.queries.in_pool.visible, work.first_slots, work.slots,
+                             kv.sides[kKey], work.mass, work.mass_scratch, work.queries.in_pool.rows,
                              work.entries, shard.heads, layer == 0,
                              config_.layers[layer].attention.window});
 }
@@ -227,10 +229,7 @@ void ForwardPass::KeepLogitRows(const Rank& rank) const {
 
 void ForwardPass::Attend(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AttendOp{work.qkv.data, work.queries.visible, work.slots, work.queries.tiles, kv,
-                      work.attended.data, work.queries.rows, work.queries.tile_count, shard.heads,
-                      work.decodes, config_.layers[layer].attention.window,
-                      shard.layers[layer].sinks.data(), work.sink_scratch});
+  QueueAttend(model_, index, work, layer, kv);
   if (config_.layers[layer].attention.is_gated) {
     device.Run(GateOp{
         {work.attended.data, work.attended.rows * shard.heads.query_heads, shard.heads.head_dim},

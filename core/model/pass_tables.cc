@@ -1,6 +1,7 @@
 #include "core/model/pass_tables.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace memshift {
 namespace {
@@ -28,9 +29,16 @@ ChunkUse& AddChunk(const Chunk& chunk, ChunkTable& table) {
   return table.uses.back();
 }
 
+bool HasPages(const Sequence& sequence) {
+  return sequence.paged != nullptr && !sequence.paged->rows.empty();
+}
+
+bool ReadsAllPages(const Sequence* sequence) { return HasPages(*sequence) && !sequence->scans; }
+
 }  // namespace
 
 PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
+  const bool expands = std::ranges::any_of(batch, ReadsAllPages);
   for (Sequence* sequence : batch) {
     const std::span computed(sequence->computed);
     MEMSHIFT_CHECK(!computed.empty() && computed.back().entry < sequence->slots.size());
@@ -42,8 +50,10 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
     }
     const int end_row = tokens.size();
     first_slots.resize(end_row, slots.size());
-    AddQueries(computed, slots.size(), tile_rows, queries);
-    AddQueries(computed.last(sequence->logit_rows), slots.size(), tile_rows, logit_queries);
+    AddQueries(computed, slots.size(), tile_rows, queries.in_pool);
+    AddQueries(computed.last(sequence->logit_rows), slots.size(), tile_rows, logit_queries.in_pool);
+    if (expands) AddExpanded(*sequence, tile_rows);
+    if (HasPages(*sequence)) AddPages(*sequence, first_row);
     for (int row = end_row - sequence->logit_rows; row < end_row; ++row) logit_rows.push_back(row);
     if (const int rows = std::min<int>(sequence->watch.rows, computed.size()); rows > 0) {
       watched.push_back({sequence, end_row - rows, rows, static_cast<int>(slots.size())});
@@ -62,6 +72,46 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
       AddRegression(regression, first_token);
     slots.insert(slots.end(), sequence->slots.begin(), sequence->slots.end());
     decodes &= sequence->decodes;
+  }
+  expanded_slots.resize(expanded_sources.size());
+  std::iota(expanded_slots.begin(), expanded_slots.end(), 0);
+}
+
+// Before the sequence's pages and logit rows are added.
+void PassTables::AddExpanded(const Sequence& sequence, int tile_rows) {
+  const int first_slot = expanded_sources.size();
+  std::span<const PagedRows::Row> paged;
+  if (ReadsAllPages(&sequence)) paged = sequence.paged->rows;
+  std::vector<ComputedToken> computed = sequence.computed;
+  auto next = computed.begin();
+  for (int entry = 0; next != computed.end(); ++entry) {
+    for (; !paged.empty() && paged.front().entries_before <= entry; paged = paged.subspan(1))
+      expanded_sources.push_back(~static_cast<int32_t>(pages.size() * kPageTokens + paged[0].place));
+    if (next->entry == entry) (next++)->entry = expanded_sources.size() - first_slot;
+    expanded_sources.push_back(sequence.slots[entry]);
+  }
+  AddQueries(computed, first_slot, tile_rows, queries.expanded);
+  AddQueries(std::span(computed).last(sequence.logit_rows), first_slot, tile_rows,
+             logit_queries.expanded);
+}
+
+// Before its logit rows are added.
+void PassTables::AddPages(const Sequence& sequence, int first_row) {
+  const PagedRows& paged = *sequence.paged;
+  const int32_t first_page = pages.size();
+  const int32_t count = paged.pages.size();
+  for (const PageRows::Handle& page : paged.pages) pages.push_back({page->data(), 0});
+  for (const PagedRows::Row& row : paged.rows)
+    pages[first_page + row.place / kPageTokens].tokens |= uint64_t{1} << row.place % kPageTokens;
+  if (!sequence.scans) return;
+  MEMSHIFT_CHECK(paged.rows.back().entries_before <= sequence.computed.front().entry);
+  most_pages = std::max(most_pages, count);
+  const int32_t silent = sequence.computed.size() - sequence.logit_rows;
+  for (int32_t i = 0; i < sequence.computed.size(); ++i) {
+    ScanningRow row{first_row + i, first_page, count, static_cast<int32_t>(queries.scanning.size())};
+    queries.scanning.push_back(row);
+    row.row = logit_rows.size() + i - silent;
+    if (i >= silent) logit_queries.scanning.push_back(row);
   }
 }
 

@@ -15,6 +15,13 @@ struct QueryTable {
   std::vector<AttentionTile> tiles;
 };
 
+// The rows that attend in one layer.
+struct AttendingRows {
+  QueryTable in_pool;
+  QueryTable expanded;  // in its place, if the pass expands its pages
+  std::vector<ScanningRow> scanning;
+};
+
 // The chunks of one ChunkBatch.
 struct ChunkTable {
   std::vector<const Chunk*> chunks;
@@ -39,11 +46,11 @@ struct PassTables {
   std::vector<int32_t> positions;
   std::vector<int32_t> row_slots;
   std::vector<int32_t> first_slots;  // where the row's slot map starts
-  QueryTable queries;
+  AttendingRows queries;
 
   // Past the last layer's KV, only the rows that need logits go on.
   std::vector<int32_t> logit_rows;
-  QueryTable logit_queries;
+  AttendingRows logit_queries;
 
   ChunkTable captured;
   ChunkTable reused;
@@ -59,6 +66,12 @@ struct PassTables {
 
   std::vector<WatchedRows> watched;
 
+  std::vector<PageUse> pages;
+  int most_pages = 0;  // that one row scans
+  // If any sequence reads all of its paged rows, every sequence attends to a copy of its rows.
+  std::vector<int32_t> expanded_sources;  // as in ExpandRowsOp
+  std::vector<int32_t> expanded_slots;    // from 0
+
   std::vector<RecurrentSpan> spans;
   std::vector<int32_t> state_slots;
 
@@ -66,6 +79,8 @@ struct PassTables {
   bool decodes = true;         // whether every sequence does
 
  private:
+  void AddPages(const Sequence& sequence, int first_row);
+  void AddExpanded(const Sequence& sequence, int tile_rows);
   void AddReused(const Sequence& sequence, const ReusedChunk& reuse, int first_row);
   void AddSpan(const StateUse& state, int first_row, int end_row);
   void AddRegression(const Regression& regression, int first_token);

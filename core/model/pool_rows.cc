@@ -83,16 +83,13 @@ absl::StatusOr<std::shared_ptr<const Chunk>> SaveRows(const Model& model, const 
 absl::Status LoadRows(const Model& model, KvPool& pool, const Chunk& chunk,
                       const PlacedRows& rows) {
   const int tokens = chunk.tokens();
-  // The operation passes over a token that it takes for computed.
-  std::vector<int32_t> computed(tokens);
-  for (int i = 0; i < tokens; ++i) computed[i] = rows.slots[i] < 0 ? 0 : -1;
   LayerProgram program(model);
   for (int rank = 0; rank < program.ranks(); ++rank) {
     const Shard& shard = model.shard(rank);
     const ChunkUse use{.data = chunk.data(rank), .tokens = tokens, .codec = chunk.codec()};
     const LoadChunksOp op{
         .batch = {.chunks = program.Upload(rank, std::vector{use}),
-                  .rows = program.Upload(rank, computed),
+                  .rows = program.Upload(rank, std::vector<int32_t>(tokens, -1)),
                   .owners = program.Upload(rank, std::vector<int32_t>(tokens)),
                   .chunk_count = 1,
                   .tokens = tokens,

@@ -26,7 +26,7 @@ struct PlacedRows {
 absl::StatusOr<std::shared_ptr<const Chunk>> SaveRows(const Model& model, const KvPool& pool,
                                                       const PlacedRows& rows);
 
-// `rows` has an entry for each of the chunk's tokens. Those with a negative slot are left out.
+// `rows` has an entry for each of the chunk's tokens.
 absl::Status LoadRows(const Model& model, KvPool& pool, const Chunk& chunk, const PlacedRows& rows);
 
 // For each slot, the sum over layers and heads of softmax(query . key / sqrt(head_dim)).

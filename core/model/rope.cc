@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/cpu/vector_math.h"
+
 namespace memshift {
 namespace {
 
@@ -90,23 +92,23 @@ std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions) {
   return table;
 }
 
-KeyShift::KeyShift(const Rope& rope, int head_dim, int positions) {
-  for (const double frequency : Frequencies(rope, head_dim)) {
-    cosines_.push_back(std::cos(frequency * positions));
-    sines_.push_back(std::sin(frequency * positions));
+std::vector<float> ShiftTable(const Rope& rope, int head_dim, std::span<const double> shifts) {
+  const std::vector<float> frequencies = Frequencies(rope, head_dim);
+  std::vector<float> table;
+  table.reserve(shifts.size() * head_dim);
+  for (const double shift : shifts) {
+    for (const double frequency : frequencies) table.push_back(std::cos(frequency * shift));
+    for (const double frequency : frequencies) table.push_back(std::sin(frequency * shift));
   }
+  return table;
 }
 
+KeyShift::KeyShift(const Rope& rope, int head_dim, int positions)
+    : turn_(ShiftTable(rope, head_dim, std::vector<double>(1, positions))) {}
+
 void KeyShift::Apply(std::span<Bf16> keys) const {
-  const size_t half = cosines_.size();
-  for (size_t head = 0; head < keys.size(); head += 2 * half) {
-    for (size_t pair = 0; pair < half; ++pair) {
-      const float first = ToFloat(keys[head + pair]);
-      const float second = ToFloat(keys[head + half + pair]);
-      keys[head + pair] = ToBf16(first * cosines_[pair] - second * sines_[pair]);
-      keys[head + half + pair] = ToBf16(second * cosines_[pair] + first * sines_[pair]);
-    }
-  }
+  for (size_t head = 0; head < keys.size(); head += turn_.size())
+    cpu::Math().rotate(&keys[head], turn_.data(), turn_.size(), &keys[head]);
 }
 
 }  // namespace memshift

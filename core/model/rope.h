@@ -38,8 +38,11 @@ double YarnAmplitude(double factor, double mscale, double mscale_all_dim);
 // [positions, head_dim]: each row holds the cosines, then the sines.
 std::vector<float> RopeTable(const Rope& rope, int head_dim, int positions);
 
-// Moves keys that are already rotated by some positions, on the host. YaRN's amplitude is in them
-// already, and is not applied again.
+// The same for keys that are rotated already, and move by each of `shifts`. YaRN's amplitude is in
+// them, and is not applied again.
+std::vector<float> ShiftTable(const Rope& rope, int head_dim, std::span<const double> shifts);
+
+// Moves such keys together, on the host.
 class KeyShift {
  public:
   KeyShift(const Rope& rope, int head_dim, int positions);
@@ -47,8 +50,7 @@ class KeyShift {
   void Apply(std::span<Bf16> keys) const;  // [any, head_dim]
 
  private:
-  std::vector<float> cosines_;
-  std::vector<float> sines_;
+  std::vector<float> turn_;  // a row of a ShiftTable
 };
 
 }  // namespace memshift

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/kv/chunk.h"
+#include "core/model/page_rows.h"
 #include "core/text/tokenizer/token.h"
 #include "kernels/recurrent_ops.h"
 
@@ -85,6 +86,10 @@ struct Sequence {
   std::span<const int32_t> true_positions;
   Watch watch;
   bool decodes = false;  // one token of an answer, as in AttendOp
+  const PagedRows* paged = nullptr;
+  // Whether each computed token picks its own paged rows, as in ScanPagesOp. All of those must then
+  // stand before it, and outside any window. Otherwise it reads them all.
+  bool scans = false;
 
   // A hybrid needs it. Its computed tokens are then consecutive, and it reuses and watches nothing.
   StateUse state;
@@ -93,6 +98,8 @@ struct Sequence {
   // Result: the mean query after RoPE, as [layers, query heads, head_dim]; or the attention paid
   // to each entry, summed over layers and heads.
   std::vector<float> watched;
+  // Result: the bytes of pages that attention read, in pool rows of the same size.
+  double paged_reads = 0;
 
   int32_t TruePosition(int32_t position) const {
     return true_positions.empty() ? position : true_positions[position];

@@ -17,7 +17,7 @@ void QueueWatch(const Model& model, int rank, const Workspace& work,
       device.Run(MeanQueriesOp{qkv, mean, rows, heads});
     } else {
       device.Run(AttentionMassOp{
-          qkv, work.queries.visible + first_row, work.first_slots + first_row, work.slots,
+          qkv, work.queries.in_pool.visible + first_row, work.first_slots + first_row, work.slots,
           kv.sides[kKey], work.mass, work.mass_scratch, rows, work.entries, heads,
           std::exchange(restart, false), model.config().layers[layer].attention.window});
     }

@@ -35,7 +35,7 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(normed, rows, width);
   Reserve(qkv, rows, shard.heads.qkv_width());
   Reserve(attended, rows, shard.heads.query_width());
-  Reserve(sink_scratch, rows * shard.heads.query_heads);
+  Reserve(log2_sums, rows * shard.heads.query_heads);
   const int gate_width = model.config().family->gates_attention ? shard.heads.query_width() : 0;
   Reserve(gates, rows, gate_width);
   Reserve(logit_gates, last_rows, gate_width);
@@ -48,6 +48,7 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(squares, kSides * tables.reused.rows.size());
   Reserve(ranks, kSides * tables.reused.rows.size());
   LayFit(tables, shard.heads.kv_width());
+  LayPages(tables, shard.heads);
   // A decode measures nothing, so that its growing slot map moves nothing.
   const bool measures = !tables.reused.uses.empty() || !tables.watched.empty();
   Reserve(mass, measures ? tables.slots.size() : 0);
@@ -72,6 +73,10 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Stage(fit.groups, tables.groups);
   Stage(fit.token_groups, tables.token_groups);
   Stage(fit.samples, tables.group_samples);
+  Stage(pages, tables.pages);
+  Stage(expanded_sources, tables.expanded_sources);
+  Stage(expanded_slots, tables.expanded_slots);
+  Stage(fetched, std::vector<int32_t>(tables.queries.scanning.size() * shard.heads.query_heads));
   Stage(spans, tables.spans);
   span_count = tables.spans.size();
   Stage(state_slots, tables.state_slots);
@@ -117,6 +122,15 @@ void Workspace::LayRecurrent(const RecurrentShape& shape, int rows) {
   Reserve(recurred_gates, rows, shape.value_width());
 }
 
+void Workspace::LayPages(const PassTables& tables, const HeadShape& heads) {
+  expanded_entries = tables.expanded_sources.size();
+  for (Bf16*& side : expanded.sides) Reserve(side, tables.expanded_sources.size() * heads.kv_width());
+  most_pages = tables.most_pages;
+  const size_t scans = tables.queries.scanning.size() * heads.query_heads * most_pages;
+  Reserve(page_weights, scans * kPageTokens);
+  Reserve(page_sums, scans * heads.head_dim);
+}
+
 void Workspace::LayFit(const PassTables& tables, int kv_width) {
   const size_t groups = tables.groups.size();
   const size_t tokens = groups > 0 ? tables.token_groups.size() : 0;
@@ -149,7 +163,7 @@ void Workspace::Reserve(MatrixView<T>& field, int rows, int columns) {
 }
 
 template <typename T>
-void Workspace::Stage(const T*& field, const std::vector<T>& values) {
+void Workspace::Stage(T*& field, const std::vector<std::remove_const_t<T>>& values) {
   const auto bytes = std::as_bytes(std::span(values));
   staged_.resize(used_ - tables_start_);
   staged_.insert(staged_.end(), bytes.begin(), bytes.end());
@@ -161,6 +175,13 @@ void Workspace::Stage(Queries& field, const QueryTable& table) {
   Stage(field.tiles, table.tiles);
   field.tile_count = table.tiles.size();
   field.rows = table.visible.size();
+}
+
+void Workspace::Stage(Attending& field, const AttendingRows& rows) {
+  Stage(field.in_pool, rows.in_pool);
+  Stage(field.expanded, rows.expanded);
+  Stage(field.scanning, rows.scanning);
+  field.scanning_count = rows.scanning.size();
 }
 
 void Workspace::Stage(ChunkBatch& field, const ChunkTable& table, int rank,

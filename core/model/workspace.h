@@ -17,6 +17,12 @@ class Workspace {
     int tile_count;
     int rows;
   };
+  struct Attending {
+    Queries in_pool;
+    Queries expanded;
+    const ScanningRow* scanning;
+    int scanning_count;
+  };
 
   // Sets every field below, and uploads the tables in one copy.
   absl::Status Prepare(const Model& model, int rank, const PassTables& tables);
@@ -26,9 +32,9 @@ class Workspace {
   const int32_t* positions;
   const int32_t* row_slots;
   const int32_t* first_slots;
-  Queries queries;
+  Attending queries;
   const int32_t* logit_rows;
-  Queries logit_queries;
+  Attending logit_queries;
   ChunkBatch captured;
   ChunkBatch reused;
   const int32_t* samples;
@@ -37,6 +43,11 @@ class Workspace {
   const int32_t* reused_slots;
   FitBatch fit;
   bool refits;  // whether a group takes its features from each layer
+  const PageUse* pages;
+  int most_pages;
+  const int32_t* expanded_sources;
+  const int32_t* expanded_slots;
+  int expanded_entries;
   const RecurrentSpan* spans;
   int span_count;
   const int32_t* state_slots;
@@ -71,7 +82,11 @@ class Workspace {
   float* expert_logits;
   Routes routes;
   // As in the operations that take them.
-  float* sink_scratch;
+  float* log2_sums;
+  KvLayer expanded;
+  int32_t* fetched;  // zeros at first
+  float* page_weights;
+  float* page_sums;
   float* features;
   float* spreads;
   float* dots;
@@ -83,6 +98,7 @@ class Workspace {
  private:
   void LayFeedForward(const Model& model, int rank, int rows);
   void LayRecurrent(const RecurrentShape& shape, int rows);
+  void LayPages(const PassTables& tables, const HeadShape& heads);
   void LayFit(const PassTables& tables, int kv_width);
   void Lay(const Model& model, int rank, const PassTables& tables);
   template <typename T>
@@ -90,8 +106,9 @@ class Workspace {
   template <typename T>
   void Reserve(MatrixView<T>& field, int rows, int columns);
   template <typename T>
-  void Stage(const T*& field, const std::vector<T>& values);
+  void Stage(T*& field, const std::vector<std::remove_const_t<T>>& values);
   void Stage(Queries& field, const QueryTable& table);
+  void Stage(Attending& field, const AttendingRows& rows);
   void Stage(ChunkBatch& field, const ChunkTable& table, int rank, const HeadShape& heads);
 
   Buffer block_;

@@ -27,6 +27,7 @@ Generation::Generation(const Runtime& runtime, Evictor& pool, PromptKv prompt,
       constraint_(std::move(constraint)),
       sampler_(options_.sampling, prompt.tokens),
       rows_(std::move(prompt.state)),
+      paged_(std::move(prompt.paged)),
       logits_(std::move(prompt.logits)) {
   rows_.Append(std::move(prompt.rows));
   if (prompt.live.empty()) {
@@ -72,7 +73,7 @@ absl::StatusOr<Generation::Token> Generation::Next() {
 
 // Draws one token, and asks the guard.
 absl::Status Generation::Draw() {
-  if (computed_ < drawn_.size()) RETURN_IF_ERROR(Compute({.decodes = true}));
+  if (computed_ < drawn_.size()) RETURN_IF_ERROR(Compute({.decodes = true, .scans = true}));
   const TokenId token = drawn_.emplace_back(
       constraint_ ? sampler_.Next(logits_, std::bind_front(&Constraint::Allows, constraint_.get()),
                                   std::bind_front(&Constraint::KeepNear, constraint_.get()))
@@ -123,6 +124,7 @@ absl::Status Generation::Compute(Sequence sequence) {
   }
   if (const auto state = rows_.slots().first(state_rows_); !state.empty())
     sequence.state = {state, {{sequence.computed.size(), state}}};
+  sequence.paged = &paged_;
   sequence.logits = std::move(logits_);
   const auto ran = runtime_.scheduler->Run({.pool = &pool_.pool(),
                                             .sequences = {&sequence},
@@ -130,6 +132,7 @@ absl::Status Generation::Compute(Sequence sequence) {
                                             .tenant = options_.tenant,
                                             .interrupt = options_.interrupt});
   logits_ = std::move(sequence.logits);
+  paged_reads_ += sequence.paged_reads;
   return ran.status();
 }
 

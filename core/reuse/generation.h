@@ -20,6 +20,7 @@ struct PromptKv {
   std::vector<int32_t> live;
   std::vector<int32_t> positions;
   Rows rows;  // of the live tokens, and then any spare ones
+  PagedRows paged;
   std::vector<float> logits;
   std::vector<TokenSpan> stale;
   int exact_tokens = 0;
@@ -54,6 +55,7 @@ class Generation {
   absl::StatusOr<Token> Next();
 
   const std::vector<GuardStep>& steps() const { return guard_->steps(); }
+  double paged_reads() const { return paged_reads_; }  // so far, as in Sequence
 
   // Of the tokens that it has given out. A hybrid's has no rows, which are no use without a state.
   AnswerKv Answer() const;
@@ -75,6 +77,8 @@ class Generation {
   const int state_rows_ = config_.state_rows();
   Rows rows_;                       // A hybrid's state comes first. Its guard has nothing to mend.
   std::vector<int32_t> positions_;  // of the prompt's rows
+  const PagedRows paged_;
+  double paged_reads_ = 0;
   int max_tokens_ = 0;
   std::optional<AnswerGuard> guard_;
 

@@ -217,6 +217,7 @@ void Scheduler::RunStep(const Step& step, int depth) {
       job->status = status;
       job->done = !status.ok() || job->is_in_last_step();
       job->done_rows += job->step_rows;
+      if (job->is_sliced()) job->request.sequences[0]->paged_reads += job->slice.paged_reads;
       rows_done_ += job->step_rows;
     }
     if (!job->done) {

@@ -47,7 +47,9 @@ Sequence Slice(const Sequence& whole, size_t first, size_t end) {
                  .computed = {whole.computed.begin() + first, whole.computed.begin() + end},
                  .logit_rows = is_last ? whole.logit_rows : 0,
                  .true_positions = whole.true_positions,
-                 .watch = is_last ? whole.watch : Watch{}};
+                 .watch = is_last ? whole.watch : Watch{},
+                 .paged = whole.paged,
+                 .scans = whole.scans};
   if (!whole.state.writes.empty()) slice.state = SliceOfState(whole.state, first, end, is_last);
   if (LoadsChunks(whole, first, end)) {
     slice.reused = whole.reused;

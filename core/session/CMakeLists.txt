@@ -1,1 +1,1 @@
-memshift_library(session memshift_reuse absl::cleanup absl::random_random)
+memshift_library(session memshift_reuse absl::cleanup absl::random_random nlohmann_json::nlohmann_json)

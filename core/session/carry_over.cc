@@ -13,7 +13,9 @@ std::vector<StaleToken> CarryOver(const Transcript& next, const CarryRules& rule
   if (!session.repaired_by.empty() && session.repaired_by != rules.repairer) {
     places.resize(session.exact_tokens);
   }
-  if (!rules.keeps_dropped) {
+  if (!rules.keeps_dropped && !rules.repairs) {
+    places.resize(session.exact_tokens);
+  } else if (!rules.keeps_dropped && !session.resumes) {
     places.erase(std::ranges::find_if_not(places, &TokenPlace::live), places.end());
   }
   const int common =

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
+#include <string>
 
 #include "core/reuse/kv_memory.h"
 #include "core/schedule/scheduler.h"
@@ -9,8 +9,6 @@
 #include "core/session/pages.h"
 
 namespace memshift {
-
-using Spelling = std::function<std::string_view(TokenId)>;  // as Tokenizer::TokenBytes
 
 // What the turns of all sessions work with.
 struct SessionContext {
@@ -23,7 +21,6 @@ struct SessionContext {
   Scheduler& scheduler;
   KvMemory& memory;
   PageCache& pages;
-  Spelling spell;
   const RetentionHead* head = nullptr;
 };
 

@@ -1,74 +1,53 @@
 #include "core/session/pages.h"
 
+#include "base/secret.h"
 #include "base/sha256.h"
 
 namespace memshift {
 
-absl::StatusOr<std::shared_ptr<const Page>> PageCache::Put(const SessionName& session,
-                                                           const Chunk& rows) {
-  std::shared_ptr<Chunk> quantized;
-  if (codec_ != Codec::kBf16) {
-    ASSIGN_OR_RETURN(quantized, rows.Quantized(codec_));
-  }
-  const Chunk& chunk = quantized != nullptr ? *quantized : rows;
-  auto parts = std::make_shared<std::vector<std::string>>(chunk.part_count());
-  for (int i = 0; i < chunk.part_count(); ++i) {
-    ASSIGN_OR_RETURN((*parts)[i], chunk.ExportPart(i));
-  }
+// Host memory may be slow to free, so each function lets go of rows only after the lock.
 
-  const MutexLock lock(mutex_);
-  const std::string digest = FieldHasher().Add(fmt::format("{} {}", random_(), random_())).Finish();
-  auto* page = new Page{{session, digest}, chunk.tokens(), chunk.bytes(), std::move(parts)};
-  page->age = by_age_.Add(session.tenant, page, page->bytes);
-  while (by_age_.size() > host_bytes_) {
-    Page& oldest = *by_age_.NextToGo()->value;
-    by_age_.Remove(oldest.age);
-    if (store_ != nullptr) store_->Write(oldest.name, oldest.parts);
-    oldest.parts = nullptr;
-  }
-  return std::shared_ptr<Page>(page, std::bind_front(&PageCache::Release, this));
-}
-
-void PageCache::Release(Page* page) {
-  const std::unique_ptr<Page> owned(page);
-  const MutexLock lock(mutex_);
-  if (page->parts != nullptr) {
-    by_age_.Remove(page->age);
-  } else if (store_ != nullptr) {
-    store_->Drop(page->name);
-  }
-}
-
-std::vector<PageParts> PageCache::Fetch(std::span<const Page* const> pages) {
-  std::vector<PageParts> parts;
-  std::vector<PageName> stored;
-  {
+std::shared_ptr<const Page> PageCache::Make(const std::string& tenant, std::string digest,
+                                            bool is_stored) {
+  const auto release = [this](const Page* page) {
+    const std::unique_ptr<const Page> owned(page);
+    Copies gone;
     const MutexLock lock(mutex_);
-    for (const Page* page : pages) {
-      if (parts.emplace_back(page->parts) == nullptr) {
-        stored.push_back(page->name);
-      } else {
-        by_age_.Touch(page->age);
-      }
-    }
-  }
-  if (stored.empty() || store_ == nullptr) return parts;
-  const std::vector<PageParts> read = store_->Read(stored);
-  auto next = read.begin();
-  for (PageParts& own : parts) {
-    if (own == nullptr) own = *next++;
-  }
-  return parts;
+    gone = Remove(*page);
+  };
+  return {new Page{tenant, std::move(digest), std::make_shared<std::atomic<bool>>(is_stored)},
+          release};
 }
 
-absl::StatusOr<std::shared_ptr<const Chunk>> PageCache::ToDevice(const Page& page,
-                                                                 const PageParts& parts) const {
-  if (parts == nullptr) return NotFound("the page is lost");
-  ASSIGN_OR_RETURN(auto chunk,
-                   Chunk::Create(model_.backend(), model_.config().kv(), page.tokens, codec_));
-  for (const std::string& part : *parts) RETURN_IF_ERROR(chunk->ImportPart(part));
-  if (!chunk->imported()) return DataLoss("the page lacks layers");
-  return chunk;
+std::shared_ptr<const Page> PageCache::Put(const std::string& tenant, PageRows::Handle rows) {
+  auto page = Make(tenant, FieldHasher().Add(NewSecret()).Finish(), /*is_stored=*/false);
+  Keep(*page, {std::move(rows)});
+  return page;
+}
+
+std::shared_ptr<const Page> PageCache::NameStored(const std::string& tenant, std::string digest) {
+  return Make(tenant, std::move(digest), /*is_stored=*/true);
+}
+
+PageCache::Copies PageCache::Find(const Page& page) {
+  const MutexLock lock(mutex_);
+  if (page.rows != nullptr) by_age_.Touch(page.age);
+  return {page.rows, page.moved};
+}
+
+void PageCache::Keep(const Page& page, Copies copies) {
+  std::vector<Copies> gone;
+  const MutexLock lock(mutex_);
+  gone.push_back(Remove(page));
+  page.age = by_age_.Add(page.tenant, &page, copies.rows->bytes() * (copies.moved ? 2 : 1));
+  page.rows = std::move(copies.rows);
+  page.moved = std::move(copies.moved);
+  while (by_age_.size() > host_bytes_) gone.push_back(Remove(*by_age_.NextToGo()->value));
+}
+
+PageCache::Copies PageCache::Remove(const Page& page) {
+  if (page.rows != nullptr) by_age_.Remove(page.age);
+  return {std::move(page.rows), std::move(page.moved)};
 }
 
 size_t PageCache::bytes() const {

@@ -6,7 +6,7 @@
 namespace memshift {
 
 int NextPosition(std::span<const TokenPlace> places) {
-  return places.empty() ? 0 : places.back().position + 1;
+  return places.empty() ? 0 : static_cast<int>(places.back().position) + 1;
 }
 
 void ExtendPlaces(int end, std::span<const StaleToken> stale, std::vector<TokenPlace>& places) {
@@ -16,32 +16,32 @@ void ExtendPlaces(int end, std::span<const StaleToken> stale, std::vector<TokenP
   while (places.size() < end) {
     if (old == stale.end() || old->token != places.size()) {
       shift.reset();
-      places.push_back({.position = next++});
+      places.push_back({.position = static_cast<double>(next++)});
       continue;
     }
     TokenPlace& place = places.emplace_back((old++)->place);
-    if (!shift) shift = next - place.position;
+    if (!shift) shift = next - static_cast<int>(place.position);
     place.slot = TokenPlace::kDead;
-    place.position = std::max(0, place.position + *shift);
-    next = std::max(next, place.position + 1);
+    place.stale = true;
+    place.position += *shift;
+    next = NextPosition(places);
   }
 }
 
-std::vector<int32_t> ClosedPositions(const std::vector<bool>& rows) {
-  std::vector<int32_t> positions(rows.size());
-  for (size_t token = 1; token < rows.size(); ++token) {
-    positions[token] = positions[token - 1] + (rows[token - 1] ? 1 : 0);
+std::vector<double> PackedPositions(const std::vector<bool>& rows, int spare, int first_read) {
+  const int size = rows.size();
+  const int unheld = std::count(rows.begin() + first_read, rows.end(), false);
+  const int whole = unheld <= spare ? unheld : spare / 2;
+  const double least_step = 1.0 / (size + 1);
+  const double step = std::max(least_step, 1.0 * (spare - whole) / (unheld - whole + 1));
+  std::vector<double> positions(size);
+  for (int token = 1, left = unheld - (first_read == 0 && !rows[0] ? 1 : 0); token < size; ++token) {
+    const bool is_read = token >= first_read;
+    const bool is_whole = rows[token] || (is_read && left-- <= whole);
+    const double last = positions[token - 1];
+    positions[token] = is_whole ? std::floor(last) + 1 : last + (is_read ? step : least_step);
   }
   return positions;
-}
-
-void SpreadRecalled(std::span<const int32_t> recalled, std::vector<TokenPlace>& places) {
-  for (size_t i = 1; i < recalled.size(); ++i) {
-    if (recalled[i] != recalled[i - 1] + 1) continue;
-    int32_t& position = places[recalled[i]].position;
-    position =
-        std::min(std::max(position, places[recalled[i - 1]].position + 1), places.back().position);
-  }
 }
 
 }  // namespace memshift

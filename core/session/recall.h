@@ -1,20 +1,17 @@
+// The default rule. It loses no row, so it only chooses those that need not be fetched: the latest,
+// and then what the session's query memory attends to, in either tier.
 #pragma once
 
-#include "core/session/cues.h"
 #include "core/session/retention.h"
 
 namespace memshift {
 
-struct CueWeights {
-  Cue cue;
-  float word;
-  float pair;
-  float value;
-};
-extern const std::array<CueWeights, kCueCount> kCueWeights;
+absl::StatusOr<Ranking> RankForRecall(const Pruning& pruning);
 
-// The default rule. It ranks every word of the history, live or dropped, by what the next answer is
-// likely to take from it, for each row that it costs.
-Ranking RankForRecall(const Transcript& transcript, const Spelling& spell);
+// The same with the context's head, which ranks only live tokens.
+absl::StatusOr<Ranking> RankForRecallByHead(const Pruning& pruning);
+
+// Adds the latest tokens above all of a ranking.
+Ranking WithLatestFirst(const Pruning& pruning, Ranking ranking);
 
 }  // namespace memshift

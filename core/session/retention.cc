@@ -13,12 +13,13 @@ namespace memshift {
 std::span<const Retention> Retentions() {
   constexpr Watch kIntent{Watch::Kind::kMeanQuery, Retention::kLatestMessage};
   static const auto* const rules = new std::vector<Retention>{
-      {"recall", RankForRecall},
-      {"intentkv", nullptr, RankByIntent, kIntent, RememberIntent},
-      {"intentkv-learned", nullptr, RankByHead, kIntent, RememberIntent, true},
-      {"streamingllm", nullptr, RankStreamingLlm},
-      {"snapkv", nullptr, RankSnapKv, {Watch::Kind::kAttention, kSnapWindow}},
-      {"h2o", nullptr, RankH2o, {Watch::Kind::kAttention, INT32_MAX}, AccumulateAttention},
+      {"recall", RankForRecall, kIntent, RememberIntent, false, true},
+      {"recall-learned", RankForRecallByHead, kIntent, RememberIntent, true, true},
+      {"intentkv", RankByIntent, kIntent, RememberIntent},
+      {"intentkv-learned", RankByHead, kIntent, RememberIntent, true},
+      {"streamingllm", RankStreamingLlm},
+      {"snapkv", RankSnapKv, {Watch::Kind::kAttention, kSnapWindow}},
+      {"h2o", RankH2o, {Watch::Kind::kAttention, INT32_MAX}, AccumulateAttention},
   };
   return *rules;
 }
@@ -35,27 +36,21 @@ absl::StatusOr<const Retention*> FindRetention(const std::string& name) {
 
 Ranking RankEach(std::span<const int32_t> candidates, std::span<const float> scores) {
   Ranking ranking(candidates.size());
-  for (size_t i = 0; i < candidates.size(); ++i) ranking[i] = {candidates[i], 1, scores[i]};
+  for (size_t i = 0; i < candidates.size(); ++i) ranking[i] = {candidates[i], scores[i]};
   return ranking;
 }
 
 void KeepBest(Ranking ranking, const std::function<bool(int token)>& eligible, int budget,
               std::vector<bool>& kept) {
   // The later wins a tie.
-  std::ranges::sort(ranking, std::greater(), [](const RankedSpan& span) {
-    return std::pair(std::isnan(span.score) ? -INFINITY : span.score, span.first);
+  std::ranges::sort(ranking, std::greater(), [](const RankedToken& ranked) {
+    return std::pair(std::isnan(ranked.score) ? -INFINITY : ranked.score, ranked.token);
   });
   int room = budget - std::ranges::count(kept, true);
-  std::vector<int> added;
-  for (const auto& [first, tokens, score] : ranking) {
-    if (room <= 0) return;
-    added.clear();
-    for (int token = first; token < std::min<int>(first + tokens, kept.size()); ++token) {
-      if (!kept[token] && eligible(token)) added.push_back(token);
-    }
-    if (added.size() > room) continue;
-    for (const int token : added) kept[token] = true;
-    room -= added.size();
+  for (auto next = ranking.begin(); next != ranking.end() && room > 0; ++next) {
+    if (kept[next->token] || !eligible(next->token)) continue;
+    kept[next->token] = true;
+    --room;
   }
 }
 

@@ -7,17 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "core/session/context.h"
+#include "core/session/second_tier.h"
 
 namespace memshift {
 
-// Consecutive tokens that are kept or dropped together.
-struct RankedSpan {
-  int first;
-  int tokens;
+struct RankedToken {
+  int token;
   float score;
 };
-using Ranking = std::vector<RankedSpan>;
+using Ranking = std::vector<RankedToken>;
 
 // What a pass has shown.
 struct Observation {
@@ -30,9 +28,11 @@ struct Observation {
 struct Pruning {
   const SessionContext& context;
   const Session& session;
+  SecondTier& tier;
+  const std::vector<bool>& fixed;  // of each token
   const Observation& seen;
-  std::span<const int32_t> candidates;  // the live tokens that are not fixed; at least one
-  int room;                             // how many of those can stay
+  std::span<const int32_t> candidates;  // the live tokens that are not fixed
+  int room;                             // how many more than the fixed ones can be live
   int latest;                           // where the pass's latest message starts
   std::string tenant;
 };
@@ -41,14 +41,13 @@ struct Retention {
   static constexpr int kLatestMessage = -1;  // as Watch::rows
 
   std::string_view name;
-  // A rule has one of these two. The first ranks dropped tokens too, before the pass, so that the
-  // best of them are recalled for it.
-  std::function<Ranking(const Transcript&, const Spelling&)> rank_ahead;
+  // Without a second tier there is at least one candidate. With one it may rank dead tokens too.
   std::function<absl::StatusOr<Ranking>(const Pruning&)> rank;
   Watch watch;
   // Learns from a pass, whether or not anything is dropped after it. May be null.
   void (*observe)(const Observation& seen, Session& session) = nullptr;
   bool needs_head = false;
+  bool has_second_tier = false;  // Attention still reads the rows that it drops.
 };
 
 std::span<const Retention> Retentions();  // The first is the default.
@@ -58,8 +57,7 @@ absl::StatusOr<const Retention*> FindRetention(const std::string& name);
 // Each candidate alone, with its score.
 Ranking RankEach(std::span<const int32_t> candidates, std::span<const float> scores);
 
-// Adds the best spans to `kept` while it stays within `budget`. `eligible` says which tokens can
-// be.
+// Adds the best `eligible` tokens to `kept` while it stays within `budget`.
 void KeepBest(Ranking ranking, const std::function<bool(int token)>& eligible, int budget,
               std::vector<bool>& kept);
 

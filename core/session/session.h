@@ -2,6 +2,7 @@
 // costs a rebuild and nothing else.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <memory>
 #include <string>
@@ -29,13 +30,15 @@ struct TokenPlace {
   static constexpr int32_t kDead = -1;
 
   bool live() const { return slot != kDead; }
+  bool is_between_positions() const { return position != std::floor(position); }
 
   int32_t slot = kDead;
-  int32_t position = 0;  // the token's index, until gaps are closed or memories change
-  float attention = 0;   // paid to it so far, if the rule watches that
-  // Its KV as it was when first dropped, if the rule recalls.
+  // The token's index, until memories change or the context is used up. Only a dead token's can be
+  // a fraction.
+  double position = 0;
+  float attention = 0;  // paid to it so far, if the rule watches that
   int32_t page_offset = 0;
-  std::shared_ptr<const Page> page;
+  std::shared_ptr<const Page> page;  // with a copy of its KV, if the rule has a second tier
   bool stale = false;  // Its KV is a stored chunk's, corrected.
 };
 
@@ -68,10 +71,12 @@ struct Session {
   std::string repaired_by;                // a Repairer(), or empty if no row rests on repaired KV
   absl::flat_hash_set<std::string> tags;  // of all that its rows may have attended to
   std::deque<QueryMemory> intents;        // of the last few turns, so that an edit can go back
+  bool resumes = false;  // It comes from the store, and has had no turn since.
 
   // Of the last turn. A failed one leaves no logits.
   std::string version;
-  int budget = 0;
+  int budget = 0;     // as it was asked for
+  int most_live = 0;  // as it was applied
   std::string_view retention;
   std::vector<float> logits;
   AnswerKv answer;  // to it, if a worker has left one

@@ -1,7 +1,6 @@
 #include "core/session/slot_map.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/model/pool_rows.h"
 
@@ -50,35 +49,6 @@ void SlotMap::Unassign(std::span<const int32_t> tokens) {
   }
 }
 
-absl::Status SlotMap::Drop(std::span<const int32_t> tokens, bool demote) {
-  // A token that finds no room for a page is computed again if it is recalled.
-  if (absl::Status status = demote ? Demote(tokens) : absl::OkStatus();
-      !status.ok() && !absl::IsResourceExhausted(status)) {
-    return status;
-  }
-  Unassign(tokens);
-  report_.dropped_tokens += tokens.size();
-  return absl::OkStatus();
-}
-
-absl::Status SlotMap::Demote(std::span<const int32_t> tokens) {
-  std::vector<int32_t> unsaved;
-  std::ranges::copy_if(tokens, std::back_inserter(unsaved),
-                       [&](int32_t token) { return places_[token].page == nullptr; });
-  const size_t pages = (unsaved.size() + kPageTokens - 1) / kPageTokens;
-  for (size_t i = 0; i < pages; ++i) {
-    const std::span own(unsaved.begin() + i * unsaved.size() / pages,
-                        unsaved.begin() + (i + 1) * unsaved.size() / pages);
-    ASSIGN_OR_RETURN(const auto chunk, Save(PlacesOf(own)));
-    ASSIGN_OR_RETURN(const auto page, context_.pages.Put(name_, *chunk));
-    for (size_t offset = 0; offset < own.size(); ++offset) {
-      places_[own[offset]].page = page;
-      places_[own[offset]].page_offset = offset;
-    }
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::shared_ptr<const Chunk>> SlotMap::Save(std::span<const TokenPlace> places) {
   PlacedRows rows;
   for (const TokenPlace& place : places) rows.Add(place.slot, place.position);
@@ -91,42 +61,7 @@ absl::StatusOr<std::shared_ptr<const Chunk>> SlotMap::Save(std::span<const Token
   return chunk;
 }
 
-absl::StatusOr<std::vector<int32_t>> SlotMap::Restore(std::span<const int32_t> tokens) {
-  std::vector<int32_t> lost;
-  std::map<const Page*, std::vector<int32_t>> by_page;
-  for (const int32_t token : tokens) {
-    const Page* page = places_[token].page.get();
-    (page == nullptr ? lost : by_page[page]).push_back(token);
-  }
-  std::vector<const Page*> pages;
-  pages.reserve(by_page.size());
-  for (const auto& [page, own] : by_page) pages.push_back(page);
-  const std::vector<PageParts> parts = context_.pages.Fetch(pages);
-  for (size_t i = 0; i < pages.size(); ++i) {
-    const std::vector<int32_t>& own = by_page[pages[i]];
-    const auto chunk = context_.pages.ToDevice(*pages[i], parts[i]);
-    if (!chunk.ok()) {
-      lost.insert(lost.end(), own.begin(), own.end());
-      for (const int32_t token : own) places_[token].page = nullptr;
-      continue;
-    }
-    const int count = (*chunk)->tokens();
-    PlacedRows rows{std::vector(count, TokenPlace::kDead), std::vector(count, 0)};
-    for (const TokenPlace& place : PlacesOf(own)) {
-      rows.slots[place.page_offset] = place.slot;
-      rows.positions[place.page_offset] = place.position;
-    }
-    RETURN_IF_ERROR(context_.OnDevice(name_.tenant, [&] {
-      return LoadRows(context_.model(), context_.memory.pool(), **chunk, rows);
-    }));
-    report_.kv_reads += count;
-  }
-  report_.recalled_tokens += tokens.size();
-  std::ranges::sort(lost);
-  return lost;
-}
-
-absl::Status SlotMap::Move(std::span<const int32_t> tokens, std::span<const int32_t> positions) {
+absl::Status SlotMap::Move(std::span<const int32_t> tokens, std::span<const double> positions) {
   if (tokens.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto chunk, Save(PlacesOf(tokens)));
   Unassign(tokens);
@@ -137,11 +72,9 @@ absl::Status SlotMap::Move(std::span<const int32_t> tokens, std::span<const int3
   }
   report_.moved_tokens += tokens.size();
   report_.kv_reads += tokens.size();
-  absl::Status status = context_.OnDevice(name_.tenant, [&] {
+  return context_.OnDevice(name_.tenant, [&] {
     return LoadRows(context_.model(), context_.memory.pool(), *chunk, rows);
   });
-  if (!status.ok()) Unassign(tokens);
-  return status;
 }
 
 Rows SlotMap::FirstRows(int tokens) const {

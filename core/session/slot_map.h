@@ -15,7 +15,10 @@ struct SessionReport {
   int moved_tokens = 0;  // to other positions
   // The rows that attention, scoring, saving and loading read, each counted for all layers.
   int64_t kv_reads = 0;
+  int paged_tokens = 0;      // that the answer can read in the second tier
+  int resumed_tokens = 0;    // that came from the store
   bool over_budget = false;  // The fixed tokens alone are.
+  bool is_widened = false;   // More rows are live than the budget, for a reader of no pages.
 };
 
 // A session's rows during one turn. The turn is admitted once, with all the rows that it can need,
@@ -30,6 +33,7 @@ class SlotMap {
   ~SlotMap();
 
   int free_rows() const { return free_.size(); }
+  int own_rows() const { return taken_.size(); }  // which become free when they are dropped
   // Whether this turn wrote the row.
   bool IsNew(int32_t slot) const { return taken_.contains(slot); }
 
@@ -37,12 +41,8 @@ class SlotMap {
   absl::Status Assign(std::span<const int32_t> tokens);
   // Takes the rows back from those places.
   void Unassign(std::span<const int32_t> tokens);
-  // Marks live tokens dead. With `demote` their KV goes to pages, unless it has before.
-  absl::Status Drop(std::span<const int32_t> tokens, bool demote);
-  // Fills assigned rows from their pages. Returns the tokens that have none, to be computed.
-  absl::StatusOr<std::vector<int32_t>> Restore(std::span<const int32_t> tokens);
-  // Turns the keys of live tokens to new positions.
-  absl::Status Move(std::span<const int32_t> tokens, std::span<const int32_t> positions);
+  // Turns the keys of live tokens to new positions. After a failure their rows are of no use.
+  absl::Status Move(std::span<const int32_t> tokens, std::span<const double> positions);
   // A chunk of rows that are still held, as `places` had them.
   absl::StatusOr<std::shared_ptr<const Chunk>> Save(std::span<const TokenPlace> places);
   // Of the first tokens, which are live.
@@ -52,7 +52,6 @@ class SlotMap {
 
  private:
   std::vector<TokenPlace> PlacesOf(std::span<const int32_t> tokens) const;
-  absl::Status Demote(std::span<const int32_t> tokens);
 
   const SessionContext& context_;
   const SessionName& name_;

@@ -1,5 +1,6 @@
 // Takes the tokens that a session lacks. That is one step, unless the context or the pool cannot
-// hold them all. A step recalls, computes, and then drops down to the budget.
+// hold them all. A step brings back the fixed tokens, computes, and then keeps the best rows
+// that fit the budget.
 #pragma once
 
 #include <span>
@@ -23,6 +24,7 @@ struct StepInputs {
   const Chunks& stored;              // of those
   Session& session;
   SlotMap& map;
+  SecondTier& tier;
   std::span<const StaleToken> stale;
   int budget;
   int reserve;  // positions for the answer
@@ -39,11 +41,15 @@ class Steps : private StepInputs {
   bool NeedsRow(int token) const { return stale_of_[token] == nullptr || stale_of_[token]->live(); }
   int StepEnd() const;
   absl::Status Step(int end);
-  std::vector<int32_t> GiveUpNeededRows(int room);
-  absl::Status CloseGaps(const std::vector<bool>& rows);
+  std::vector<int32_t> GiveUpNeededRows(int room, std::vector<bool>& rows);
+  absl::Status MakePositions(const std::vector<bool>& rows, int free);
+  absl::StatusOr<std::vector<int32_t>> Restore(std::span<const int32_t> tokens);
   absl::Status Compute(int first, std::span<const int32_t> lost);
+  bool MayScan(const PagedRows& paged, const std::vector<bool>& held) const;
   absl::StatusOr<std::vector<ReusedChunk>> FindChunks(int first);
   absl::Status Prune(std::vector<bool> kept);
+  std::function<bool(int token)> Keepable() const;
+  absl::Status Prefetch(const std::vector<bool>& kept);
   absl::Status DropAllBut(const std::vector<bool>& kept);
 
   TurnResult& result_;
@@ -55,7 +61,6 @@ class Steps : private StepInputs {
   const std::vector<bool> fixed_ = transcript_.Fixed();
   const std::vector<bool> needed_ = NeededTokens(options.reuse, size_);
   std::vector<const TokenPlace*> stale_of_;  // for each token, or null
-  Ranking ranked_ahead_;
 
   // Of the step at hand.
   std::vector<int32_t> live_;

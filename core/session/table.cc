@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "core/session/manifest.h"
 
 namespace memshift {
 
@@ -37,6 +38,13 @@ absl::StatusOr<std::unique_ptr<SessionTable::Hold>> SessionTable::Open(const Ses
   std::unique_ptr<Hold> hold(new Hold(*this, name, read_at));
   hold->entry_ = &entry;
   return hold;
+}
+
+std::optional<std::vector<std::shared_ptr<const Page>>> SessionTable::Hold::Pages(
+    bool of_live) const {
+  const MutexLock lock(table_.mutex_);
+  if (entry_->session.places.empty()) return std::nullopt;
+  return PagesOf(entry_->session.places, of_live);
 }
 
 Session& SessionTable::Hold::Claim() {

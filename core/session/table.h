@@ -43,6 +43,8 @@ class SessionTable {
     ~Hold();
 
     const SessionName& name() const { return name_; }
+    // As PagesOf, or nothing if there is no such session.
+    std::optional<std::vector<std::shared_ptr<const Page>>> Pages(bool of_live) const;
     // Until this call the session can still be evicted, so waiting for rows holds none.
     Session& Claim();
     // Unless another turn has come since that of `version`.

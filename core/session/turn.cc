@@ -6,6 +6,7 @@
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
 #include "core/reuse/prompt_prefixes.h"
+#include "core/session/manifest.h"
 #include "core/session/steps.h"
 
 namespace memshift {
@@ -24,6 +25,7 @@ class Turn final : public AdmittedPrompt {
 
   absl::Status Admit() {
     RETURN_IF_ERROR(CheckLimits());
+    if (rule_.has_second_tier && reuse_.mode != Mode::kFull) FetchPages();
     const absl::Time start = absl::Now();
     const int expected = std::min(capacity_, std::min(size_, budget_) + reuse_.spare_rows);
     ASSIGN_OR_RETURN(rows_,
@@ -49,9 +51,10 @@ class Turn final : public AdmittedPrompt {
         const absl::Time admitted = absl::Now();
         const absl::Duration waited = report_.queue_time;
         RETURN_IF_ERROR(Steps({context_, options_, interrupt_, wanted_, chunks, *session_, map,
-                               stale_, budget_, reserve_},
+                               tier_, stale_, budget_, reserve_},
                               result_)
                             .Run());
+        session_->resumes = false;
         report_.compute_time = absl::Now() - admitted - (report_.queue_time - waited);
       }
       result_.live = session_->LiveTokens();
@@ -63,6 +66,7 @@ class Turn final : public AdmittedPrompt {
       }
       if (!retry_) ShareExactPrefix(map);
     }
+    if (rule_.has_second_tier) RETURN_IF_ERROR(FinishSecondTier());
     report_.session_tokens = size_ - report_.exact_tokens - report_.repaired_tokens -
                              report_.probe_tokens - report_.fresh_tokens;
     result_.prefill.rows = session_->rows.Share(session_->rows.slots());
@@ -95,6 +99,7 @@ class Turn final : public AdmittedPrompt {
                         least, limit_);
     }
     budget_ = options_.budget == 0 ? size_ : options_.budget;
+    if (rule_.has_second_tier && !options_.reads_pages && budget_ < size_) WidenBudget();
     if (size_ > limit_) budget_ = std::min(budget_, limit_ - limit_ / 4);
     result_.report.over_budget = options_.budget > 0 && fixed > options_.budget;
     if (const int rows = std::min(size_, std::max(budget_, fixed)); rows > capacity_) {
@@ -105,13 +110,65 @@ class Turn final : public AdmittedPrompt {
     return absl::OkStatus();
   }
 
+  void WidenBudget() {
+    const int context = std::min(limit_, options_.reader_context);
+    const int room = context - std::min(options_.answer_tokens, context / 4) - 1;
+    const bool fits = size_ <= std::min(room, capacity_);
+    // A turn that moves its rows holds them twice, beside its new ones.
+    const int rows = fits ? size_ : std::min({room, context - context / 4, capacity_ / 4});
+    result_.report.is_widened = rows > budget_;
+    budget_ = std::max(budget_, rows);
+  }
+
+  // Before the admission, which others wait for. Rows from the store are quantized, so a turn that
+  // would otherwise be exact takes none.
+  void FetchPages() {
+    const absl::Time start = absl::Now();
+    const bool prunes = size_ > budget_;
+    auto pages = hold_.Pages(/*of_live=*/prunes);
+    PageStore* const store = context_.pages.StoreOf(hold_.name());
+    if (!pages && store != nullptr && (prunes || reuse_.mode == Mode::kRepair)) {
+      stored_ = ReadManifest(store->ReadManifest(hold_.name()), reuse_.tenant, context_.pages);
+      if (stored_) pages = PagesOf(stored_->places, /*of_live=*/true);
+    }
+    if (pages) tier_.Fetch(*pages);
+    result_.fetch_time = absl::Now() - start;
+  }
+
+  // All that follows a lost row has attended to it, so the transcript is computed from there.
+  void ForgetLostPages(Session& session) const {
+    for (TokenPlace& place : session.places) {
+      if (size_ > budget_ && !tier_.Has(place)) place.page = nullptr;
+    }
+    const int lost = tier_.FirstLost(session.places, size_);
+    if (lost == session.places.size()) return;
+    session.places.resize(lost);
+    session.logits.clear();
+    session.answer = {};
+  }
+
+  absl::Status FinishSecondTier() {
+    if (options_.reads_pages) {
+      ASSIGN_OR_RETURN(result_.paged, tier_.Dead(session_->places));
+      result_.report.paged_tokens = result_.paged.rows.size();
+    }
+    if (reuse_.mode == Mode::kFull || context_.pages.StoreOf(hold_.name()) == nullptr)
+      return absl::OkStatus();
+    // A row that finds no page is computed again if the session ever resumes.
+    tier_.Save(session_->places, /*all=*/false).IgnoreError();
+    tier_.Store(*session_, options_.cursor);
+    return absl::OkStatus();
+  }
+
   // Runs while no other request is being admitted.
   Scheduler::Claim Claim() {
     Session& session = *(session_ = &hold_.Claim());
     if (reuse_.mode == Mode::kFull) session = {};
+    if (session.places.empty() && stored_) session = *std::exchange(stored_, std::nullopt);
     result_.previous_version = session.version;
     result_.previous_live = session.LiveTokens();
-    asked_before_ = session.places.size();
+    if (rule_.has_second_tier) ForgetLostPages(session);
+    asked_before_ = session.resumes ? 0 : session.places.size();
     retry_ = IsRetry();
     if (!retry_) AppendAnswer(session);
     const int most = retry_ ? size_ : size_ - WatchedTokens();
@@ -125,8 +182,11 @@ class Turn final : public AdmittedPrompt {
       session.version = fmt::format("{:016x}{:016x}", random(), random());
       session.logits.clear();
       session.budget = options_.budget;
+      session.most_live = budget_;
       session.retention = rule_.name;
       TakeCachedPrefix(most);
+      if (session.resumes)
+        result_.report.resumed_tokens = std::max(0, kept_ - session.exact_tokens) + stale_.size();
     }
     report_.exact_tokens = session.exact_tokens;
     return ClaimRows();
@@ -137,7 +197,7 @@ class Turn final : public AdmittedPrompt {
     return !session.logits.empty() &&
            session.transcript.prompt.tokens == transcript_.prompt.tokens &&
            session.transcript.messages == transcript_.messages &&
-           session.budget == options_.budget && session.retention == rule_.name &&
+           session.budget == options_.budget && session.most_live == budget_ && session.retention == rule_.name &&
            (session.repaired_by.empty() || session.repaired_by == reuse_.Repairer());
   }
 
@@ -149,15 +209,23 @@ class Turn final : public AdmittedPrompt {
                                                          : std::clamp(rule_.watch.rows, 1, latest);
   }
 
-  // Only where the session has dropped nothing, so that a cache never changes its answers.
+  // Only where the session has dropped nothing, so that a cache never changes its answers, or where
+  // it has no rows at all.
   void TakeCachedPrefix(int most) {
     Session& session = *session_;
-    if (session.exact_tokens < kept_) return;
+    const bool is_bare = session.resumes && session.rows.size() == 0;
+    if (session.exact_tokens < kept_ && !is_bare) return;
     PromptPrefixes::Match match = prefixes_.FindExact();
-    const int cached = std::min(match.exact_tokens, most);
-    if (cached <= kept_) return;
-    for (int32_t token = kept_; token < cached; ++token) {
-      session.places.push_back({match.rows.slots()[token], token});
+    int cached = std::min(match.exact_tokens, most);
+    for (int token = session.exact_tokens; token < std::min(cached, kept_); ++token) {
+      if (session.places[token].position != token) cached = token;
+    }
+    if (cached <= session.exact_tokens) return;
+    session.places.resize(std::max(cached, kept_));
+    for (int32_t token = session.exact_tokens; token < cached; ++token) {
+      session.places[token].slot = match.rows.slots()[token];
+      session.places[token].position = token;
+      session.places[token].stale = false;
     }
     session.exact_tokens = cached;
     session.rows.Append(std::move(match.rows));
@@ -217,6 +285,8 @@ class Turn final : public AdmittedPrompt {
   const int reserve_ = std::min(options_.answer_tokens, limit_ / 4);
   int budget_ = 0;
 
+  SecondTier tier_{context_, hold_.name()};
+  std::optional<Session> stored_;
   Session* session_ = nullptr;
   bool retry_ = false;
   int kept_ = 0;           // tokens carried over as they were

@@ -14,6 +14,12 @@ struct TurnOptions {
   int budget = 0;  // in rows, the fixed tokens included; 0 drops nothing
   const Retention* retention = &Retentions().front();
   int answer_tokens = 0;  // Positions are kept free for these, up to a quarter of the context.
+  // A reader that cannot attend to pages gets every row in place of a second tier, as far as its
+  // context and the pool hold them.
+  bool reads_pages = true;
+  int reader_context = INT32_MAX;
+  // Tells the store how far its changes had been followed when the turn's notes were read.
+  std::string cursor;
 };
 
 struct TurnResult {
@@ -21,6 +27,8 @@ struct TurnResult {
   SessionReport report;
   std::vector<int32_t> live;       // tokens of the transcript
   std::vector<int32_t> positions;  // of each; an answer goes on from the last
+  PagedRows paged;
+  absl::Duration fetch_time;  // of pages
   std::string version;
   // Whoever holds the rows of `previous_version` still has those of the live tokens in `unchanged`.
   std::string previous_version;

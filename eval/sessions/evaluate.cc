@@ -1,6 +1,7 @@
 #include "eval/sessions/evaluate.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "base/progress_line.h"
@@ -8,6 +9,10 @@
 
 namespace memshift {
 namespace {
+
+// What an engine that reads no pages would get within the budget: the default rule's first tier, chosen
+// again just before a call's first value.
+constexpr std::string_view kChosenSet = "chosen-set";
 
 // Of one run and rule. All but the last two are over its scored turns.
 struct RunTally {
@@ -49,7 +54,7 @@ absl::StatusOr<std::vector<Contender>> ChooseContenders(const SessionsOptions& o
   for (const std::string& given : names) {
     const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(given));
     if (std::ranges::count(contenders, name, &Contender::name) > 0) continue;
-    ASSIGN_OR_RETURN(const Retention* rule, FindRetention(name));
+    ASSIGN_OR_RETURN(const Retention* rule, FindRetention(name == kChosenSet ? "default" : name));
     if (rule->needs_head && options.runner.head.empty()) {
       return InvalidArgument("{} needs --retention-head", name);
     }
@@ -80,6 +85,26 @@ void ScoreTurn(const RecordedTurn& turn, const TurnResult& result, std::span<con
   tally.kv_reads += result.report.kv_reads + (count - 1) * (live + count / 2.0);
 }
 
+absl::StatusOr<SessionRunner::Followed> FollowChosenSet(SessionRunner& runner,
+                                                        const RecordedTurn& turn,
+                                                        const TurnOptions& options,
+                                                        TurnResult& result) {
+  const std::span reply(turn.reply);
+  const int opening = turn.values.empty() ? 0 : std::ranges::min(turn.values, {}, [](auto value) { return value.first; }).first;
+  result.paged = {};
+  if (opening == 0) return runner.Follow(result, reply);
+  ASSIGN_OR_RETURN(auto followed, runner.Follow(result, reply.first(opening)));
+  Transcript opened = turn.transcript;
+  opened.latest = opened.size();
+  opened.prompt.tokens.insert(opened.prompt.tokens.end(), reply.begin(), reply.begin() + opening);
+  opened.messages.push_back({opened.latest, opened.size(), turn.message, Role::kAssistant});
+  ASSIGN_OR_RETURN(TurnResult again, runner.Turn(std::string(kChosenSet), "run", opened, options));
+  again.paged = {};
+  ASSIGN_OR_RETURN(const auto rest, runner.Follow(again, reply.subspan(opening)));
+  followed.logits.insert(followed.logits.end(), rest.logits.begin(), rest.logits.end());
+  return followed;
+}
+
 absl::Status ReplayRun(SessionRunner& runner, const RecordedRun& run,
                        std::span<Contender> contenders) {
   const int budget = runner.BudgetOf(run);
@@ -90,14 +115,16 @@ absl::Status ReplayRun(SessionRunner& runner, const RecordedRun& run,
     for (Contender& contender : contenders) {
       TurnOptions options;
       if (contender.rule != nullptr) options = {.budget = budget, .retention = contender.rule};
-      ASSIGN_OR_RETURN(const TurnResult result,
+      ASSIGN_OR_RETURN(TurnResult result,
                        runner.Turn(contender.name, "run", turn.transcript, options));
       RunTally& tally = contender.runs.back();
       const PrefillReport& report = result.prefill.report;
       tally.reused += std::min(before, report.exact_tokens + report.session_tokens);
       tally.reusable += before;
       if (turn.transcript.size() <= budget) continue;
-      ASSIGN_OR_RETURN(std::vector<float> logits, runner.Follow(result, turn.reply));
+      ASSIGN_OR_RETURN(SessionRunner::Followed followed, contender.name == kChosenSet ? FollowChosenSet(runner, turn, options, result) : runner.Follow(result, turn.reply));
+      std::vector<float>& logits = followed.logits;
+      tally.kv_reads += followed.paged_reads;
       if (contender.rule == nullptr) reference.swap(logits);
       ScoreTurn(turn, result, reference, contender.rule == nullptr ? reference : logits, tally);
     }
@@ -125,6 +152,9 @@ Report Describe(const SessionRunner& runner, const std::vector<Contender>& conte
     Put("kl", Mean(contender.Kl()), entry);
     Put("argument_recall", Mean(contender.Recall()), entry);
     Put("recall_of_full", PairedRatio(contender.Recall(), full.Recall()), entry);
+    const auto copied = contender.Each(&RunTally::reproduced);
+    entry["copied"] = std::accumulate(copied.begin(), copied.end(), 0.0);
+    Put("copied_of_full", PairedRatio(copied, full.Each(&RunTally::reproduced)), entry);
     Put("peak_rows", Mean(contender.Each(&RunTally::peak_rows)), entry);
     const auto reads = contender.Each(&RunTally::kv_reads);
     Put("kv_reads", Mean(reads), entry);

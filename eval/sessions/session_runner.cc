@@ -36,11 +36,10 @@ absl::StatusOr<std::unique_ptr<SessionRunner>> SessionRunner::Create(
                         .exact_rows = rows,
                         .chunk_bytes = static_cast<size_t>(runtime.DefaultKvBytes())}));
   runner->notes_.emplace(runtime, *runner->memory_);
-  runner->pages_.emplace(*runtime.model, options.codec, SIZE_MAX, nullptr);
+  runner->pages_.emplace(SIZE_MAX, nullptr);
   runner->table_.emplace(*runner->memory_, SessionLimits{});
   runner->context_.emplace(SessionContext{
-      *runtime.scheduler, *runner->memory_, *runner->pages_,
-      std::bind_front(&Tokenizer::TokenBytes, runtime.tokenizer.get()), runner->head_.get()});
+      *runtime.scheduler, *runner->memory_, *runner->pages_, runner->head_.get()});
   return runner;
 }
 
@@ -63,16 +62,19 @@ absl::StatusOr<TurnResult> SessionRunner::Turn(const std::string& tenant, const 
                  {.interrupt = options_.interrupt, .fetch = FetchFrom(chunks)});
 }
 
-absl::StatusOr<std::vector<float>> SessionRunner::Follow(const TurnResult& turn,
-                                                         std::span<const TokenId> reply) {
+absl::StatusOr<SessionRunner::Followed> SessionRunner::Follow(const TurnResult& turn,
+                                                              std::span<const TokenId> reply,
+                                                              bool watches) {
   std::vector<float> logits = turn.prefill.logits;
   const auto fed = reply.first(reply.size() - 1);
-  if (fed.empty()) return logits;
+  if (fed.empty()) return Followed{std::move(logits)};
   const Rows& prompt = turn.prefill.rows;
   Rows rows = prompt.Share(prompt.slots());
   RETURN_IF_ERROR(
       runtime_->scheduler->Grow(memory_->evictor(), "", fed.size(), options_.interrupt, rows));
-  Sequence sequence{.slots = rows.slots(), .logit_rows = static_cast<int>(fed.size())};
+  Sequence sequence{.slots = rows.slots(), .logit_rows = static_cast<int>(fed.size()),
+   .paged = &turn.paged, .scans = true};
+  if (watches) sequence.watch = {Watch::Kind::kAttention, INT32_MAX};
   for (int i = 0; i < fed.size(); ++i) {
     sequence.computed.push_back({prompt.size() + i, turn.positions.back() + 1 + i, fed[i]});
   }
@@ -82,7 +84,7 @@ absl::StatusOr<std::vector<float>> SessionRunner::Follow(const TurnResult& turn,
               {.pool = &memory_->pool(), .sequences = {&sequence}, .interrupt = options_.interrupt})
           .status());
   logits.insert(logits.end(), sequence.logits.begin(), sequence.logits.end());
-  return logits;
+  return Followed{std::move(logits), sequence.paged_reads, std::move(sequence.watched)};
 }
 
 }  // namespace memshift

@@ -38,8 +38,14 @@ class SessionRunner {
                                   const Transcript& transcript, TurnOptions options);
   // Encodes the prompt's memories, so that a turn finds them.
   absl::StatusOr<Chunks> Encode(const Prompt& prompt);
-  // The logits that lead to each token of `reply`.
-  absl::StatusOr<std::vector<float>> Follow(const TurnResult& turn, std::span<const TokenId> reply);
+  struct Followed {
+    std::vector<float> logits;  // that lead to each token of the reply
+    double paged_reads = 0;
+    std::vector<float> attention;  // that the reply pays to each live row, if it was watched
+  };
+  // Each token reads the pages as it would if it were decoded.
+  absl::StatusOr<Followed> Follow(const TurnResult& turn, std::span<const TokenId> reply,
+                                  bool watches = false);
   void EndSessions() { table_->WithdrawAll(); }
 
  private:

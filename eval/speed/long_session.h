@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/interrupt.h"
-#include "services/node/node.h"
+#include "services/node/scratch_node.h"
 
 namespace memshift {
 
@@ -17,7 +17,7 @@ struct LongSessionOptions {
   std::string retention = "default";
 };
 
-absl::StatusOr<nlohmann::ordered_json> MeasureLongSession(const Node& node,
+absl::StatusOr<nlohmann::ordered_json> MeasureLongSession(ScratchNode& scratch,
                                                           const LongSessionOptions& options,
                                                           const Interrupt& interrupt);
 std::string FormatLongSession(const nlohmann::ordered_json& result);

@@ -1,4 +1,4 @@
-// What fit_cues.py reads: a line of JSON with the present weights, and then rows of float32.
+// The examples that the programs beside this file fit weights on.
 #pragma once
 
 #include <string>
@@ -8,22 +8,22 @@
 
 namespace memshift {
 
-// A row for each word of each turn's history: its cues, and whether the next answer has the word,
-// its pair, and it as a value. A label is -1 where another place of the word stands for it.
-absl::Status WriteRecallExamples(const SessionRunOptions& options, const std::string& path);
-
-// A row for each token of each question's notes: its cues, the question's number, and the attention
-// that the question pays it.
+// For fit_cues.py: a line of JSON with the present weights, and then a row of float32 for each token
+// of each question's notes. That has its cues, the question's number, and the attention that the
+// question pays it.
 absl::Status WriteNeedExamples(const RuntimeOptions& model, const LocomoSample& sample,
                                const std::string& path);
 
 // `memshift eval head-examples`: what the trainer of a retention head learns from. It comes from
 // the corrector's own turns, so the head meets in service what it met in training.
-// Writes an example for each turn that `intentkv` prunes: a line of JSON with `format` (1),
+// Writes an example for each turn that the rule prunes: a line of JSON with `format` (1),
 // `model_fingerprint`, `head_dim`, `candidates` and `latest`, and then little-endian floats. They
 // are the fields of HeadInputs, a label for each candidate, and its score by the runner's head, or
-// else by the rule. A label is 1 if the token is part of a value in one of the next five calls.
-absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::string& path);
+// else by the rule. For `intentkv-learned` a label is 1 if the token is part of a value in one of
+// the next five calls. For `recall-learned` it is 1 if the unpruned reply attends to it enough to earn
+// it a place in the budget.
+absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::string& retention,
+                               const std::string& path);
 
 struct AdapterExampleOptions {
   RuntimeOptions runtime;

@@ -1,30 +1,18 @@
-"""Fits the weights of core/session/recall.cc or core/reuse/need.h.
+"""Fits the weights of core/reuse/need.h.
 
-It takes two files from `memshift eval recall-examples` or `need-examples`. It fits on the first,
-and prints the weights, with their loss and that of the present ones on the second.
+It takes two files from `memshift eval need-examples`. It fits on the first, and prints the weights,
+with their loss and that of the present ones on the second.
 """
 
 import argparse
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-Loss = Callable[[Tensor, Tensor], Tensor]
 
-
-def recall_loss(weights: Tensor, rows: Tensor) -> Tensor:
-    """The sum of three logistic regressions' mean losses."""
-    cues, labels = rows[:, :-3], rows[:, -3:]
-    losses = torch.nn.functional.binary_cross_entropy_with_logits(
-        cues @ weights, labels.clamp(min=0), reduction="none"
-    )
-    return ((losses * (labels >= 0)).sum(0) / (labels >= 0).sum(0)).sum()
-
-
-def need_loss(weights: Tensor, rows: Tensor) -> Tensor:
+def loss(weights: Tensor, rows: Tensor) -> Tensor:
     """The mean KL of the guess from each question's attention."""
     lengths = rows[:, -2].unique_consecutive(return_counts=True)[1].tolist()
     divergences = [
@@ -42,11 +30,11 @@ def read(path: Path) -> tuple[Tensor, Tensor]:
     """The present weights, and the rows."""
     head, body = path.read_bytes().split(b"\n", 1)
     present = torch.tensor(json.loads(head), dtype=torch.float64)
-    width = len(present) + (3 if present.dim() == 2 else 2)
+    width = len(present) + 2
     return present, torch.frombuffer(bytearray(body), dtype=torch.float32).view(-1, width).double()
 
 
-def fit(loss: Loss, rows: Tensor, shape: torch.Size) -> Tensor:
+def fit(rows: Tensor, shape: torch.Size) -> Tensor:
     weights = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([weights], max_iter=400, line_search_fn="strong_wolfe")
 
@@ -67,8 +55,7 @@ def main() -> None:
     parser.add_argument("held_out", type=Path)
     arguments = parser.parse_args()
     present, rows = read(arguments.training)
-    loss = recall_loss if present.dim() == 2 else need_loss
-    fitted = fit(loss, rows, present.shape)
+    fitted = fit(rows, present.shape)
     held_out = read(arguments.held_out)[1]
     losses = {"fitted": float(loss(fitted, held_out)), "present": float(loss(present, held_out))}
     print(json.dumps({"weights": fitted.tolist(), "held_out_loss": losses}))

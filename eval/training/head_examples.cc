@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "base/progress_line.h"
 #include "core/session/intent.h"
+#include "core/session/recall.h"
 
 namespace memshift {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 constexpr int kCallsAhead = 5;
 
 // For each token of the turn's transcript.
-std::vector<float> LabelTokens(const Tokenizer& tokenizer, const RecordedRun& run,
+std::vector<float> LabelValues(const Tokenizer& tokenizer, const RecordedRun& run,
                                const RecordedTurn& turn) {
   std::vector<float> labels(turn.transcript.size());
   int calls = 0;
@@ -30,6 +31,17 @@ std::vector<float> LabelTokens(const Tokenizer& tokenizer, const RecordedRun& ru
   return labels;
 }
 
+// The same: 1 for the tokens that the unpruned reply attends to most, as many as there is room for.
+absl::StatusOr<std::vector<float>> LabelAttended(SessionRunner& runner, const RecordedRun& run,
+                                                 const RecordedTurn& turn) {
+  ASSIGN_OR_RETURN(const TurnResult whole, runner.Turn("unpruned", "run", turn.transcript, {}));
+  ASSIGN_OR_RETURN(const auto followed, runner.Follow(whole, turn.reply, /*watches=*/true));
+  std::vector<bool> kept = turn.transcript.Fixed();
+  if (!followed.attention.empty())
+    KeepBest(RankEach(whole.live, followed.attention), [](int) { return true; }, runner.BudgetOf(run), kept);
+  return std::vector<float>(kept.begin(), kept.end());
+}
+
 absl::StatusOr<Ranking> WriteExample(const Pruning& pruning, std::span<const float> token_labels,
                                      std::ostream& file) {
   ASSIGN_OR_RETURN(const HeadInputs inputs, GatherHeadInputs(pruning));
@@ -38,9 +50,9 @@ absl::StatusOr<Ranking> WriteExample(const Pruning& pruning, std::span<const flo
                    pruning.context.head != nullptr ? RankByHead(pruning) : by_rule);
   std::vector<float> labels;
   std::vector<float> scores;
-  for (const RankedSpan& span : ranking) {
-    labels.push_back(token_labels[span.first]);
-    scores.push_back(span.score);
+  for (const auto& [token, score] : ranking) {
+    labels.push_back(token_labels[token]);
+    scores.push_back(score);
   }
   file << nlohmann::json{{"format", 1},
                          {"model_fingerprint",
@@ -58,19 +70,25 @@ absl::StatusOr<Ranking> WriteExample(const Pruning& pruning, std::span<const flo
 
 }  // namespace
 
-absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::string& path) {
-  ASSIGN_OR_RETURN(const auto runner, SessionRunner::Create(options, 1));
+absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::string& retention,
+                               const std::string& path) {
+  ASSIGN_OR_RETURN(const Retention* named, FindRetention(retention));
+  Retention rule = *named;
+  rule.needs_head = false;
+  ASSIGN_OR_RETURN(const auto runner, SessionRunner::Create(options, 2));
   std::ofstream file(path, std::ios::binary);
-  ASSIGN_OR_RETURN(const Retention* intent, FindRetention("intentkv"));
-  Retention rule = *intent;
   std::vector<float> labels;
-  rule.rank = [&](const Pruning& pruning) { return WriteExample(pruning, labels, file); };
+  rule.rank = [&](const Pruning& pruning) -> absl::StatusOr<Ranking> {
+    ASSIGN_OR_RETURN(Ranking ranking, pruning.candidates.empty() ? Ranking() : WriteExample(pruning, labels, file));
+    return rule.has_second_tier ? WithLatestFirst(pruning, std::move(ranking)) : ranking;
+  };
   ProgressLine progress("runs", 0, runner->runs().size());
   int done = 0;
   for (const RecordedRun& run : runner->runs()) {
     for (const RecordedTurn& turn : run.turns) {
       if (!file) break;
-      labels = LabelTokens(*runner->runtime().tokenizer, run, turn);
+      ASSIGN_OR_RETURN(labels, rule.has_second_tier ? LabelAttended(*runner, run, turn)
+                                        : LabelValues(*runner->runtime().tokenizer, run, turn));
       const TurnOptions turn_options{.budget = runner->BudgetOf(run), .retention = &rule};
       RETURN_IF_ERROR(runner->Turn("examples", "run", turn.transcript, turn_options).status());
     }

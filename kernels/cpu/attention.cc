@@ -175,6 +175,9 @@ class TileAttention {
     const float inverse = 1.0F / block.sums[lane];
     for (int i = 0; i < dim_; ++i) keys_[i] = block.out[i * kBlockColumns + lane] * inverse;
     math_.narrow(keys_, dim_, op_.out + Row(column) * op_.shape.query_width() + HeadOffset(column));
+    if (!op_.keeps_sums) return;
+    op_.log2_sums[Row(column) * op_.shape.query_heads + HeadOffset(column) / dim_] =
+        block.maxima[lane] * scale_ + std::log2(block.sums[lane]);
   }
 
   const VectorMath& math_ = Math();

@@ -104,6 +104,8 @@ class CpuDevice final : public Device {
   void Run(const MeanQueriesOp& op) override { cpu::Compute(op); }
   void Run(const SumKeysOp& op) override { cpu::Compute(op); }
   void Run(const SaveRowsOp& op) override { cpu::Compute(op); }
+  void Run(const ExpandRowsOp& op) override { cpu::Compute(op); }
+  void Run(const ScanPagesOp& op) override { cpu::Compute(op); }
 
   absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
 
@@ -138,6 +140,7 @@ class CpuBackend final : public Backend {
                .batch_rows = 1024,
                .break_even_tokens = 16,
                .default_kv_bytes = 1 << 30,
+               .scanning_rows = getenv("SCAN_ROWS") ? atoi(getenv("SCAN_ROWS")) : 256,
                .panel_width = cpu::Panels().width};
     for (int rank = 0; rank < options.ranks; ++rank) {
       devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));

@@ -67,6 +67,7 @@ class SpanResults {
     }
     for (int i = 0; i < dim_; ++i) sum[i] /= total;
     Math().narrow(sum, dim_, op_.out + (row * heads_ + head) * dim_);
+    if (op_.keeps_sums) op_.log2_sums[row * heads_ + head] = most + std::log2(total);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
+#include "kernels/page_ops.h"
 #include "kernels/recurrent_ops.h"
 #include "kernels/session_ops.h"
 
@@ -39,5 +40,7 @@ void Compute(const SampleResidualsOp& op);
 void Compute(const MeanQueriesOp& op);
 void Compute(const SumKeysOp& op);
 void Compute(const SaveRowsOp& op);
+void Compute(const ExpandRowsOp& op);
+void Compute(const ScanPagesOp& op);
 
 }  // namespace memshift::cpu

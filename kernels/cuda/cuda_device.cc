@@ -96,7 +96,7 @@ void CudaDevice::Run(const RecurOp& op) {
 void CudaDevice::Run(const AttendOp& op) {
   const int work = op.tile_count * op.shape.query_heads;
   const bool tiles_are_full = 2 * op.rows >= op.tile_count * kAttentionTileRows;
-  const bool is_plain = op.window == 0 && op.sinks == nullptr && op.shape.head_dim < kLargestHead;
+  const bool is_plain = op.window == 0 && op.sinks == nullptr && !op.keeps_sums && op.shape.head_dim < kLargestHead;
   if (is_hopper_ && is_plain && tiles_are_full && 3 * work >= processors_) {
     return program_.Add(gpu_, op, [this, work](const AttendOp& queued) {
       return ToStatus(LaunchHopperAttention(queued, std::min(work, processors_), stream()),
@@ -115,7 +115,17 @@ void CudaDevice::Run(const AttendOp& op) {
     });
     if (job.splits > 1) Queue(MergeAttention{job, std::min(most_rows, job.part_rows())});
   }
-  if (job.splits == 1 && op.sinks != nullptr) Queue(AddSinks{op});
+  if (job.splits > 1 || op.sinks == nullptr) return;
+  Queue(AddSinks{op});
+  if (op.keeps_sums) Queue(AddSinksToSums{op});
+}
+
+void CudaDevice::Run(const ScanPagesOp& op) {
+  Queue(EstimateWeights{{op}});
+  Queue(FetchKeys{{op}});
+  Queue(SumPageValues{{op}});
+  Queue(MergePages{{op}});
+  Queue(CountFetched{{op}});
 }
 
 // The number of keys plays no part here, so that one graph serves every step of a decode.

@@ -60,6 +60,8 @@ class CudaDevice final : public Device {
   void Run(const MeanQueriesOp& op) override { Queue(MeanQueries{op}); }
   void Run(const SumKeysOp& op) override { Queue(SumKeys{op}); }
   void Run(const SaveRowsOp& op) override { Queue(SaveRows{op}); }
+  void Run(const ExpandRowsOp& op) override { Queue(ExpandRows{op}); }
+  void Run(const ScanPagesOp& op) override;
 
  private:
   CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}

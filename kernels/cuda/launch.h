@@ -8,6 +8,7 @@
 #include "kernels/cuda/bodies/chunks.h"
 #include "kernels/cuda/bodies/experts.h"
 #include "kernels/cuda/bodies/fit.h"
+#include "kernels/cuda/bodies/pages.h"
 #include "kernels/cuda/bodies/recurrent.h"
 #include "kernels/cuda/bodies/rows.h"
 #include "kernels/cuda/bodies/session.h"
@@ -28,7 +29,9 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(ReadFeatures) X(SubtractMeans) X(SumSpreads)                                          \
   X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals)                         \
   X(MeanQueries) X(SumKeys) X(SaveRows)                                                   \
-  X(PlanAttention) X(MergeAttention) X(AddSinks) X(SumWeights) X(AddMass)
+  X(ExpandRows) X(EstimateWeights) X(FetchKeys) X(SumPageValues) X(CountFetched)          \
+  X(MergePages)                                                                           \
+  X(PlanAttention) X(MergeAttention) X(AddSinks) X(AddSinksToSums) X(SumWeights) X(AddMass)
 // clang-format on
 
 inline constexpr int kLargestHead = 256;
@@ -43,7 +46,7 @@ cudaError_t LaunchAttention(const AttentionJob& job, cudaStream_t stream);
 
 // The whole operation, on compute capability 9.0 alone. Its `blocks` take each head of each tile in
 // turn, so it suits tiles that are many and full. It takes no window, no sinks and not the largest
-// heads.
+// heads, and keeps no sums.
 cudaError_t LaunchHopperAttention(const AttendOp& op, int blocks, cudaStream_t stream);
 
 // These compute what their bodies do, as tiled matrix products.

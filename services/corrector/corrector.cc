@@ -80,6 +80,8 @@ absl::StatusOr<PlannedPrompt> Corrector::Parse(const Caller& caller,
   reuse.notes_read_at = memory_.version();
   if (request.has_session()) {
     ASSIGN_OR_RETURN(planned.options, ParseSessionOptions(request.session(), reuse));
+    planned.options.reads_pages = request.reads_pages() && !request.dense();
+    planned.options.cursor = state_->calls.cursor();
   }
   if (!is_hybrid_) return planned;
   if (reuse.mode == Mode::kRepair || request.has_session()) {
@@ -182,6 +184,8 @@ absl::Status Corrector::Compute(const Caller& caller, bool checked, Admission ad
     result.report.queue_time += admission.waited;
     state_->sessions.RecordTurn(SessionOf(planned));
     *planned.report.mutable_session() = DescribeReport(computed.turn.report);
+    *planned.report.mutable_fetch_time() =
+        ToProto(FromProto(planned.report.fetch_time()) + computed.turn.fetch_time);
   } else {
     state_->audit.Offer(planned.built, planned.options.reuse, result.report, checked);
     if (!checked && !on_layer) RETURN_IF_ERROR(CheckOpening(caller, computed));

@@ -69,7 +69,7 @@ CorrectorState::CorrectorState(const Runtime& runtime, const CorrectorOptions& o
       recurring(*runtime.tokenizer, *memory, options.learn_cache, absl::Seconds(options.learn_ttl)),
       prompts(*runtime.tokenizer, *memory),
       staging(memory->pool().rows().capacity()),
-      sessions(runtime, *memory, calls, stored_chunks, loaded.codec, std::move(loaded.head),
+      sessions(runtime, *memory, calls, stored_chunks, std::move(loaded.head),
                options),
       encode_queue(*memory, chunks, std::bind_front(&CorrectorState::ReadPutNote, this)),
       audit(runtime, *memory, chunks, owners, metrics, options.audit_rate),

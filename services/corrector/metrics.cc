@@ -52,6 +52,7 @@ void CorrectorMetrics::CountReport(const v1::PrefillReport& report) {
   }
   if (report.has_session()) {
     session_tokens_.Add({{"event", "dropped"}}).Increment(report.session().dropped_tokens());
+    session_tokens_.Add({{"event", "resumed"}}).Increment(report.session().resumed_tokens());
     session_tokens_.Add({{"event", "recalled"}}).Increment(report.session().recalled_tokens());
     session_tokens_.Add({{"event", "moved"}}).Increment(report.session().moved_tokens());
   }

@@ -29,7 +29,7 @@ struct CorrectorOptions {
   int max_prefills = 128;  // that run or wait at once
   int share_after = kDefaultShareAfter;
   double audit_rate = 0.02;
-  int64_t recall_cache = int64_t{1} << 30;  // Host memory for the rows that sessions have dropped.
+  int64_t recall_cache = int64_t{1} << 30;  // Host memory for sessions' pages.
   std::string retention_head;               // A file, or empty.
   absl::Duration session_ttl = kDefaultSessionTtl;
   // How long a call to the store may take, beyond the time that its bytes need.

@@ -63,6 +63,7 @@ struct StoreServer::Parts {
     const auto on_gap = [this, id](uint64_t position) {
       changes.Restart(id, position);
       responses->OnEvent(nullptr);
+      pages->DropAll();  // Any of them may quote a note that went meanwhile.
       RETURN_IF_ERROR(maintenance->CatchUp(until_stop));
       for (const std::string& note : chunks->HotNotes(SIZE_MAX)) chunks->DropOutdated(note);
       return absl::OkStatus();
@@ -83,7 +84,7 @@ struct StoreServer::Parts {
     DropQuoting(event);
   }
 
-  // Two scrubs, since correctors drop their sessions' pages a moment later, and streams let go.
+  // Two scrubs, since streams let go of their chunks a moment later.
   void DropQuoting(const v1::NoteEvent& event) {
     chunks->DropQuoting(event);
     kv_scrubs_due = 2;
@@ -96,17 +97,17 @@ struct StoreServer::Parts {
       chunks->DropOutdated(NoteKey(owner, event.id()));
       DropQuoting(event);
     }
-    if (event.kind() == v1::NoteEvent::KIND_ERASED) {
-      chunks->DropOwners({OwnerHash(owner)});
-      pages->DropOwners({OwnerHash(owner)});
-    }
+    if (event.kind() == v1::NoteEvent::KIND_ERASED) chunks->DropOwners({OwnerHash(owner)});
     Announce(std::move(event));
   }
 
   void Announce(v1::NoteEvent event) {
     responses->OnEvent(&event);
     event.set_encode(event.encode() && chunks->HasRoom());
-    watchers->Announce(std::move(event));
+    // Before, so that no watcher resumes from them, and after, for writes that are under way.
+    pages->OnEvent(event);
+    watchers->Announce(event);
+    pages->OnEvent(event);
   }
 
   absl::Status CheckCurrent() const {
@@ -192,7 +193,7 @@ absl::StatusOr<std::unique_ptr<StoreServer>> StoreServer::Open(const StoreOption
   ASSIGN_OR_RETURN(parts->chunks, ChunkStore::Open(chunks, parts->notes.get()));
   const ChunkFiles::Options pages{.path = parts->folder.pages(),
                                   .budget = options.recall_disk_budget};
-  ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, options.session_ttl));
+  ASSIGN_OR_RETURN(parts->pages, SessionPages::Open(pages, *parts->notes, options.session_ttl));
   parts->metrics.emplace(metrics);
   parts->watchers.emplace(parts->changes, options.watch_lease, !parts->folder.is_new());
   parts->maintenance.emplace(parts->folder, *parts->records, *parts->notes, *parts->chunks,

@@ -49,6 +49,7 @@ absl::Status Answer::Next() {
   Read(CutAtStop(step), step.finish_reason);
   if (was_thinking || reader_->in_thought()) report_.reasoning_tokens += tokens;
   report_.finish_reason = step.finish_reason;
+  report_.paged_reads = step.paged_reads;
   report_.stop_string = stop_filter_.stopped_at();
   report_.decode_time += absl::Now() - start;
   if (finished()) std::exchange(decoding_, nullptr)->Finish();

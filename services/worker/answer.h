@@ -25,6 +25,7 @@ struct AnswerReport {
   // What the first token took at the worker, beyond the corrector's own stages.
   absl::Duration transfer_time;
   absl::Duration decode_time;
+  double paged_reads = 0;  // of the decode, as in Sequence
 };
 
 // Makes an answer of what any engine decodes: ends it at a stop string, and parts it into thoughts,

@@ -51,7 +51,7 @@ struct AttentionJob {
   }
   // Where a launch writes the log2 of each denominator, if anything reads them.
   float* Log2Sums() const {
-    return splits > 1 ? log2_sums : op.sinks != nullptr ? op.scratch : nullptr;
+    return splits > 1 ? log2_sums : op.sinks != nullptr || op.keeps_sums ? op.log2_sums : nullptr;
   }
   MEMSHIFT_HOST_DEVICE int SplitKeys(const AttentionTile& part) const {
     const int step = splits * split_step;
@@ -96,8 +96,18 @@ struct AddSinks : AttendOp {
     Bf16* place = out + query * shape.head_dim + column * kPack;
     Floats kept{};
     AddScaled(Load(place),
-              1 / (1 + exp2f(Log2Sink(*this, query % shape.query_heads) - scratch[query])), kept);
+              1 / (1 + exp2f(Log2Sink(*this, query % shape.query_heads) - log2_sums[query])), kept);
     Store(kept, place);
+  }
+};
+
+// After that, where the sums are kept.
+struct AddSinksToSums : AttendOp {
+  MEMSHIFT_HOST_DEVICE Extent extent() const { return {rows, shape.query_heads}; }
+  MEMSHIFT_HOST_DEVICE void operator()(int64_t row, int head) const {
+    float& sum = log2_sums[row * shape.query_heads + head];
+    const float sink = Log2Sink(*this, head);
+    sum = fmaxf(sum, sink) + log2f(1 + exp2f(-fabsf(sum - sink)));
   }
 };
 
@@ -131,6 +141,8 @@ struct MergeAttention : AttentionJob {
     }
     for (float& value : sum.at) value /= total;
     Store(sum, op.out + row * width + column * kPack);
+    if (op.keeps_sums && column * kPack % op.shape.head_dim == 0)
+      op.log2_sums[log2_sum - log2_sums] = most + log2f(total);
   }
 };
 

@@ -130,17 +130,9 @@ absl::Status ChunkClient::Write(const Note& note, bool linked, const Chunk& chun
   header.set_part_count(chunk.part_count());
   header.set_words(note.words);
   if (linked && note.link) *header.mutable_note() = *note.link;
-  return Send(note.tenant, std::move(header), chunk.bytes(),
+  header.set_cursor(calls_.cursor());
+  return WriteParts(note.tenant, header, chunk.bytes(),
               std::bind_front(&Chunk::ExportPart, &chunk));
-}
-
-absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkName& name,
-                                     std::span<const std::string> parts) const {
-  v1::ChunkHeader header;
-  *header.mutable_name() = name;
-  header.set_part_count(parts.size());
-  return Send(tenant, std::move(header), parts.size() * parts[0].size(),
-              [&](int index) { return parts[index]; });
 }
 
 absl::Status ChunkClient::DropPages(const std::string& tenant,
@@ -153,9 +145,8 @@ absl::Status ChunkClient::DropPages(const std::string& tenant,
   return status;
 }
 
-absl::Status ChunkClient::Send(const std::string& tenant, v1::ChunkHeader header, size_t bytes,
+absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkHeader& header, size_t bytes,
                                const PartSource& part) const {
-  header.set_cursor(calls_.cursor());
   absl::Status status;
   const auto next = [&, index = -1](v1::WriteChunkRequest& message) mutable {
     if (index == static_cast<int>(header.part_count())) return false;

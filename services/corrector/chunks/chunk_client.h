@@ -17,6 +17,7 @@ namespace memshift {
 class ChunkClient {
  public:
   using Lookup = absl::StatusOr<std::shared_ptr<const Chunk>>;
+  using PartSource = std::function<absl::StatusOr<std::string>(int index)>;
 
   ChunkClient(const Model& model, Codec codec, const StoreCalls& calls)
       : model_(model), codec_(codec), calls_(calls) {}
@@ -31,8 +32,8 @@ class ChunkClient {
   std::vector<std::vector<std::string>> ReadParts(const std::string& tenant,
                                                   const v1::ReadChunksRequest& request,
                                                   size_t bytes) const;
-  absl::Status WriteParts(const std::string& tenant, const v1::ChunkName& name,
-                          std::span<const std::string> parts) const;
+  absl::Status WriteParts(const std::string& tenant, const v1::ChunkHeader& header, size_t bytes,
+                          const PartSource& part) const;
   absl::Status DropPages(const std::string& tenant, const v1::DropPagesRequest& request) const;
 
   // As ListHotNotes, and none after a failure.
@@ -41,10 +42,6 @@ class ChunkClient {
   size_t MostBytes(size_t tokens) const { return tokens * model_.config().kv().token_bytes(); }
 
  private:
-  using PartSource = std::function<absl::StatusOr<std::string>(int index)>;
-
-  absl::Status Send(const std::string& tenant, v1::ChunkHeader header, size_t bytes,
-                    const PartSource& part) const;
   std::shared_ptr<const Peer> StoreOf(const v1::ChunkName& name) const;
   std::vector<Lookup> ReadFrom(StoreApi& store, std::span<const Note* const> notes,
                                absl::Time deadline) const;

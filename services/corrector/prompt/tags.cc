@@ -1,6 +1,7 @@
 #include "services/corrector/prompt/tags.h"
 
 #include <charconv>
+#include <set>
 
 #include "services/common/word_print.h"
 #include "services/corrector/prompt/note.h"
@@ -18,6 +19,21 @@ std::string_view TakeSized(std::string_view& text) {
   return {start, size};
 }
 
+struct TagFields {
+  explicit TagFields(std::string_view tag) : words(tag) {
+    TakeSized(words);  // the tenant
+    is_of_space = words.starts_with('s');
+    words.remove_prefix(1);
+    owner = TakeSized(words);
+    id = TakeSized(words);
+  }
+
+  bool is_of_space;
+  std::string_view owner;
+  std::string_view id;
+  std::string_view words;
+};
+
 }  // namespace
 
 std::string MakeTag(const std::string& tenant, const v1::Owner& owner, const std::string& id,
@@ -29,14 +45,26 @@ std::string LearnedTag(const std::string& tenant, const v1::Owner& owner) {
   return MakeTag(tenant, owner, "", kAnyWords);
 }
 
+bool LinkToTags(std::span<const std::string> tags, v1::ChunkHeader& header) {
+  std::set<std::string_view> hashes;
+  for (const std::string& tag : tags) {
+    const auto [is_of_space, owner, id, words] = TagFields(tag);
+    if (words == kAnyWords) return false;
+    for (size_t at = 0; at < words.size(); at += 2) hashes.insert(words.substr(at, 2));
+    if (id.empty()) continue;
+    v1::NoteLink& link = *header.add_attended();
+    link.set_id(std::string(id));
+    *(is_of_space ? link.mutable_owner()->mutable_space() : link.mutable_owner()->mutable_user()) = owner;
+  }
+  for (const std::string_view hash : hashes) header.mutable_words()->append(hash);
+  return header.words().size() <= UINT16_MAX;
+}
+
 TagTest TagsWithdrawnBy(const v1::NoteEvent& event) {
   const auto passes =
       [event, own = ScopedName(event.tenant(), event.owner(), "")](const std::string& tag) {
-        std::string_view words = tag;
-        TakeSized(words);        // the tenant
-        words.remove_prefix(1);  // whether the owner is a user or a space
-        const bool is_anonymous = TakeSized(words).empty();
-        const std::string_view id = TakeSized(words);
+        const auto [is_of_space, owner, id, words] = TagFields(tag);
+        const bool is_anonymous = owner.empty();
         const bool is_own = tag.starts_with(own);
         const bool is_brought = id.empty() || !words.empty();
         const bool may_know = is_brought && (is_own || is_anonymous || event.owner().has_space());

@@ -24,6 +24,7 @@ absl::StatusOr<TurnOptions> ParseSessionOptions(const v1::SessionOptions& sessio
   TurnOptions options{.reuse = std::move(reuse),
                       .budget = std::min(session.kv_budget(), kMaxSessionTokens),
                       .answer_tokens = session.answer_tokens()};
+  if (session.engine_context() > 0) options.reader_context = session.engine_context();
   if (!session.retention().empty()) {
     ASSIGN_OR_RETURN(options.retention, FindRetention(session.retention()));
   }
@@ -51,6 +52,23 @@ std::vector<int32_t> DescribeRows(const TurnResult& turn, const std::string& hel
   return slots;
 }
 
+std::vector<const PageRows*> DescribePages(const PagedRows& paged,
+                                           const v1::SessionOptions& session,
+                                           v1::SessionRows& rows) {
+  const absl::flat_hash_set<uint64_t> held(session.held_pages().begin(), session.held_pages().end());
+  std::vector<const PageRows*> sent;
+  for (const PageRows::Handle& page : paged.pages) {
+    v1::SessionPage& named = *rows.add_pages();
+    named.set_id(page->id());
+    if (!held.contains(page->id())) named.set_parts(sent.emplace_back(page.get())->part_count());
+  }
+  for (const PagedRows::Row& row : paged.rows) {
+    rows.add_paged_places(row.place);
+    rows.add_live_before(row.entries_before);
+  }
+  return sent;
+}
+
 int DenseShift(const TurnResult& turn) {
   return static_cast<int>(turn.live.size()) - 1 - turn.positions.back();
 }
@@ -62,6 +80,9 @@ v1::SessionReport DescribeReport(const SessionReport& report) {
   message.set_moved_tokens(report.moved_tokens);
   message.set_kv_reads(report.kv_reads);
   message.set_over_budget(report.over_budget);
+  message.set_paged_tokens(report.paged_tokens);
+  message.set_resumed_tokens(report.resumed_tokens);
+  message.set_budget_raised(report.is_widened);
   return message;
 }
 

@@ -55,15 +55,14 @@ void AddLater(const v1::ReadSessionsResponse& others, std::map<std::string, v1::
 }  // namespace
 
 Sessions::Sessions(const Runtime& runtime, KvMemory& memory, const StoreCalls& calls,
-                   const ChunkClient& store, Codec codec, std::unique_ptr<RetentionHead> head,
+                   const ChunkClient& store, std::unique_ptr<RetentionHead> head,
                    const CorrectorOptions& options)
     : head_(std::move(head)),
       directory_(calls),
-      stored_(store),
-      pages_(*runtime.model, codec, options.recall_cache, &stored_),
+      stored_(*runtime.model, store),
+      pages_(options.recall_cache, &stored_),
       table_(memory, {.ttl = options.session_ttl}),
-      context_{*runtime.scheduler, memory, pages_,
-               std::bind_front(&Tokenizer::TokenBytes, runtime.tokenizer.get()), head_.get()} {}
+      context_{*runtime.scheduler, memory, pages_, head_.get()} {}
 
 void Sessions::RecordTurn(const SessionName& name) {
   if (const auto view = table_.Find(name)) directory_.Record(name, WithSpans(*view));

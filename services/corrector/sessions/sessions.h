@@ -18,7 +18,7 @@ namespace memshift {
 class Sessions {
  public:
   Sessions(const Runtime& runtime, KvMemory& memory, const StoreCalls& calls,
-           const ChunkClient& store, Codec codec, std::unique_ptr<RetentionHead> head,
+           const ChunkClient& store, std::unique_ptr<RetentionHead> head,
            const CorrectorOptions& options);
 
   SessionTable& table() { return table_; }

@@ -94,6 +94,15 @@ absl::Status BlockSender::SendAll(std::span<const int32_t> slots, const ModelCon
   return absl::OkStatus();
 }
 
+absl::Status BlockSender::SendPage(const PageRows& page) {
+  for (int part = 0; part < page.part_count(); ++part) {
+    message_.set_page_part(page.Part(part));
+    RETURN_IF_ERROR(stream_.write(message_));
+  }
+  bytes_sent_ += page.bytes();
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::byte*> BlockSender::PlacePayload(size_t bytes) {
   v1::KvBlock& block = *message_.mutable_block();
   if (ring_ == nullptr) {

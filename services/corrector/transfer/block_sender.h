@@ -9,6 +9,7 @@
 #include "client/cpp/shared_ring.h"
 #include "core/kv/pool.h"
 #include "core/model/config.h"
+#include "core/model/page_rows.h"
 #include "services/common/caller.h"
 #include "services/corrector/transfer/device_rings.h"
 
@@ -63,6 +64,7 @@ class BlockSender {
   absl::Status SendAll(std::span<const int32_t> slots, const ModelConfig& config, int shift);
   // Every layer of a hybrid, with the rows of its state behind those of its tokens.
   absl::Status SendWithState(std::span<const int32_t> slots, std::span<const int32_t> state);
+  absl::Status SendPage(const PageRows& page);  // inline, whatever the route
   // Call before the trailer.
   absl::Status Finish();
   size_t bytes_sent() const { return bytes_sent_; }

@@ -63,11 +63,14 @@ absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const Compute
   v1::SessionRows rows;
   const std::vector<int32_t> slots =
       DescribeRows(computed.turn, request.dense() ? "" : request.session().held_version(), rows);
+  const auto pages = DescribePages(computed.turn.paged, request.session(), rows);
   for (int32_t& position : *rows.mutable_positions()) position += shift;
   // Rows that a worker holds for later turns must be whole, since an edit goes back to them.
   if (request.dense()) sender.SkipPassedRows(runtime_.config, slots.size());
   RETURN_IF_ERROR(sender.SendHeader(computed.planned.plan, &rows));
-  return sender.SendAll(slots, runtime_.config, shift);
+  RETURN_IF_ERROR(sender.SendAll(slots, runtime_.config, shift));
+  for (const PageRows* page : pages) RETURN_IF_ERROR(sender.SendPage(*page));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,

@@ -23,6 +23,7 @@ absl::StatusOr<DeliveredKv> InProcessCorrector::Prefill(const Caller& caller,
     delivered.kv = PromptKv::Of(computed.planned.built.prompt.tokens, std::move(turn.prefill));
     delivered.kv.live = std::move(turn.live);
     delivered.kv.positions = std::move(turn.positions);
+    delivered.kv.paged = std::move(turn.paged);
     // It also keeps the audit out of the pool until the answer has ended.
     delivered.keep_answer =
         [this, kept = std::make_shared<ComputedPrompt>(std::move(computed))](AnswerKv answer) {

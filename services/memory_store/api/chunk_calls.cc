@@ -82,17 +82,23 @@ absl::Status LocalStore::WriteChunk(const Caller& caller, const Source& next) {
       RETURN_IF_ERROR(caller.interrupt());
       return InvalidArgument("the stream must start with a header");
     }
-    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(caller.tenant, request.header().name()));
-    ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(caller.tenant, request.header()));
+    const v1::ChunkHeader header = request.header();
+    ASSIGN_OR_RETURN(ChunkStore* const store, StoreOf(caller.tenant, header.name()));
+    ASSIGN_OR_RETURN(ChunkStore::Draft draft, store->Begin(caller.tenant, header));
     // After the draft exists, so that an erasure either refuses it here or waits for it.
-    RETURN_IF_ERROR(
-        CheckWriter(request.header().cursor(), caller.tenant, request.header().name().owner()));
+    RETURN_IF_ERROR(CheckWriter(header.cursor(), caller.tenant, header.name().owner()));
     while (next(request)) {
       if (!request.has_part()) return InvalidArgument("only parts may follow the header");
       RETURN_IF_ERROR(store->Append(draft, request.part(), caller.interrupt));
     }
     RETURN_IF_ERROR(caller.interrupt());
-    return store->Commit(std::move(draft));
+    if (header.name().session().empty()) return store->Commit(std::move(draft));
+    // Again after the commit, so that either this sees a change, or its drop sees the page.
+    RETURN_IF_ERROR(SessionPages::CheckUnchanged(parts_.changes, caller.tenant, header));
+    RETURN_IF_ERROR(store->Commit(std::move(draft)));
+    absl::Status status = SessionPages::CheckUnchanged(parts_.changes, caller.tenant, header);
+    if (!status.ok()) status.Update(store->Drop(caller.tenant, header.name()));
+    return status;
   });
 }
 

@@ -243,6 +243,12 @@ absl::Status ChunkFiles::Purge(const Interrupt& interrupt) {
   }
 }
 
+absl::Status ChunkFiles::Settle() {
+  StopReclaiming();
+  RETURN_IF_ERROR(DeleteDiscarded());
+  return Flush();
+}
+
 absl::Status ChunkFiles::Tidy(bool reclaims, bool flushes) {
   tidy_mutex_.Lock();
   absl::Status status = DeleteDiscarded();

@@ -51,6 +51,9 @@ class ChunkFiles {
   // Returns once no file has a chunk that was discarded before. It may rewrite all the others.
   absl::Status Purge(const Interrupt& interrupt);
 
+  // Stops the thread, and returns once every write and discard is on the disk.
+  absl::Status Settle();
+
   // Queues the chunk's rows for deletion. Does not touch the disk.
   void Discard(const ChunkRecord& chunk);
 

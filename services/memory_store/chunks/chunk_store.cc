@@ -44,9 +44,9 @@ absl::StatusOr<std::unique_ptr<ChunkStore>> ChunkStore::Open(const ChunkFiles::O
     }
   }
   store->files_->StartReclaiming([&store = *store] {
+    store.DropAll();
     const MutexLock lock(store.mutex_);
     ++store.usage_.damaged;
-    while (!store.by_use_.empty()) store.DropLocked(store.by_name_.begin()->first);
   });
   return store;
 }
@@ -82,8 +82,14 @@ absl::StatusOr<ChunkStore::Draft> ChunkStore::Begin(const std::string& tenant,
   }
   if (header.words().size() > UINT16_MAX) return InvalidArgument("the chunk has too many words");
   chunk.words = header.words();
-  if (notes_ == nullptr) {
-    chunk.links[SessionKey(tenant, header.name())] = 0;
+  if (!header.name().session().empty()) {
+    chunk.links[SessionKey(tenant, header.name())] = absl::ToUnixSeconds(absl::Now());
+    for (const v1::NoteLink& link : header.attended()) {
+      RETURN_IF_ERROR(CheckOwner(link.owner()));
+      const std::string key = NoteKey(OwnerPrefix(tenant, link.owner()), link.id());
+      ASSIGN_OR_RETURN(const std::optional<uint64_t> checksum, notes_->TextChecksum(key));
+      if (checksum) chunk.links[key] = *checksum;
+    }
   } else if (header.has_note()) {
     const v1::NoteLink& link = header.note();
     ASSIGN_OR_RETURN(const v1::Memory note, notes_->Get(tenant, link.owner(), link.id()));
@@ -150,8 +156,8 @@ absl::Status ChunkStore::Commit(Draft draft) {  // NOLINT(performance-unnecessar
 }
 
 absl::Status ChunkStore::CheckLinks(const std::map<std::string, uint64_t>& links) const {
-  if (notes_ == nullptr) return absl::OkStatus();
   for (const auto& [note_key, checksum] : links) {
+    if (!ParseNoteKey(note_key)) continue;
     ASSIGN_OR_RETURN(const std::optional<uint64_t> now, notes_->TextChecksum(note_key));
     if (!now) return NotFound("the chunk's note is gone");
     if (*now != checksum) return Aborted("the chunk's note has changed");
@@ -193,13 +199,21 @@ bool ChunkStore::ReadPart(const Handle& chunk, int index, v1::ChunkPart& part) {
   return false;
 }
 
-void ChunkStore::DropLinked(const std::string& note_key) {
+void ChunkStore::DropLinked(const std::string& note_key,
+                            const std::set<std::string>& kept_digests) {
   const MutexLock lock(mutex_);
-  while (true) {
-    const auto link = links_.lower_bound({note_key, ""});
-    if (link == links_.end() || link->first != note_key) return;
-    DropLocked(link->second);
+  std::vector<std::string> names;
+  for (auto link = links_.lower_bound({note_key, ""});
+       link != links_.end() && link->first == note_key; ++link) {
+    const std::string& name = link->second;
+    if (!kept_digests.contains(name.substr(name.size() - kDigestBytes))) names.push_back(name);
   }
+  for (const std::string& name : names) DropLocked(name);
+}
+
+void ChunkStore::DropAll() {
+  const MutexLock lock(mutex_);
+  while (!by_name_.empty()) DropLocked(by_name_.begin()->first);
 }
 
 void ChunkStore::DropQuoting(const v1::NoteEvent& event) {
@@ -242,7 +256,7 @@ void ChunkStore::DropOwners(const std::set<std::string>& owners) {
     if (owners.contains(OwnerHashIn(name))) names.push_back(name);
   }
   for (const auto& [key, name] : links_) {
-    if (notes_ != nullptr && owners.contains(OwnerHashIn(key.substr(1)))) names.push_back(name);
+    if (ParseNoteKey(key) && owners.contains(OwnerHashIn(key.substr(1)))) names.push_back(name);
   }
   for (const std::string& name : names) DropLocked(name);
 }
@@ -258,6 +272,17 @@ absl::Status ChunkStore::Erase(const std::set<std::string>& owners, const Interr
     absl::SleepFor(kInterruptPeriod);
   }
   return files_->Purge(Uninterrupted);
+}
+
+std::map<std::string, absl::Time> ChunkStore::LastWritesOfSessions() const {
+  std::map<std::string, absl::Time> writes;
+  const MutexLock lock(mutex_);
+  for (const auto& [name, place] : by_name_) {
+    for (const auto& [key, seconds] : place->value->links) {
+      if (!ParseNoteKey(key)) writes[key] = std::max(writes[key], absl::FromUnixSeconds(seconds));
+    }
+  }
+  return writes;
 }
 
 std::vector<std::string> ChunkStore::HotNotes(size_t most) const {

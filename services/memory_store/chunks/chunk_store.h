@@ -41,11 +41,11 @@ class ChunkStore {
   };
 
   // `notes` must outlive the store. Chunks whose note changed just before a crash are dropped.
-  // A store of pages has no notes, and links each chunk to its SessionKey.
   static absl::StatusOr<std::unique_ptr<ChunkStore>> Open(const ChunkFiles::Options& options,
                                                           const NoteStore* notes);
   ~ChunkStore();
 
+  // A page is also linked to its SessionKey, with the Unix time of its write in place of a checksum.
   absl::StatusOr<Draft> Begin(const std::string& tenant, const v1::ChunkHeader& header);
   absl::Status Append(Draft& draft, const v1::ChunkPart& part, const Interrupt& interrupt);
   absl::Status Commit(Draft draft);
@@ -58,7 +58,8 @@ class ChunkStore {
   bool ReadPart(const Handle& chunk, int index, v1::ChunkPart& part);
 
   // Call after the note under this NoteKey is edited or deleted. Does not wait for the disk.
-  void DropLinked(const std::string& note_key);
+  void DropLinked(const std::string& note_key, const std::set<std::string>& kept_digests = {});
+  void DropAll();
 
   // The same if the note may have been put again since, and have new chunks.
   void DropOutdated(const std::string& note_key);
@@ -76,6 +77,12 @@ class ChunkStore {
 
   // Returns once no file has a chunk that has been dropped, and that no stream holds.
   absl::Status Purge(const Interrupt& interrupt) { return files_->Purge(interrupt); }
+
+  // Returns once a restart would find no chunk that has been dropped. Nothing may follow it.
+  absl::Status Settle() { return files_->Settle(); }
+
+  // By SessionKey.
+  std::map<std::string, absl::Time> LastWritesOfSessions() const;
 
   // The keys of the notes whose chunks were used last, the latest first.
   std::vector<std::string> HotNotes(size_t most) const;

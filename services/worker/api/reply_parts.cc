@@ -10,7 +10,8 @@ double Milliseconds(absl::Duration time) { return absl::ToInt64Microseconds(time
 // Each token but the last was fed back, and attended to all before it and to itself.
 int64_t DecodeReads(const AnswerReport& report) {
   const int64_t steps = report.completion_tokens - 1;
-  return steps * report.prompt.prefill.live_tokens() + steps * (steps + 1) / 2;
+  return steps * report.prompt.prefill.live_tokens() + steps * (steps + 1) / 2 +
+ std::llround(report.paged_reads);
 }
 
 OrderedJson GuardJson(const v1::GuardReport& guard) {
@@ -54,8 +55,11 @@ OrderedJson ReuseReport(const AnswerReport& report) {
     json.update({{"dropped_tokens", session.dropped_tokens()},
                  {"recalled_tokens", session.recalled_tokens()},
                  {"moved_tokens", session.moved_tokens()},
+                 {"paged_tokens", session.paged_tokens()},
+                 {"resumed_tokens", session.resumed_tokens()},
                  {"kv_reads", session.kv_reads() + DecodeReads(report)},
-                 {"over_budget", session.over_budget()}});
+                 {"over_budget", session.over_budget()},
+ {"budget_raised", session.budget_raised()}});
   }
   if (prefill.has_fallback()) {
     json["fallback"] = {{"reason", prefill.fallback().reason()},

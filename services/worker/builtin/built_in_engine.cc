@@ -23,7 +23,8 @@ class BuiltInDecoding final : public Decoding {
 
   absl::StatusOr<DecodedStep> Next() override {
     ASSIGN_OR_RETURN(Generation::Token token, generation_.Next());
-    DecodedStep step{.completion_tokens = ++tokens_, .finish_reason = token.finish_reason};
+    DecodedStep step{.completion_tokens = ++tokens_, .finish_reason = token.finish_reason,
+ .paged_reads = generation_.paged_reads()};
     if (token.logprobs) step.logprobs.push_back(*std::move(token.logprobs));
     if (std::ranges::count(runtime_.config.stop_tokens, token.id) == 0)
       step.text = detokenizer_.Push(token.id);
@@ -63,6 +64,7 @@ class BuiltInEngine final : public Engine {
                                                   PromptReport& report) override {
     v1::PrefillRequest prefill = request.prefill;
     prefill.set_guards_answer(true);
+    prefill.set_reads_pages(true);
     const int spare_rows = std::min(request.max_tokens.value_or(INT32_MAX) - 1, kMostSpareRows);
     ASSIGN_OR_RETURN(DeliveredKv prompt,
                      source_.Prefill({.tenant = request.tenant, .interrupt = interrupt},

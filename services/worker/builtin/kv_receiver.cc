@@ -3,6 +3,7 @@
 #include <map>
 
 #include "client/cpp/token_ranges.h"
+#include "services/worker/builtin/page_receiver.h"
 
 namespace memshift {
 
@@ -11,8 +12,10 @@ absl::StatusOr<DeliveredKv> KvReceiver::Receive(const CorrectorClient& corrector
                                                 DeviceImports* imports) {
   DeliveredKv delivered;
   PromptKv& kv = delivered.kv;
+  std::optional<PageReceiver> pages;
   const auto on_header = [&](const v1::PrefillHeader& header) {
     header_ = header;
+    pages.emplace(*runtime_.model, header_.session(), held_pages_);
     RETURN_IF_ERROR(CheckHeader(request.has_session() && !runtime_.config.is_hybrid()));
     kv = {.tokens = {header.plan().token_ids().begin(), header.plan().token_ids().end()},
           .positions = {header.session().positions().begin(), header.session().positions().end()}};
@@ -23,12 +26,14 @@ absl::StatusOr<DeliveredKv> KvReceiver::Receive(const CorrectorClient& corrector
     return pool_.pool().Write({block.layer(), slots, {0, header_.heads()}}, payload.data());
   };
   PrefillReader reader{on_header, on_block, caller_.interrupt};
+  reader.on_page_part = [&](std::string part) { return pages->Take(std::move(part)); };
   if (imports != nullptr)
     reader.open_device_memory = std::bind_front(&DeviceImports::Open, imports);
   ASSIGN_OR_RETURN(const v1::PrefillTrailer trailer, corrector.Prefill(request, reader));
 
   if (trailer.logits_size() != runtime_.config.vocabulary)
     return DataLoss("the stream lacks its logits");
+  ASSIGN_OR_RETURN(kv.paged, pages->Finish());
   kv.logits.assign(trailer.logits().begin(), trailer.logits().end());
   for (const v1::TokenRange& range : trailer.stale())
     kv.stale.push_back({range.first_token(), range.tokens()});

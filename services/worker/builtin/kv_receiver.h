@@ -13,6 +13,7 @@ struct HeldTurn {
   std::string version;
   std::vector<int32_t> tokens;  // of the prompt, rising
   Rows rows;                    // of each
+  std::vector<PageRows::Handle> pages;
 };
 
 // Takes one prefill stream into a worker's own pool.
@@ -22,12 +23,13 @@ class KvReceiver {
   using FindHeld = std::function<std::shared_ptr<const HeldTurn>()>;
 
   KvReceiver(const Runtime& runtime, Evictor& pool, const Caller& caller, int spare_rows,
-             FindHeld find_held)
+             FindHeld find_held, std::vector<PageRows::Handle> held_pages)
       : runtime_(runtime),
         pool_(pool),
         caller_(caller),
         spare_rows_(spare_rows),
-        find_held_(std::move(find_held)) {}
+        find_held_(std::move(find_held)),
+ held_pages_(std::move(held_pages)) {}
 
   // ABORTED if the stream builds on rows that the pool has given up since the request was made.
   // `imports` is null for a worker that takes no device memory.
@@ -46,6 +48,7 @@ class KvReceiver {
   const Caller& caller_;
   const int spare_rows_;
   const FindHeld find_held_;
+  const std::vector<PageRows::Handle> held_pages_;
   v1::PrefillHeader header_;
   std::vector<int32_t> sent_slots_;  // for the stream's blocks
 };

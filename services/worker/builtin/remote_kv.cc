@@ -79,12 +79,17 @@ class RemoteKv final : public KvSource {
                                         v1::PrefillRequest request, int spare_rows) {
     const std::string key =
         Sized(caller.tenant) + Sized(request.prompt().user()) + request.session().id();
-    if (const auto held = held_.Find(key))
+    std::vector<PageRows::Handle> pages;
+    if (const auto held = held_.Find(key)) {
       request.mutable_session()->set_held_version(held->version);
-    KvReceiver receiver(runtime_, evictor_, caller, spare_rows, [&] {
+      pages = held->pages;
+      for (const auto& page : pages) request.mutable_session()->add_held_pages(page->id());
+    }
+    const auto find_held = [&] {
       const auto held = held_.Find(key);
       return held != nullptr && held->version == request.session().held_version() ? held : nullptr;
-    });
+    };
+    KvReceiver receiver(runtime_, evictor_, caller, spare_rows, find_held, std::move(pages));
     const CorrectorClient corrector = peer.corrector->ForTenant(caller.tenant);
     auto delivered = receiver.Receive(corrector, request, imports_.get());
     if (absl::IsAborted(delivered.status()) && request.has_session()) {
@@ -115,7 +120,7 @@ class RemoteKv final : public KvSource {
   // All under no tenant, since losing a turn costs only its transfer.
   void Hold(const std::string& key, const std::string& version, const PromptKv& kv) {
     auto turn =
-        std::make_shared<HeldTurn>(HeldTurn{version, kv.live, kv.rows.Share(0, kv.live.size())});
+        std::make_shared<HeldTurn>(HeldTurn{version, kv.live, kv.rows.Share(0, kv.live.size()), kv.paged.pages});
     turn->rows.SetIdle(true);
     held_.Erase(key);
     held_.Insert("", key, std::move(turn), kv.live.size());

@@ -73,6 +73,10 @@ class OutsideEngine final : public Engine {
     *stage.mutable_prompt() = request.prefill.prompt();
     *stage.mutable_reuse() = request.prefill.reuse();
     if (request.prefill.has_session()) *stage.mutable_session() = request.prefill.session();
+    if (stage.session().kv_budget() > 0) {
+      ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
+      stage.mutable_session()->set_engine_context(engine.context);
+    }
     const absl::StatusOr<v1::StageResponse> staged =
         corrector_.Stage({.tenant = request.tenant, .interrupt = interrupt}, stage);
     if (!staged.ok()) {
