@@ -73,7 +73,9 @@ void AddHeadExamples(Command command) {
   command.Add("FILE", flags.examples, "Where to write them").Required();
   command.Add("--retention", flags.retention, "The rule that the head is for")
       .OneOf({"intentkv-learned", "recall-learned"});
-  flags.Add(command, [&flags] { return WriteHeadExamples(flags.options.runner, flags.retention, flags.examples); });
+  flags.Add(command, [&flags] {
+    return WriteHeadExamples(flags.options.runner, flags.retention, flags.examples);
+  });
 }
 
 }  // namespace

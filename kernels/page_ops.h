@@ -12,7 +12,8 @@ inline constexpr int kPageTokens = 64;
 //   value[t][c] = value_steps[t] * Value(t)[c]
 // A scan reads only what stands before the value steps: the keys' high 4 bits, and the mean value.
 struct PageBlock {
-  static constexpr int kWordCodes = 8;  // of a scan word, the first in its lowest bits
+  // Byte i of a scan word has the codes of its channels i and i + 4, the first in the low bits.
+  static constexpr int kWordCodes = 8;
   // A scan code n stands for the code kScanStep * n + kScanMiddle.
   static constexpr float kScanStep = 16;
   static constexpr float kScanMiddle = 7.5F;
@@ -66,8 +67,8 @@ struct PageBatch {
   HeadShape shape;
 };
 
-// Lays pool rows and paged rows side by side for an AttendOp. That suits many queries, which between
-// them want most rows.
+// Lays pool rows and paged rows side by side for an AttendOp. That suits many queries, which
+// between them want most rows.
 struct ExpandRowsOp {
   PageBatch batch;
   const int32_t* sources;  // [entries]: a pool row, or ~(page * kPageTokens + token)

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "base/status.h"
-#include "kernels/ops.h"
+#include "kernels/page_ops.h"
 
 namespace memshift {
 
@@ -29,6 +29,7 @@ struct KvShape {
 
   size_t head_bytes() const { return sizeof(Bf16) * head_dim; }
   size_t token_bytes() const { return head_bytes() * heads * kSides * layers; }
+  size_t page_bytes() const { return PageBlock::Bytes(head_dim) * heads * layers; }
 
   absl::Status CheckSplit(int ranks) const {
     if (ranks > 0 && (heads % ranks == 0 || ranks % heads == 0)) return absl::OkStatus();

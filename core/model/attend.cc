@@ -7,7 +7,7 @@ namespace memshift {
 namespace {
 
 // A head fetches the paged rows that have more than this share of its attention.
-const float kFetchShare = 1.0F / (getenv("FETCH") ? atoi(getenv("FETCH")) : 512);
+constexpr float kFetchShare = 1.0F / 512;
 
 // A sliding layer's window ends before the pages of a row that scans.
 bool ScansPages(const LayerSpec& layer) { return layer.attention.window == 0; }
@@ -25,7 +25,8 @@ void QueueAttend(const Model& model, int rank, const Workspace& work, int layer,
   const bool expands = work.expanded_entries > 0;
   const bool scans = work.queries.scanning_count > 0 && ScansPages(spec);
   if (expands)
-    device.Run(ExpandRowsOp{pages, work.expanded_sources, kv, work.expanded, work.expanded_entries});
+    device.Run(
+        ExpandRowsOp{pages, work.expanded_sources, kv, work.expanded, work.expanded_entries});
   const Workspace::Queries& queries = expands ? work.queries.expanded : work.queries.in_pool;
   device.Run(AttendOp{work.qkv.data, queries.visible, expands ? work.expanded_slots : work.slots,
                       queries.tiles, expands ? work.expanded : kv, work.attended.data, queries.rows,
@@ -50,9 +51,9 @@ absl::Status CountPagedReads(const Model& model, std::span<const Workspace> work
     if (paged == nullptr || paged->rows.empty()) continue;
     if (!sequence->scans) {
       for (const ComputedToken& token : sequence->computed) {
-        sequence->paged_reads +=
-            std::ranges::upper_bound(paged->rows, token.entry, {}, &PagedRows::Row::entries_before) -
-            paged->rows.begin();
+        sequence->paged_reads += std::ranges::upper_bound(paged->rows, token.entry, {},
+                                                          &PagedRows::Row::entries_before) -
+                                 paged->rows.begin();
       }
       continue;
     }

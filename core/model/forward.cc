@@ -195,9 +195,9 @@ void ForwardPass::FitRegressions(int layer) {
 
 void ForwardPass::MeasureAttention(const Rank& rank, int layer, KvLayer kv) const {
   const auto& [device, shard, work, index] = rank;
-  device.Run(AttentionMassOp{work.qkv.data, work.queries.in_pool.visible, work.first_slots, work.slots,
-                             kv.sides[kKey], work.mass, work.mass_scratch, work.queries.in_pool.rows,
-                             work.entries, shard.heads, layer == 0,
+  device.Run(AttentionMassOp{work.qkv.data, work.queries.in_pool.visible, work.first_slots,
+                             work.slots, kv.sides[kKey], work.mass, work.mass_scratch,
+                             work.queries.in_pool.rows, work.entries, shard.heads, layer == 0,
                              config_.layers[layer].attention.window});
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/kv/host_slabs.h"
 #include "core/model/config.h"
 #include "core/model/weights/checkpoint.h"
 #include "core/model/weights/linear.h"
@@ -78,6 +79,7 @@ class Model {
 
   Backend& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
+  HostSlabs& page_memory() const { return page_memory_; }  // for PageRows
   const Shard& shard(int rank) const { return shards_[rank]; }
 
   // [tokens, width], without the model's scale. Any thread may call it.
@@ -96,6 +98,7 @@ class Model {
 
   Backend& backend_;
   const ModelConfig config_;
+  mutable HostSlabs page_memory_{backend_, config_.kv().page_bytes()};
   std::vector<Shard> shards_;
   std::string fingerprint_;
   std::string adapter_digest_;

@@ -47,7 +47,7 @@ absl::StatusOr<std::shared_ptr<PageRows>> PageRows::Create(const Model& model,
                                                            std::vector<double> positions) {
   MEMSHIFT_CHECK(!positions.empty() && positions.size() <= kPageTokens);
   std::shared_ptr<PageRows> page(new PageRows(model, std::move(positions)));
-  ASSIGN_OR_RETURN(page->data_, model.backend().AllocateHost(page->bytes()));
+  ASSIGN_OR_RETURN(page->data_, model.page_memory().Allocate());
   return page;
 }
 

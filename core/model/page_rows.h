@@ -37,7 +37,7 @@ class PageRows {
   uint64_t id() const { return id_; }  // random
   const std::vector<double>& positions() const { return positions_; }
   int tokens() const { return positions_.size(); }
-  size_t bytes() const { return PageBlock::Bytes(shape_.head_dim) * shape_.heads * shape_.layers; }
+  size_t bytes() const { return shape_.page_bytes(); }
   std::byte* data() const { return data_.get(); }
   PageBlock Block(int layer, int kv_head) const {
     return {data() + (layer * shape_.heads + kv_head) * PageBlock::Bytes(shape_.head_dim),

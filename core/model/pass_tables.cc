@@ -86,7 +86,8 @@ void PassTables::AddExpanded(const Sequence& sequence, int tile_rows) {
   auto next = computed.begin();
   for (int entry = 0; next != computed.end(); ++entry) {
     for (; !paged.empty() && paged.front().entries_before <= entry; paged = paged.subspan(1))
-      expanded_sources.push_back(~static_cast<int32_t>(pages.size() * kPageTokens + paged[0].place));
+      expanded_sources.push_back(
+          ~static_cast<int32_t>(pages.size() * kPageTokens + paged[0].place));
     if (next->entry == entry) (next++)->entry = expanded_sources.size() - first_slot;
     expanded_sources.push_back(sequence.slots[entry]);
   }
@@ -108,7 +109,8 @@ void PassTables::AddPages(const Sequence& sequence, int first_row) {
   most_pages = std::max(most_pages, count);
   const int32_t silent = sequence.computed.size() - sequence.logit_rows;
   for (int32_t i = 0; i < sequence.computed.size(); ++i) {
-    ScanningRow row{first_row + i, first_page, count, static_cast<int32_t>(queries.scanning.size())};
+    ScanningRow row{first_row + i, first_page, count,
+                    static_cast<int32_t>(queries.scanning.size())};
     queries.scanning.push_back(row);
     row.row = logit_rows.size() + i - silent;
     if (i >= silent) logit_queries.scanning.push_back(row);

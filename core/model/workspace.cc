@@ -124,7 +124,8 @@ void Workspace::LayRecurrent(const RecurrentShape& shape, int rows) {
 
 void Workspace::LayPages(const PassTables& tables, const HeadShape& heads) {
   expanded_entries = tables.expanded_sources.size();
-  for (Bf16*& side : expanded.sides) Reserve(side, tables.expanded_sources.size() * heads.kv_width());
+  for (Bf16*& side : expanded.sides)
+    Reserve(side, tables.expanded_sources.size() * heads.kv_width());
   most_pages = tables.most_pages;
   const size_t scans = tables.queries.scanning.size() * heads.query_heads * most_pages;
   Reserve(page_weights, scans * kPageTokens);

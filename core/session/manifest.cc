@@ -27,7 +27,8 @@ std::optional<Session> ParseManifest(const nlohmann::json& manifest, const std::
   for (const auto& span : manifest.at("memories")) {
     const int free = prompt.memories.empty() ? 0 : prompt.memories.back().end();
     const PromptMemory& note = prompt.memories.emplace_back(span.at(0), span.at(1));
-    if (note.first < free || note.tokens < 1 || note.tokens > std::ssize(prompt.tokens) - note.first)
+    if (note.first < free || note.tokens < 1 ||
+        note.tokens > std::ssize(prompt.tokens) - note.first)
       return std::nullopt;
   }
   for (const auto& tag : manifest.at("tags")) session.tags.insert(FromBinary(tag));

@@ -60,8 +60,8 @@ class PageStore {
 // Threads may share one. It must outlive its pages.
 class PageCache {
  public:
-  // Pages past `host_bytes` leave host memory in FairLru's order, once no turn or answer reads them.
-  // `store` may be null.
+  // Pages past `host_bytes` leave host memory in FairLru's order, once no turn or answer reads
+  // them. `store` may be null.
   PageCache(size_t host_bytes, PageStore* store) : host_bytes_(host_bytes), store_(store) {}
 
   // Null unless it takes this session.

@@ -35,7 +35,8 @@ std::vector<double> PackedPositions(const std::vector<bool>& rows, int spare, in
   const double least_step = 1.0 / (size + 1);
   const double step = std::max(least_step, 1.0 * (spare - whole) / (unheld - whole + 1));
   std::vector<double> positions(size);
-  for (int token = 1, left = unheld - (first_read == 0 && !rows[0] ? 1 : 0); token < size; ++token) {
+  for (int token = 1, left = unheld - (first_read == 0 && !rows[0] ? 1 : 0); token < size;
+       ++token) {
     const bool is_read = token >= first_read;
     const bool is_whole = rows[token] || (is_read && left-- <= whole);
     const double last = positions[token - 1];

@@ -7,7 +7,7 @@
 namespace memshift {
 namespace {
 
-const double kLatestShare = getenv("LATEST") ? atof(getenv("LATEST")) : 0.75;  // of the room
+constexpr double kLatestShare = 0.75;  // of the room
 // A token scores as the best within this many on either side, so that a value stays whole.
 constexpr int kNeighbours = 4;
 
@@ -31,8 +31,9 @@ absl::StatusOr<Ranking> RankForRecall(const Pruning& pruning) {
   const int size = paid.size();
   Ranking ranking(size);
   for (int token = 0; token < size; ++token) {
-    ranking[token] = {token, *std::max_element(paid.begin() + std::max(0, token - kNeighbours),
-                                               paid.begin() + std::min(size, token + kNeighbours + 1))};
+    ranking[token] = {token,
+                      *std::max_element(paid.begin() + std::max(0, token - kNeighbours),
+                                        paid.begin() + std::min(size, token + kNeighbours + 1))};
   }
   return WithLatestFirst(pruning, std::move(ranking));
 }

@@ -156,7 +156,8 @@ absl::StatusOr<std::vector<float>> SecondTier::AttentionTo(std::span<const Token
     for (size_t page = 0; page < paged.pages.size(); ++page) {
       const PageBlock block = paged.pages[page]->Block(head / heads.query_heads,
                                                        head % heads.query_heads / heads.group());
-      cpu::PageLoops().scan(block, &queries[head * dim], count, &scores[page * kPageTokens], stride);
+      cpu::PageLoops().scan(block, &queries[head * dim], count, &scores[page * kPageTokens],
+                            stride);
     }
     for (int own = 0; own < count; ++own) {
       for (size_t i = 0; i < tokens.size(); ++i)

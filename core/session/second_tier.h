@@ -11,8 +11,8 @@ namespace memshift {
 // The rows of so many contexts, counted back from a transcript's end, stay in the second tier.
 inline constexpr int kReachContexts = 4;
 
-// A session's pages during one turn. It holds their rows, so that no cache takes them away. Lists of
-// tokens rise.
+// A session's pages during one turn. It holds their rows, so that no cache takes them away. Lists
+// of tokens rise.
 class SecondTier {
  public:
   SecondTier(const SessionContext& context, SessionName name)
@@ -35,8 +35,8 @@ class SecondTier {
   // The dead tokens that it has, with their keys at their present positions.
   absl::StatusOr<PagedRows> Dead(std::span<const TokenPlace> places);
 
-  // For each token, the sum over layers and heads of the softmax, over all paged tokens that are not
-  // `kept`, of query . key / sqrt(head_dim). It comes from the scan codes.
+  // For each token, the sum over layers and heads of the softmax, over all paged tokens that are
+  // not `kept`, of query . key / sqrt(head_dim). It comes from the scan codes.
   //   queries: [layers, query heads, head_dim], after RoPE
   absl::StatusOr<std::vector<float>> AttentionTo(std::span<const TokenPlace> places,
                                                  const std::vector<bool>& kept,

@@ -39,7 +39,7 @@ struct TokenPlace {
   float attention = 0;  // paid to it so far, if the rule watches that
   int32_t page_offset = 0;
   std::shared_ptr<const Page> page;  // with a copy of its KV, if the rule has a second tier
-  bool stale = false;  // Its KV is a stored chunk's, corrected.
+  bool stale = false;                // Its KV is a stored chunk's, corrected.
 };
 
 // IntentKV's query memory, as it was after the first `tokens`.
@@ -71,7 +71,7 @@ struct Session {
   std::string repaired_by;                // a Repairer(), or empty if no row rests on repaired KV
   absl::flat_hash_set<std::string> tags;  // of all that its rows may have attended to
   std::deque<QueryMemory> intents;        // of the last few turns, so that an edit can go back
-  bool resumes = false;  // It comes from the store, and has had no turn since.
+  bool resumes = false;                   // It comes from the store, and has had no turn since.
 
   // Of the last turn. A failed one leaves no logits.
   std::string version;

@@ -56,8 +56,9 @@ int Steps::StepEnd() const {
   for (int token = done; token < size_; ++token) left += NeedsRow(token) ? 1 : 0;
   // A second tier gets half of the free positions.
   const int shares = rule_.has_second_tier ? 2 : 1;
-  const bool fits = (size_ <= limit_ || std::max(live, budget) + shares * left + reserve <= limit_) &&
-                    RowsToFinish(session, stale, budget, reserve, limit_) <= map.free_rows();
+  const bool fits =
+      (size_ <= limit_ || std::max(live, budget) + shares * left + reserve <= limit_) &&
+      RowsToFinish(session, stale, budget, reserve, limit_) <= map.free_rows();
   if (fits || done >= transcript_.latest) return size_;
   // Half of the free rows are left for those that move.
   int room = std::max(1, std::min((limit_ - live) / shares, map.free_rows() / 2));
@@ -120,7 +121,8 @@ absl::Status Steps::Step(int end) {
 // Those that find no room stay as they are, and are reported as stale.
 std::vector<int32_t> Steps::GiveUpNeededRows(int room, std::vector<bool>& rows) {
   std::vector<int32_t> tokens = NewlyNeeded(options.reuse, session.StaleTokens());
-  std::erase_if(tokens, [&](int32_t token) { return !places_[token].live() && !tier.Has(places_[token]); });
+  std::erase_if(tokens,
+                [&](int32_t token) { return !places_[token].live() && !tier.Has(places_[token]); });
   tokens.resize(std::clamp<int>(room, 0, tokens.size()));
   for (const int32_t token : tokens) {
     places_[token].page = nullptr;
@@ -130,8 +132,8 @@ std::vector<int32_t> Steps::GiveUpNeededRows(int room, std::vector<bool>& rows) 
   return tokens;
 }
 
-// Sees to it that `rows` stand at whole positions, and within the first `free`. Where they must move,
-// a second tier leaves a quarter of the positions that are spare to later turns.
+// Sees to it that `rows` stand at whole positions, and within the first `free`. Where they must
+// move, a second tier leaves a quarter of the positions that are spare to later turns.
 absl::Status Steps::MakePositions(const std::vector<bool>& rows, int free) {
   const int size = rows.size();
   const auto misplaced = [&](int token) {
@@ -189,8 +191,7 @@ absl::Status Steps::Compute(int first, std::span<const int32_t> lost) {
   if (options.budget > 0) sequence.watch = rule_.watch;
   if (sequence.watch.rows == Retention::kLatestMessage)
     sequence.watch.rows = places_.size() - latest_;
-  ASSIGN_OR_RETURN(const PagedRows paged,
-                   rule_.has_second_tier ? tier.Dead(places_) : PagedRows());
+  ASSIGN_OR_RETURN(const PagedRows paged, rule_.has_second_tier ? tier.Dead(places_) : PagedRows());
   sequence.paged = &paged;
   sequence.scans = MayScan(paged, fill.held);
   ASSIGN_OR_RETURN(sequence.reused, FindChunks(first));
@@ -288,8 +289,9 @@ absl::Status Steps::Prune(std::vector<bool> kept) {
   return absl::OkStatus();
 }
 
-// Paged rows come back only for the answer, and as far as the turn has rows for them. One that stands
-// between positions would move all the others, which is worth it only if nothing else can read it.
+// Paged rows come back only for the answer, and as far as the turn has rows for them. One that
+// stands between positions would move all the others, which is worth it only if nothing else can
+// read it.
 std::function<bool(int token)> Steps::Keepable() const {
   const int rows = map.free_rows() + map.own_rows();
   const int dead = places_.size() - live_.size();
@@ -297,8 +299,8 @@ std::function<bool(int token)> Steps::Keepable() const {
   const bool may_move = !options.reads_pages && rows >= budget;
   return [=, this](int token) {
     const TokenPlace& place = places_[token];
-    return place.live() ||
-           (may_fetch && tier.Has(place) && token >= tier.FirstInReach(size_) && (may_move || !place.is_between_positions()));
+    return place.live() || (may_fetch && tier.Has(place) && token >= tier.FirstInReach(size_) &&
+                            (may_move || !place.is_between_positions()));
   };
 }
 

@@ -197,7 +197,8 @@ class Turn final : public AdmittedPrompt {
     return !session.logits.empty() &&
            session.transcript.prompt.tokens == transcript_.prompt.tokens &&
            session.transcript.messages == transcript_.messages &&
-           session.budget == options_.budget && session.most_live == budget_ && session.retention == rule_.name &&
+           session.budget == options_.budget && session.most_live == budget_ &&
+           session.retention == rule_.name &&
            (session.repaired_by.empty() || session.repaired_by == reuse_.Repairer());
   }
 

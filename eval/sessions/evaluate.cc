@@ -10,8 +10,8 @@
 namespace memshift {
 namespace {
 
-// What an engine that reads no pages would get within the budget: the default rule's first tier, chosen
-// again just before a call's first value.
+// What an engine that reads no pages would get within the budget: the default rule's first tier,
+// chosen again just before a call's first value.
 constexpr std::string_view kChosenSet = "chosen-set";
 
 // Of one run and rule. All but the last two are over its scored turns.
@@ -90,7 +90,9 @@ absl::StatusOr<SessionRunner::Followed> FollowChosenSet(SessionRunner& runner,
                                                         const TurnOptions& options,
                                                         TurnResult& result) {
   const std::span reply(turn.reply);
-  const int opening = turn.values.empty() ? 0 : std::ranges::min(turn.values, {}, [](auto value) { return value.first; }).first;
+  const int opening = turn.values.empty() ? 0 : std::ranges::min(turn.values, {}, [](auto value) {
+                                                  return value.first;
+                                                }).first;
   result.paged = {};
   if (opening == 0) return runner.Follow(result, reply);
   ASSIGN_OR_RETURN(auto followed, runner.Follow(result, reply.first(opening)));
@@ -122,7 +124,9 @@ absl::Status ReplayRun(SessionRunner& runner, const RecordedRun& run,
       tally.reused += std::min(before, report.exact_tokens + report.session_tokens);
       tally.reusable += before;
       if (turn.transcript.size() <= budget) continue;
-      ASSIGN_OR_RETURN(SessionRunner::Followed followed, contender.name == kChosenSet ? FollowChosenSet(runner, turn, options, result) : runner.Follow(result, turn.reply));
+      ASSIGN_OR_RETURN(SessionRunner::Followed followed,
+                       contender.name == kChosenSet ? FollowChosenSet(runner, turn, options, result)
+                                                    : runner.Follow(result, turn.reply));
       std::vector<float>& logits = followed.logits;
       tally.kv_reads += followed.paged_reads;
       if (contender.rule == nullptr) reference.swap(logits);

@@ -87,8 +87,7 @@ class HistoryTrial {
     RETURN_IF_ERROR(
         Answerer(*runtime.scheduler, memory.pool(), options_.interrupt).Finish({&reference, 1}));
     for (size_t side = 1; side < turns.size(); ++side) {
-      ASSIGN_OR_RETURN(const auto followed,
-                       runner_.Follow(turns[side], reference.tokens));
+      ASSIGN_OR_RETURN(const auto followed, runner_.Follow(turns[side], reference.tokens));
       ScoreAlong(reference, followed.logits, outcomes[side]);
     }
     return absl::OkStatus();

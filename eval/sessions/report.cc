@@ -19,7 +19,8 @@ ReportPage SessionsPage(const Report& report) {
               Cell(report, "values", 0), Cell(report, "kv_budget", 0), MachineOf(report)),
           .legend =
               "KL is from the unpruned run, over the assistant's tokens in turns past the "
-              "budget. Values are summed over runs, and the rest are means. Brackets hold paired 95% intervals.",
+              "budget. Values are summed over runs, and the rest are means. Brackets hold paired "
+              "95% intervals.",
           .tables = {quality, work},
           .x_figure = "argument_recall",
           .x_title = "Argument recall",

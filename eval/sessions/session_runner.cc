@@ -38,8 +38,8 @@ absl::StatusOr<std::unique_ptr<SessionRunner>> SessionRunner::Create(
   runner->notes_.emplace(runtime, *runner->memory_);
   runner->pages_.emplace(SIZE_MAX, nullptr);
   runner->table_.emplace(*runner->memory_, SessionLimits{});
-  runner->context_.emplace(SessionContext{
-      *runtime.scheduler, *runner->memory_, *runner->pages_, runner->head_.get()});
+  runner->context_.emplace(
+      SessionContext{*runtime.scheduler, *runner->memory_, *runner->pages_, runner->head_.get()});
   return runner;
 }
 
@@ -72,8 +72,10 @@ absl::StatusOr<SessionRunner::Followed> SessionRunner::Follow(const TurnResult& 
   Rows rows = prompt.Share(prompt.slots());
   RETURN_IF_ERROR(
       runtime_->scheduler->Grow(memory_->evictor(), "", fed.size(), options_.interrupt, rows));
-  Sequence sequence{.slots = rows.slots(), .logit_rows = static_cast<int>(fed.size()),
-   .paged = &turn.paged, .scans = true};
+  Sequence sequence{.slots = rows.slots(),
+                    .logit_rows = static_cast<int>(fed.size()),
+                    .paged = &turn.paged,
+                    .scans = true};
   if (watches) sequence.watch = {Watch::Kind::kAttention, INT32_MAX};
   for (int i = 0; i < fed.size(); ++i) {
     sequence.computed.push_back({prompt.size() + i, turn.positions.back() + 1 + i, fed[i]});

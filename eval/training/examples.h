@@ -8,9 +8,9 @@
 
 namespace memshift {
 
-// For fit_cues.py: a line of JSON with the present weights, and then a row of float32 for each token
-// of each question's notes. That has its cues, the question's number, and the attention that the
-// question pays it.
+// For fit_cues.py: a line of JSON with the present weights, and then a row of float32 for each
+// token of each question's notes. That has its cues, the question's number, and the attention that
+// the question pays it.
 absl::Status WriteNeedExamples(const RuntimeOptions& model, const LocomoSample& sample,
                                const std::string& path);
 
@@ -20,8 +20,8 @@ absl::Status WriteNeedExamples(const RuntimeOptions& model, const LocomoSample& 
 // `model_fingerprint`, `head_dim`, `candidates` and `latest`, and then little-endian floats. They
 // are the fields of HeadInputs, a label for each candidate, and its score by the runner's head, or
 // else by the rule. For `intentkv-learned` a label is 1 if the token is part of a value in one of
-// the next five calls. For `recall-learned` it is 1 if the unpruned reply attends to it enough to earn
-// it a place in the budget.
+// the next five calls. For `recall-learned` it is 1 if the unpruned reply attends to it enough to
+// earn it a place in the budget.
 absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::string& retention,
                                const std::string& path);
 

@@ -38,7 +38,9 @@ absl::StatusOr<std::vector<float>> LabelAttended(SessionRunner& runner, const Re
   ASSIGN_OR_RETURN(const auto followed, runner.Follow(whole, turn.reply, /*watches=*/true));
   std::vector<bool> kept = turn.transcript.Fixed();
   if (!followed.attention.empty())
-    KeepBest(RankEach(whole.live, followed.attention), [](int) { return true; }, runner.BudgetOf(run), kept);
+    KeepBest(
+        RankEach(whole.live, followed.attention), [](int) { return true; }, runner.BudgetOf(run),
+        kept);
   return std::vector<float>(kept.begin(), kept.end());
 }
 
@@ -79,7 +81,8 @@ absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::stri
   std::ofstream file(path, std::ios::binary);
   std::vector<float> labels;
   rule.rank = [&](const Pruning& pruning) -> absl::StatusOr<Ranking> {
-    ASSIGN_OR_RETURN(Ranking ranking, pruning.candidates.empty() ? Ranking() : WriteExample(pruning, labels, file));
+    ASSIGN_OR_RETURN(Ranking ranking,
+                     pruning.candidates.empty() ? Ranking() : WriteExample(pruning, labels, file));
     return rule.has_second_tier ? WithLatestFirst(pruning, std::move(ranking)) : ranking;
   };
   ProgressLine progress("runs", 0, runner->runs().size());
@@ -87,8 +90,9 @@ absl::Status WriteHeadExamples(const SessionRunOptions& options, const std::stri
   for (const RecordedRun& run : runner->runs()) {
     for (const RecordedTurn& turn : run.turns) {
       if (!file) break;
-      ASSIGN_OR_RETURN(labels, rule.has_second_tier ? LabelAttended(*runner, run, turn)
-                                        : LabelValues(*runner->runtime().tokenizer, run, turn));
+      ASSIGN_OR_RETURN(labels, rule.has_second_tier
+                                   ? LabelAttended(*runner, run, turn)
+                                   : LabelValues(*runner->runtime().tokenizer, run, turn));
       const TurnOptions turn_options{.budget = runner->BudgetOf(run), .retention = &rule};
       RETURN_IF_ERROR(runner->Turn("examples", "run", turn.transcript, turn_options).status());
     }

@@ -1,4 +1,4 @@
-"""Trains the head of `intentkv-learned` on OpenAI-format transcripts.
+"""Trains the head of `intentkv-learned` or `recall-learned` on OpenAI-format transcripts.
 
 The model stays frozen. memshift itself replays the transcripts and gives the head's inputs, so they
 are those of service. core/session/head.h has the formula.
@@ -125,7 +125,7 @@ def train(examples: list[Example], epochs: int) -> Head:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description="Trains the head of intentkv-learned.",
+        description="Trains the head of a learned retention rule.",
         epilog="Other flags go to `memshift eval head-examples`: --model and --data, at least.",
         allow_abbrev=False,
     )
@@ -141,7 +141,7 @@ def main() -> None:
         parser.error(f"cannot run --memshift: {error}")
     examples = [example for example in examples if 0 < example.labels.mean() < 1]
     if not examples:
-        sys.exit("no pruned turn holds a value that a later tool call uses")
+        sys.exit("no pruned turn has both tokens to keep and tokens to drop")
     metadata = {"format": "memshift retention head 1", "model_fingerprint": examples[0].fingerprint}
     save_file(train(examples, options.epochs).state_dict(), options.out, metadata)
     print(f"{options.out}: trained on {len(examples)} turns")

@@ -140,7 +140,7 @@ class CpuBackend final : public Backend {
                .batch_rows = 1024,
                .break_even_tokens = 16,
                .default_kv_bytes = 1 << 30,
-               .scanning_rows = getenv("SCAN_ROWS") ? atoi(getenv("SCAN_ROWS")) : 256,
+               .scanning_rows = 256,
                .panel_width = cpu::Panels().width};
     for (int rank = 0; rank < options.ranks; ++rank) {
       devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));

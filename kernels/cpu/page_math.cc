@@ -1,6 +1,7 @@
 #include "kernels/cpu/page_math.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -16,6 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace memshift::cpu::HWY_NAMESPACE {
 
 constexpr int kWordCodes = PageBlock::kWordCodes;
+constexpr uint32_t kLowCodes = 0x0f0f0f0f;
 // A head is a whole number of these.
 using Channels = hn::CappedTag<float, kWordCodes>;
 
@@ -60,12 +62,10 @@ void EncodeKeys(const Bf16* keys, int64_t stride, int tokens, PageBlock block) {
   }
   for (int token = 0; token < tokens; ++token) {
     for (int word = 0; word < block.head_dim / kWordCodes; ++word) {
-      uint64_t codes = 0;
-      std::memcpy(&codes, block.Key(token) + word * kWordCodes, sizeof codes);
-      codes = codes >> 4 & 0x0f0f0f0f0f0f0f0f;
-      codes = (codes | codes >> 4) & 0x00ff00ff00ff00ff;
-      codes = (codes | codes >> 8) & 0x0000ffff0000ffff;
-      block.scan_words()[word * kPageTokens + token] = codes | codes >> 16;
+      uint32_t codes[2];
+      std::memcpy(codes, block.Key(token) + word * kWordCodes, sizeof codes);
+      block.scan_words()[word * kPageTokens + token] =
+          (codes[0] >> 4 & kLowCodes) | (codes[1] & ~kLowCodes);
     }
   }
 }
@@ -106,70 +106,111 @@ void DecodeToken(PageBlock block, int token, Bf16* key, Bf16* value) {
   });
 }
 
-// A code is masked out of its word but not shifted down, and its factor makes up for that. The last
-// one would reach the sign.
-constexpr float kCodeFactors[kWordCodes] = {0x1p0F,   0x1p-4F,  0x1p-8F,  0x1p-12F,
-                                            0x1p-16F, 0x1p-20F, 0x1p-24F, 0x1p0F};
+using Sums = hn::RebindToSigned<Wide>;
 
-// Takes the channels' lows and steps into the queries once, and then multiplies bare codes.
-template <int kHeads>
-void ScanHeads(PageBlock block, const float* queries, float* scores, int64_t stride) {
-  const int dim = block.head_dim;
-  thread_local std::vector<float> memory;
-  if (memory.size() < kHeads * dim) memory.resize(kHeads * dim);
-  float* const factors = memory.data();
-  float bases[kHeads];
-  const Channels c;
-  for (int head = 0; head < kHeads; ++head) {
-    auto base = hn::Zero(c);
-    for (int i = 0; i < dim; i += hn::Lanes(c)) {
-      const auto query = hn::LoadU(c, queries + head * dim + i);
-      const auto step = LoadBf16(c, block.steps() + i);
-      const auto middle =
-          hn::MulAdd(step, hn::Set(c, PageBlock::kScanMiddle), LoadBf16(c, block.lows() + i));
-      base = hn::MulAdd(query, middle, base);
-      const auto unit =
-          hn::Mul(hn::LoadU(c, kCodeFactors + i % kWordCodes), hn::Set(c, PageBlock::kScanStep));
-      hn::StoreU(hn::Mul(hn::Mul(query, step), unit), c, factors + head * dim + i);
-    }
-    bases[head] = hn::GetLane(hn::SumOfLanes(c, base));
+// Adds to each lane the products of its four unsigned bytes and the four signed `factors`.
+template <bool kVnni>
+HWY_INLINE void AddProducts(hn::Vec<Sums> codes, int32_t factors, hn::Vec<Sums>& sum) {
+  const Sums d;
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kVnni) {  // which Highway's target does not have
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(hn::Set(d, factors).raw));
+  } else {
+    const __m512i pairs = _mm512_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
+    sum = hn::Add(sum, {_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))});
   }
+#elif HWY_TARGET == HWY_AVX2
+  const __m256i pairs = _mm256_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
+  sum = hn::Add(sum, {_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))});
+#else
+  for (int shift = 0; shift < 32; shift += 8) {
+    const auto code = hn::And(hn::ShiftRightSame(codes, shift), hn::Set(d, 0xff));
+    sum = hn::Add(sum, hn::Mul(code, hn::Set(d, static_cast<int8_t>(factors >> shift))));
+  }
+#endif
+}
 
+// A query with a page's lows and steps taken in: score = base + unit * (factors . scan codes).
+struct CodedQuery {
+  float base;
+  float unit;
+};
+
+template <typename D>
+HWY_INLINE CodedQuery CodeQuery(D d, const PageBlock& block, const float* query, int8_t* factors) {
+  const auto factor = [&](int i) HWY_ATTR {
+    return hn::Mul(hn::LoadU(d, query + i), LoadBf16(d, block.steps() + i));
+  };
+  auto peak = hn::Set(d, 1e-30F);
+  for (int i = 0; i < block.head_dim; i += hn::Lanes(d)) peak = hn::Max(peak, hn::Abs(factor(i)));
+  const auto unit = hn::Mul(hn::MaxOfLanes(d, peak), hn::Set(d, 1.0F / 127));
+  const auto inverse = hn::Div(hn::Set(d, 1.0F), unit);
+  // What rounding takes from a factor is put back at the middle code.
+  constexpr float kMiddle = PageBlock::kScanStep * 7.5F;
+  auto base = hn::Zero(d);
+  for (int i = 0; i < block.head_dim; i += hn::Lanes(d)) {
+    const auto exact = factor(i);
+    const auto rounded = hn::Round(hn::Mul(exact, inverse));
+    StoreCodes(d, rounded, factors + i);
+    base = hn::MulAdd(hn::LoadU(d, query + i), LoadBf16(d, block.lows() + i), base);
+    base = hn::MulAdd(exact, hn::Set(d, kMiddle + PageBlock::kScanMiddle), base);
+    base = hn::MulAdd(hn::Mul(rounded, unit), hn::Set(d, -kMiddle), base);
+  }
+  return {hn::GetLane(hn::SumOfLanes(d, base)), PageBlock::kScanStep * hn::GetLane(unit)};
+}
+
+template <int kHeads, bool kVnni>
+void ScanHeads(PageBlock block, const float* queries, int8_t* factors, float* scores,
+               int64_t stride) {
+  const int dim = block.head_dim;
+  CodedQuery coded[kHeads];
+#pragma GCC unroll 4
+  for (int head = 0; head < kHeads; ++head) {
+    coded[head] = dim % kMostLanes == 0
+                      ? CodeQuery(Wide(), block, queries + head * dim, factors + head * dim)
+                      : CodeQuery(Channels(), block, queries + head * dim, factors + head * dim);
+  }
   const Wide d;
-  const hn::RebindToUnsigned<Wide> du;
+  const Sums di;
   const int lanes = hn::Lanes(d);
   // Vectors of 16 floats come with 32 registers.
   constexpr int kVectors = hn::MaxLanes(Wide()) == kMostLanes ? 4 : 2;
   for (int token = 0; token < kPageTokens; token += kVectors * lanes) {
-    hn::Vec<Wide> sums[kHeads * kVectors];
+    hn::Vec<Sums> sums[kHeads * kVectors];
 #pragma GCC unroll 16
-    for (int i = 0; i < kHeads * kVectors; ++i) sums[i] = hn::Set(d, bases[i / kVectors]);
-    const uint32_t* words = block.scan_words() + token;
+    for (auto& sum : sums) sum = hn::Zero(di);
+    const auto* words = reinterpret_cast<const int32_t*>(block.scan_words()) + token;
     for (int first = 0; first < dim; first += kWordCodes, words += kPageTokens) {
-#pragma GCC unroll 32
-      for (int i = 0; i < kWordCodes * kVectors; ++i) {
-        const int code = i / kVectors;
-        const auto word = hn::LoadU(du, words + i % kVectors * lanes);
-        const auto bits = code + 1 < kWordCodes ? hn::And(word, hn::Set(du, 0xfU << 4 * code))
-                                                : hn::ShiftRight<28>(word);
-        const auto level = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<Wide>(), bits));
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * kVectors; ++i) {
+        const int half = i / kVectors;
+        const auto word = hn::LoadU(di, words + i % kVectors * lanes);
+        const auto codes =
+            hn::And(half == 0 ? word : hn::ShiftRight<4>(word), hn::Set(di, kLowCodes));
 #pragma GCC unroll 4
         for (int head = 0; head < kHeads; ++head) {
-          auto& sum = sums[head * kVectors + i % kVectors];
-          sum = hn::MulAdd(level, hn::Set(d, factors[head * dim + first + code]), sum);
+          int32_t four = 0;
+          std::memcpy(&four, factors + head * dim + first + half * sizeof four, sizeof four);
+          AddProducts<kVnni>(codes, four, sums[head * kVectors + i % kVectors]);
         }
       }
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kHeads * kVectors; ++i)
-      hn::StoreU(sums[i], d, scores + i / kVectors * stride + token + i % kVectors * lanes);
+    for (int i = 0; i < kHeads * kVectors; ++i) {
+      const auto [base, unit] = coded[i / kVectors];
+      hn::StoreU(hn::MulAdd(hn::ConvertTo(d, sums[i]), hn::Set(d, unit), hn::Set(d, base)), d,
+                 scores + i / kVectors * stride + token + i % kVectors * lanes);
+    }
   }
 }
 
+template <bool kVnni>
 void ScanBlock(PageBlock block, const float* queries, int heads, float* scores, int64_t stride) {
-  constexpr void (*kByHeads[kScanHeads])(PageBlock, const float*, float*, int64_t) = {
-      ScanHeads<1>, ScanHeads<2>, ScanHeads<3>, ScanHeads<4>};
-  kByHeads[heads - 1](block, queries, scores, stride);
+  constexpr std::array kByHeads{ScanHeads<1, kVnni>, ScanHeads<2, kVnni>, ScanHeads<3, kVnni>,
+                                ScanHeads<kScanHeads, kVnni>};
+  thread_local std::vector<int8_t> factors;
+  factors.resize(kScanHeads * block.head_dim);
+  kByHeads[heads - 1](block, queries, factors.data(), scores, stride);
 }
 
 float Weigh(float* scores, uint64_t tokens, float log2_sum) {
@@ -227,7 +268,13 @@ float Fetch(PageBlock block, int token, const float* query, float log2_sum, floa
   return fetch(block, token, query, log2_sum, sum);
 }
 
-PageMath MakePageMath() { return {EncodeBlock, DecodeToken, ScanBlock, Weigh, Pick, Fetch}; }
+PageMath MakePageMath() {
+  PageMath math{EncodeBlock, DecodeToken, ScanBlock<false>, Weigh, Pick, Fetch};
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) math.scan = ScanBlock<true>;
+#endif
+  return math;
+}
 
 }  // namespace memshift::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

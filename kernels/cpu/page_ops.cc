@@ -91,8 +91,8 @@ class Scanner {
                   int64_t{op_.most_pages} * kPageTokens);
     }
     for (int head = end - shape_.group(); head < end; ++head) {
-      PageSums(index, head)[page] = loops_.weigh(Weights(index, head, page),
-                                                 op_.batch.pages[own].tokens, Log2Sum(row, head));
+      PageSums(index, head)[page] =
+          loops_.weigh(Weights(index, head, page), op_.batch.pages[own].tokens, Log2Sum(row, head));
     }
   }
 

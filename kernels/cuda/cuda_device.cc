@@ -96,7 +96,8 @@ void CudaDevice::Run(const RecurOp& op) {
 void CudaDevice::Run(const AttendOp& op) {
   const int work = op.tile_count * op.shape.query_heads;
   const bool tiles_are_full = 2 * op.rows >= op.tile_count * kAttentionTileRows;
-  const bool is_plain = op.window == 0 && op.sinks == nullptr && !op.keeps_sums && op.shape.head_dim < kLargestHead;
+  const bool is_plain =
+      op.window == 0 && op.sinks == nullptr && !op.keeps_sums && op.shape.head_dim < kLargestHead;
   if (is_hopper_ && is_plain && tiles_are_full && 3 * work >= processors_) {
     return program_.Add(gpu_, op, [this, work](const AttendOp& queued) {
       return ToStatus(LaunchHopperAttention(queued, std::min(work, processors_), stream()),

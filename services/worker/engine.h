@@ -19,7 +19,7 @@ struct DecodedStep {
   int completion_tokens = 0;               // so far
   std::string finish_reason;               // "stop" or "length" in the last step
   std::vector<v1::GuardStep> guard_steps;  // that came before these tokens
-  double paged_reads = 0;  // so far, as in Sequence
+  double paged_reads = 0;                  // so far, as in Sequence
 };
 
 // How a prompt's KV got to the engine.

@@ -17,6 +17,7 @@ from support.clients import (
     page,
     post_chat,
 )
+from support.predictions import assert_same, predict
 from support.processes import MODEL, run
 
 STORY = "Write a very long story about a lighthouse."
@@ -103,13 +104,19 @@ def test_a_longer_request_changes_nothing_in_turn_or_in_parallel(serve, api, use
     longer = [*short, " And what is her cat called?"]
 
     def ask(parts, mode=mode):
-        return answer(chat(serve, *parts, user=user, max_tokens=6, memshift={"mode": mode}))
+        return predict(serve, [{"role": "user", "content": parts}], user, mode=mode)[0]
 
+    short, longer = (
+        [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
+        for parts in (short, longer)
+    )
     answers = [ask(parts) for parts in [short, longer, short]]
     with ThreadPoolExecutor(9) as pool:
         answers += pool.map(ask, [short, longer, short] * 3)
-    assert len(set(answers[0::3] + answers[2::3])) == 1
-    assert ask(short, "exact") == ask(short, "full")
+    # A batch rounds otherwise than a lone stream, which can turn a near tie.
+    for other in answers[2::3] + answers[3::3]:
+        assert_same("again", answers[0], other, answers[1])
+    assert_same("exact", ask(short, "full"), ask(short, "exact"), answers[1])
 
 
 def test_a_stream_equals_the_whole_reply(serve):

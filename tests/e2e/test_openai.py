@@ -26,4 +26,5 @@ class TestBuiltInWorker(OpenAiContract):
             seen = pool.submit(prefill)
             while not seen.done():
                 tokens.append(next(stream))
-        assert seen.result()[25] - seen.result()[5] >= 10
+        # How many come depends on the machine. Without a share of the time there would be none.
+        assert seen.result()[25] - seen.result()[5] >= 3

@@ -148,7 +148,9 @@ def test_a_prefill_gives_the_streams_bytes_as_arrays(client, api, user, notes, m
 
 
 def test_staged_kv_needs_its_own_tokens_and_counts_its_ranks(client, serve, user):
-    prompt = Prompt(agent.transcript(3)[:-1], user=user, session="run", kv_budget=120)
+    prompt = Prompt(
+        agent.transcript(3)[:-1], user=user, session="run", kv_budget=120, retention="intentkv"
+    )
     staged = client.stage(prompt)
     assert len(staged.token_ids) == 120 < len(client.plan(prompt).token_ids)
     with pytest.raises(memshift.NotFoundError):

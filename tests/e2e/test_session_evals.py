@@ -31,10 +31,11 @@ def report(*arguments):
 def test_sessions_scores_each_rule_against_the_unpruned_run(runs, tmp_path):
     flags = ["--kv-budget", "120", "--tasks", "0,2", "--out", tmp_path]
     found = report("eval", "sessions", *runs, *flags, "--methods", "default,streamingllm")
-    full, default, _ = found["methods"].values()
+    full, default, recent = found["methods"].values()
     assert (full["cases"], full["kl"], found["values"]) == (2, 0, 4)
     assert full["argument_recall"] > 0.5
-    assert default["kl_interval"][0] > 0.002
+    assert 0 < 10 * default["kl"] < recent["kl"]
+    assert default["copied"] == full["copied"] > recent["copied"]
     assert default["peak_rows"] <= 120 < full["peak_rows"]
     assert default["kv_reads"] < full["kv_reads"]
     assert default["tokens_reused"] == 1
@@ -54,6 +55,7 @@ def test_the_bench_counts_fewer_reads_when_pruned():
     found = report("bench", "sessions", "--model", MODEL, *sizes)
     assert found["pruned"]["prompt_tokens"] == found["unpruned"]["prompt_tokens"] > 600
     assert found["pruned"]["kv_reads"] < 0.6 * found["unpruned"]["kv_reads"]
+    assert found["resumed"]["fresh_tokens"] < 0.2 * found["prefilled"]["fresh_tokens"]
 
 
 def test_a_head_starts_as_the_rule_and_scores_alike_in_both_languages(runs, tier, tmp_path):
@@ -76,5 +78,10 @@ def test_a_head_starts_as_the_rule_and_scores_alike_in_both_languages(runs, tier
     server = tier.start("serve", "--retention-head", path)
     options = {"session": "s", "kv_budget": 120, "retention": "intentkv-learned"}
     assert turn(server, "ana", transcript(3)[:-1], **options)["memshift"]["live_tokens"] == 120
+    options |= {"session": "t", "retention": "recall-learned"}
+    assert turn(server, "ana", transcript(3)[:-1], **options)["memshift"]["paged_tokens"] > 100
+    attended = trainer.make_examples(binary(), [*flags, "--retention", "recall-learned"])
+    assert attended
+    assert all(0 < example.labels.mean() < 1 for example in attended)
     save_file(head.state_dict(), path, metadata | {"model_fingerprint": "00"})
     assert "another model" in error_line(run("eval", "sessions", *flags, "--retention-head", path))

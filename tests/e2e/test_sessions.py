@@ -10,6 +10,7 @@ from support.clients import Reflected, answer, chat, eventually, kl, metric, not
 from support.processes import error_line, run
 
 ROW_BYTES = 30 * 2 * 3 * 64 * 2
+PAGE_BYTES = 30 * 3 * (166 * 64 + 256)
 KINDS = ["exact_tokens", "session_tokens", "repaired_tokens", "probe_tokens", "fresh_tokens"]
 
 
@@ -26,7 +27,9 @@ def test_a_turn_computes_and_sends_only_what_is_new(serve, tier, user):
         assert sum(report[kind] for kind in KINDS) == size
         assert report["fresh_tokens"] <= size - before
         assert report["live_tokens"] <= min(size, 150)
-        assert report["kv_bytes"] <= (size - before + report["recalled_tokens"]) * ROW_BYTES
+        assert report["live_tokens"] + report["paged_tokens"] == size
+        rows = min(size - before + report["recalled_tokens"], report["live_tokens"])
+        assert report["kv_bytes"] <= rows * ROW_BYTES + 3 * PAGE_BYTES
         before = size
     assert report["dropped_tokens"] > 0
     retry = turn(worker, user, messages, 4, session="s", kv_budget=150)
@@ -47,11 +50,35 @@ def test_a_second_worker_gets_every_row_and_answers_alike(serve, tier, user):
     for messages in prompts(transcript(3, seed=2)):
         held = turn(serve, user, messages, 8, session="s", kv_budget=140)
     fresh = turn(other, user, messages, 8, session="s", kv_budget=140)
-    assert fresh["memshift"]["kv_bytes"] == fresh["memshift"]["live_tokens"] * ROW_BYTES
+    pages, rest = divmod(fresh["memshift"]["kv_bytes"] - 140 * ROW_BYTES, PAGE_BYTES)
+    assert 64 * pages >= fresh["memshift"]["paged_tokens"] > rest == 0
     assert answer(fresh) == answer(held)
 
 
-def test_a_dropped_value_comes_back_from_the_store_past_three_contexts(tier):
+def test_an_answer_copies_codes_that_only_pages_hold(serve, tier, user):
+    worker = tier.worker(serve, "--kv-pool", "32MiB")
+    history = transcript(8, seed=4)
+    for number in 1, 9, 17:
+        question = history[number]["content"]
+        messages = [*history, say(f"Finish my earlier question: {question.split('SKU')[0]}")]
+        messages.append({"role": "assistant", "content": question.split("SKU")[0] + "SKU"})
+
+        def ask(server, messages=messages, **memshift):
+            fields = {"continue_final_message": True, "add_generation_prompt": False}
+            return answer(
+                chat(
+                    server, messages=messages, user=user, max_tokens=4, memshift=memshift, **fields
+                )
+            )
+
+        whole = ask(serve, mode="full")
+        assert f"SKU{whole}" in json.dumps(history)
+        for server in serve, worker:
+            assert ask(server, session=server.http, kv_budget=100) == whole
+        assert ask(serve, session="recent", kv_budget=100, retention="streamingllm") != whole
+
+
+def test_a_value_is_read_from_the_store_past_three_contexts(tier):
     server = tier.start("serve", "--max-context", "400", "--recall-cache", "0")
     fact = [say("My cat is called Biscuit."), {"role": "assistant", "content": "Noted."}]
     messages = [SYSTEM, *fact, *transcript(13, seed=3)[1:]]
@@ -67,7 +94,7 @@ def test_a_dropped_value_comes_back_from_the_store_past_three_contexts(tier):
     assert metric(server, 'corrector_session_tokens_total{event="moved"}') > 0
 
     reply = turn(server, "ana", question, 12, **options)
-    assert reply["memshift"]["recalled_tokens"] > 0
+    assert reply["memshift"]["paged_tokens"] > 2 * 400
     assert reply["memshift"]["fresh_tokens"] < 40
     assert "Biscuit" in answer(reply)
     rebuilt = turn(server, "ana", question, 12, session="t", kv_budget=200)

@@ -82,7 +82,7 @@ def test_repair_gives_the_built_in_workers_logits(serve, client, model, tokenize
 def check_pruned_session(server, model, tokenizer, user):
     def theirs(messages, **options):
         inputs = prefill(client, model, memshift.Prompt(messages, user=user, **options))
-        assert inputs["input_ids"].shape[1] == options["kv_budget"]
+        assert (inputs["input_ids"].shape[1] == options["kv_budget"]) == ("retention" in options)
         return likeliest(tokenizer, generate(model, inputs))
 
     with memshift.Client(server.grpc) as client:
@@ -102,7 +102,7 @@ def test_under_yarn_too_and_another_model_is_refused(tier, tmp_path, client, tok
 
 def test_after_a_fault_the_model_prefills_the_whole_prompt(serve, client, model, tokenizer, user):
     messages = agent.transcript(3)[:-1]
-    prompt = memshift.Prompt(messages, user=user, session="a", kv_budget=100)
+    prompt = memshift.Prompt(messages, user=user, session="a", kv_budget=100, retention="intentkv")
     with Proxy(serve.grpc) as link, memshift.Client(link.address, retries=0) as cut:
         link.cut_after(0, marker=LAYER_15)
         inputs = prefill(cut, model, prompt)

@@ -75,7 +75,7 @@ class TestSmolLM2(EngineContract):
         assert "takes no KV" in run(*command, *engine_flags).stderr
 
     def test_a_pruned_session_outlasts_preemption(self, engine, worker, user):
-        messages, options = agent.transcript(5)[:-1], {"kv_budget": 150}
+        messages, options = agent.transcript(5)[:-1], {"kv_budget": 150, "retention": "intentkv"}
         body = {"messages": messages, "user": user, "memshift": {"session": "a"} | options}
         body |= {"temperature": 0, "max_tokens": 40, "logprobs": True, "logit_bias": {"2": -100}}
 

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "tests/kernels/device_test.h"
 
 namespace memshift {
@@ -46,17 +48,20 @@ class Attention : public DeviceTest {
 
     const auto sinks = Random(shape.query_heads, 3);
     std::vector<double> expected;
+    std::vector<double> log2_sums;
     for (size_t row = 0; row < visible.size(); ++row) {
       for (int head = 0; head < shape.query_heads; ++head) {
-        AttendPlainly(&qkv[row * shape.qkv_width() + head * shape.head_dim], sides, shape,
-                      head / shape.group(),
-                      std::span(slots)
-                          .subspan(first_slots[row], visible[row])
-                          .last(window_ > 0 ? std::min(window_, visible[row]) : visible[row]),
-                      has_sinks_ ? Value(sinks[head]) : -INFINITY, expected);
+        log2_sums.emplace_back() =
+            AttendPlainly(&qkv[row * shape.qkv_width() + head * shape.head_dim], sides, shape,
+                          head / shape.group(),
+                          std::span(slots)
+                              .subspan(first_slots[row], visible[row])
+                              .last(window_ > 0 ? std::min(window_, visible[row]) : visible[row]),
+                          has_sinks_ ? Value(sinks[head]) : -INFINITY, expected);
       }
     }
     Bf16* out = Upload(Random(expected.size()));
+    float* sums = Upload(RandomFloats(log2_sums.size()));
     Execute(AttendOp{Upload(qkv),
                      Upload(visible),
                      Upload(slots),
@@ -69,7 +74,11 @@ class Attention : public DeviceTest {
                      decodes_,
                      window_,
                      has_sinks_ ? Upload(sinks) : nullptr,
-                     Upload(RandomFloats(visible.size() * shape.query_heads))});
+                     sums,
+                     keeps_sums_});
+    if (keeps_sums_) {
+      EXPECT_TRUE(AllClose(Download(sums, log2_sums.size()), log2_sums, 1e-3, 0.01));
+    }
     // The weights are rounded to bf16 too, and values reach about 4.
     EXPECT_TRUE(AllClose(Download(out, expected.size()), expected, kBf16Step, 0.012))
         << shape.query_heads << " heads of " << shape.head_dim;
@@ -78,11 +87,13 @@ class Attention : public DeviceTest {
   bool decodes_ = false;
   int window_ = 0;
   bool has_sinks_ = false;
+  bool keeps_sums_ = false;
 
  private:
-  static void AttendPlainly(const Bf16* query, const std::vector<Bf16> (&sides)[kSides],
-                            const HeadShape& shape, int kv_head, std::span<const int32_t> slots,
-                            double sink, std::vector<double>& out) {
+  // Returns the log2 of the denominator.
+  static double AttendPlainly(const Bf16* query, const std::vector<Bf16> (&sides)[kSides],
+                              const HeadShape& shape, int kv_head, std::span<const int32_t> slots,
+                              double sink, std::vector<double>& out) {
     const int dim = shape.head_dim;
     const auto at = [&](int side, int key) {
       return &sides[side][slots[key] * shape.kv_width() + kv_head * dim];
@@ -100,6 +111,7 @@ class Attention : public DeviceTest {
       for (size_t key = 0; key < slots.size(); ++key)
         sum += scores[key] / total * Value(at(kValue, key)[i]);
     }
+    return std::log2(total) + most / std::sqrt(dim) * std::numbers::log2e;
   }
 };
 TEST_ON_EVERY_BACKEND(Attention);
@@ -129,6 +141,18 @@ TEST_P(Attention, ALargeRaggedBatchMatches) {
 TEST_P(Attention, AFewQueriesSpanALongPrompt) {
   for (const HeadShape& shape : HeadShapes()) {
     for (const int queries : {1, 5, 33}) Check(shape, {{3001, queries}});
+  }
+}
+
+TEST_P(Attention, KeepsEachDenominatorWithItsSink) {
+  keeps_sums_ = true;
+  for (const bool has_sinks : {false, true}) {
+    has_sinks_ = has_sinks;
+    decodes_ = false;
+    Check({15, 5, 64}, {{700, 600}, {65, 19}});
+    Check({9, 3, 64}, {{3001, 5}});
+    decodes_ = true;
+    Check({9, 3, 64}, {{3001, 1}, {7, 1}});
   }
 }
 

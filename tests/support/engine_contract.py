@@ -19,6 +19,8 @@ from support.tiny_models import tiny_chat_model
 
 LAYER_15 = bytes([8, 15, 24])  # As a block of the stream begins.
 
+DROPPING = {"session": "a", "kv_budget": 100, "retention": "streamingllm"}
+
 
 class EngineContract(OpenAiContract):
     @pytest.fixture
@@ -55,6 +57,11 @@ class EngineContract(OpenAiContract):
     def test_a_pruned_session_gives_the_built_in_workers_logits(self, worker, serve, user):
         check_pruned_turns(serve, user, through(worker, user))
 
+    def test_a_budget_is_raised_to_every_row_and_the_report_says_so(self, worker, user):
+        reply = agent.turn(worker, user, agent.transcript(2)[:-1], session="a", kv_budget=100)
+        assert reply["memshift"]["budget_raised"]
+        assert reply["memshift"]["live_tokens"] == reply["usage"]["prompt_tokens"] > 100
+
     @pytest.mark.parametrize(
         ("fields", "tokens", "reason"),
         [
@@ -65,7 +72,7 @@ class EngineContract(OpenAiContract):
         ],
     )
     def test_a_pruned_sessions_answer_ends_where_it_should(self, ask, user, fields, tokens, reason):
-        session = {"memshift": {"session": "a", "kv_budget": 100}}
+        session = {"memshift": DROPPING}
         reply = ask(
             agent.transcript(2)[:-1],
             user=user,
@@ -76,7 +83,7 @@ class EngineContract(OpenAiContract):
         assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (tokens, reason)
         assert reply.memshift["live_tokens"] == 100
 
-    @pytest.mark.parametrize("options", [{"method": "naive"}, {"session": "a", "kv_budget": 100}])
+    @pytest.mark.parametrize("options", [{"method": "naive"}, DROPPING])
     def test_a_stream_cut_at_a_middle_layer_gives_the_no_cache_answer(
         self, worker, link, api, own, user, notes, options
     ):

@@ -20,15 +20,21 @@ def about_ana(notes):
 
 
 def check_pruned_turns(built_in, user, theirs, pruning_shows=True):
-    """Both turns drop rows that their first token has attended to. `theirs` is as `predict`."""
+    """`theirs` is as `predict`. It gets every row by default, and the live ones by a rule that drops.
+
+    Both turns drop rows that their first token has attended to.
+    """
     asked = {"role": "user", "content": "Which goods did I ask about? Name them."}
     first = [*agent.transcript(4), asked]
     second = [*first, {"role": "assistant", "content": "Many."}, *agent.exchange(9), asked]
+    dropping = {"kv_budget": 150, "retention": "streamingllm"}
     for messages in first, second:
-        expected, report = predict(built_in, messages, user, session="built in", kv_budget=150)
+        pruned, report = predict(built_in, messages, user, session="built in", **dropping)
         assert report["dropped_tokens"] > 100
-        unpruned = predict(built_in, messages, user, mode="full")[0] if pruning_shows else None
-        assert_same("pruned", expected, theirs(messages, session="other", kv_budget=150), unpruned)
+        unpruned = predict(built_in, messages, user, mode="full")[0]
+        dropped = theirs(messages, session="other", **dropping)
+        assert_same("pruned", pruned, dropped, pruning_shows and unpruned)
+        assert_same("every row", unpruned, theirs(messages, session="whole", kv_budget=150))
 
 
 def through(worker, user=""):

@@ -104,8 +104,8 @@ struct EstimateWeights : PageScan {
       const Floats steps = Load(block.steps() + first);
       Floats key = Load(block.lows() + first);
       for (int i = 0; i < kPack; ++i)
-        key.at[i] +=
-            steps.at[i] * (PageBlock::kScanStep * (word >> 4 * i & 0xf) + PageBlock::kScanMiddle);
+        key.at[i] += steps.at[i] * (PageBlock::kScanStep * (word >> (i % 4 * 8 + i / 4 * 4) & 0xf) +
+                                    PageBlock::kScanMiddle);
       for (int head = 0; head < kHeads; ++head) {
         if (head >= heads) continue;
         const Floats part = Load(vectors + head * block.head_dim + first);

@@ -132,7 +132,7 @@ absl::Status ChunkClient::Write(const Note& note, bool linked, const Chunk& chun
   if (linked && note.link) *header.mutable_note() = *note.link;
   header.set_cursor(calls_.cursor());
   return WriteParts(note.tenant, header, chunk.bytes(),
-              std::bind_front(&Chunk::ExportPart, &chunk));
+                    std::bind_front(&Chunk::ExportPart, &chunk));
 }
 
 absl::Status ChunkClient::DropPages(const std::string& tenant,
@@ -145,8 +145,8 @@ absl::Status ChunkClient::DropPages(const std::string& tenant,
   return status;
 }
 
-absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkHeader& header, size_t bytes,
-                               const PartSource& part) const {
+absl::Status ChunkClient::WriteParts(const std::string& tenant, const v1::ChunkHeader& header,
+                                     size_t bytes, const PartSource& part) const {
   absl::Status status;
   const auto next = [&, index = -1](v1::WriteChunkRequest& message) mutable {
     if (index == static_cast<int>(header.part_count())) return false;

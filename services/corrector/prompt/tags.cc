@@ -54,7 +54,8 @@ bool LinkToTags(std::span<const std::string> tags, v1::ChunkHeader& header) {
     if (id.empty()) continue;
     v1::NoteLink& link = *header.add_attended();
     link.set_id(std::string(id));
-    *(is_of_space ? link.mutable_owner()->mutable_space() : link.mutable_owner()->mutable_user()) = owner;
+    *(is_of_space ? link.mutable_owner()->mutable_space() : link.mutable_owner()->mutable_user()) =
+        owner;
   }
   for (const std::string_view hash : hashes) header.mutable_words()->append(hash);
   return header.words().size() <= UINT16_MAX;

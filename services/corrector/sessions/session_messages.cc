@@ -55,7 +55,8 @@ std::vector<int32_t> DescribeRows(const TurnResult& turn, const std::string& hel
 std::vector<const PageRows*> DescribePages(const PagedRows& paged,
                                            const v1::SessionOptions& session,
                                            v1::SessionRows& rows) {
-  const absl::flat_hash_set<uint64_t> held(session.held_pages().begin(), session.held_pages().end());
+  const absl::flat_hash_set<uint64_t> held(session.held_pages().begin(),
+                                           session.held_pages().end());
   std::vector<const PageRows*> sent;
   for (const PageRows::Handle& page : paged.pages) {
     v1::SessionPage& named = *rows.add_pages();

@@ -88,7 +88,8 @@ std::vector<PageRows::Handle> StoredPages::Read(const SessionName& name,
     v1::ReadChunksRequest request;
     for (; next < digests.size() && asked.size() < kPagesPerRead; ++next) {
       pages[next] = FindQueued(name, digests[next]);
-      if (pages[next] == nullptr) *request.add_chunks() = ToChunkName(name, digests[asked.emplace_back(next)]);
+      if (pages[next] == nullptr)
+        *request.add_chunks() = ToChunkName(name, digests[asked.emplace_back(next)]);
     }
     if (asked.empty()) break;
     const auto read =

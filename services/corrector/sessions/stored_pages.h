@@ -9,8 +9,8 @@
 
 namespace memshift {
 
-// Sessions' pages and manifests in the store. Writes go in order on a thread of their own, so that no
-// turn waits for them. Threads may share one.
+// Sessions' pages and manifests in the store. Writes go in order on a thread of their own, so that
+// no turn waits for them. Threads may share one.
 class StoredPages final : public PageStore {
  public:
   StoredPages(const Model& model, const ChunkClient& store);

@@ -45,7 +45,8 @@ class ChunkStore {
                                                           const NoteStore* notes);
   ~ChunkStore();
 
-  // A page is also linked to its SessionKey, with the Unix time of its write in place of a checksum.
+  // A page is also linked to its SessionKey, with the Unix time of its write in place of a
+  // checksum.
   absl::StatusOr<Draft> Begin(const std::string& tenant, const v1::ChunkHeader& header);
   absl::Status Append(Draft& draft, const v1::ChunkPart& part, const Interrupt& interrupt);
   absl::Status Commit(Draft draft);

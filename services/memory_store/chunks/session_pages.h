@@ -16,8 +16,8 @@ namespace memshift {
 // The pages and manifests from which sessions resume. Threads may share it.
 class SessionPages {
  public:
-  // Keeps the folder only after a clean stop: a crash may have lost the drop of a page that quotes a
-  // deleted note. `notes` must outlive the result.
+  // Keeps the folder only after a clean stop: a crash may have lost the drop of a page that quotes
+  // a deleted note. `notes` must outlive the result.
   static absl::StatusOr<std::unique_ptr<SessionPages>> Open(const ChunkFiles::Options& options,
                                                             const NoteStore& notes,
                                                             absl::Duration ttl);
@@ -27,8 +27,8 @@ class SessionPages {
   absl::StatusOr<ChunkStore*> Use(const std::string& tenant, const v1::ChunkName& page);
   absl::Status Drop(const std::string& tenant, const v1::DropPagesRequest& request);
 
-  // Drops the pages that a change concerns. Call it after the change is in the log, or a write could
-  // miss both this and CheckUnchanged.
+  // Drops the pages that a change concerns. Call it after the change is in the log, or a write
+  // could miss both this and CheckUnchanged.
   void OnEvent(const v1::NoteEvent& event);
   // ABORTED if a change after the header's cursor concerns its page.
   static absl::Status CheckUnchanged(ChangeLog& changes, const std::string& tenant,

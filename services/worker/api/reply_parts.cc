@@ -11,7 +11,7 @@ double Milliseconds(absl::Duration time) { return absl::ToInt64Microseconds(time
 int64_t DecodeReads(const AnswerReport& report) {
   const int64_t steps = report.completion_tokens - 1;
   return steps * report.prompt.prefill.live_tokens() + steps * (steps + 1) / 2 +
- std::llround(report.paged_reads);
+         std::llround(report.paged_reads);
 }
 
 OrderedJson GuardJson(const v1::GuardReport& guard) {
@@ -59,7 +59,7 @@ OrderedJson ReuseReport(const AnswerReport& report) {
                  {"resumed_tokens", session.resumed_tokens()},
                  {"kv_reads", session.kv_reads() + DecodeReads(report)},
                  {"over_budget", session.over_budget()},
- {"budget_raised", session.budget_raised()}});
+                 {"budget_raised", session.budget_raised()}});
   }
   if (prefill.has_fallback()) {
     json["fallback"] = {{"reason", prefill.fallback().reason()},

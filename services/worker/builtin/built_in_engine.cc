@@ -23,8 +23,9 @@ class BuiltInDecoding final : public Decoding {
 
   absl::StatusOr<DecodedStep> Next() override {
     ASSIGN_OR_RETURN(Generation::Token token, generation_.Next());
-    DecodedStep step{.completion_tokens = ++tokens_, .finish_reason = token.finish_reason,
- .paged_reads = generation_.paged_reads()};
+    DecodedStep step{.completion_tokens = ++tokens_,
+                     .finish_reason = token.finish_reason,
+                     .paged_reads = generation_.paged_reads()};
     if (token.logprobs) step.logprobs.push_back(*std::move(token.logprobs));
     if (std::ranges::count(runtime_.config.stop_tokens, token.id) == 0)
       step.text = detokenizer_.Push(token.id);

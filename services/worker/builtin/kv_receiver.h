@@ -29,7 +29,7 @@ class KvReceiver {
         caller_(caller),
         spare_rows_(spare_rows),
         find_held_(std::move(find_held)),
- held_pages_(std::move(held_pages)) {}
+        held_pages_(std::move(held_pages)) {}
 
   // ABORTED if the stream builds on rows that the pool has given up since the request was made.
   // `imports` is null for a worker that takes no device memory.

@@ -6,8 +6,8 @@ namespace memshift {
 
 // Up to the next page that the stream sends.
 absl::Status PageReceiver::TakeHeld() {
-  for (int next = paged_.pages.size(); next < named_.pages_size() && named_.pages(next).parts() == 0;
-       ++next) {
+  for (int next = paged_.pages.size();
+       next < named_.pages_size() && named_.pages(next).parts() == 0; ++next) {
     const auto found = std::ranges::find(held_, named_.pages(next).id(), &PageRows::id);
     if (found == held_.end()) return DataLoss("the stream leaves out a page that is not held");
     paged_.pages.push_back(*found);

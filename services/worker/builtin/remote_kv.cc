@@ -119,8 +119,8 @@ class RemoteKv final : public KvSource {
 
   // All under no tenant, since losing a turn costs only its transfer.
   void Hold(const std::string& key, const std::string& version, const PromptKv& kv) {
-    auto turn =
-        std::make_shared<HeldTurn>(HeldTurn{version, kv.live, kv.rows.Share(0, kv.live.size()), kv.paged.pages});
+    auto turn = std::make_shared<HeldTurn>(
+        HeldTurn{version, kv.live, kv.rows.Share(0, kv.live.size()), kv.paged.pages});
     turn->rows.SetIdle(true);
     held_.Erase(key);
     held_.Insert("", key, std::move(turn), kv.live.size());

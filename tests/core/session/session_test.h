@@ -11,18 +11,45 @@ namespace memshift {
 
 class FakePageStore final : public PageStore {
  public:
-  void Write(const PageName& name, PageParts parts) override { pages[name.digest] = parts; }
-  void Drop(const PageName& name) override { pages.erase(name.digest); }
-  std::vector<PageParts> Read(std::span<const PageName> names) override {
-    std::vector<PageParts> found;
-    for (const PageName& name : names)
-      found.push_back(pages.contains(name.digest) ? pages[name.digest] : nullptr);
-    reads += names.size();
+  explicit FakePageStore(const Model& model) : model_(model) {}
+
+  bool Takes(const SessionName&) const override { return is_up; }
+  void Write(SessionWrite write) override {
+    const MutexLock lock(mutex_);
+    auto& own = pages[write.name.id];
+    for (const auto& page : write.pages) {
+      for (int i = 0; i < page.rows->part_count(); ++i)
+        own[page.digest].push_back(page.rows->Part(i));
+    }
+    written += write.pages.size();
+    std::erase_if(
+        own, [&](const auto& page) { return std::ranges::count(write.digests, page.first) == 0; });
+    manifests[write.name.id] = write.manifest;
+    last_digests = write.digests;
+  }
+  std::string ReadManifest(const SessionName& name) override {
+    const MutexLock lock(mutex_);
+    return manifests[name.id];
+  }
+  std::vector<PageRows::Handle> Read(const SessionName& name,
+                                     std::span<const std::string> digests) override {
+    const MutexLock lock(mutex_);
+    std::vector<PageRows::Handle> found;
+    for (const std::string& digest : digests)
+      found.push_back(PageRows::FromParts(model_, pages[name.id][digest]).value_or(nullptr));
     return found;
   }
 
-  std::map<std::string, PageParts> pages;
-  int reads = 0;
+  bool is_up = true;
+  std::map<std::string, std::map<std::string, std::vector<std::string>>>
+      pages;  // by session and digest
+  std::map<std::string, std::string> manifests;
+  std::vector<std::string> last_digests;
+  int written = 0;
+
+ private:
+  const Model& model_;
+  Mutex mutex_;
 };
 
 // A message of random tokens, perhaps with notes, named by letters, after its first few.
@@ -54,23 +81,21 @@ struct AgentSizes {
   int pool_rows = 2000;
   int context = 2048;
   size_t host_bytes = SIZE_MAX;
+  ModelConfig config = SmallConfig();
 };
 
 // A corrector's sessions on a small random model.
 class Agent {
  public:
   explicit Agent(Backend& backend, AgentSizes sizes = {})
-      : model(RandomModel(backend, WithContext(sizes.context))),
+      : model(RandomModel(backend, WithContext(sizes.config, sizes.context))),
         scheduler(*model),
         memory(Must(KvMemory::Create(*model, {sizes.pool_rows, sizes.pool_rows, 0, 1 << 20}))),
-        pages(*model, Codec::kInt8, sizes.host_bytes, &store),
-        table(*memory, {.sessions = 50}) {
-    for (int token = 0; token < SmallConfig().vocabulary; ++token)
-      words_.push_back(" w" + std::to_string(token));
-  }
+        pages(sizes.host_bytes, &store),
+        table(*memory, {.sessions = 50}) {}
 
-  static Transcript Render(const Chat& chat) {
-    Transcript transcript;
+  Transcript Render(const Chat& chat) const {
+    Transcript transcript{.window = model->config().widest_window()};
     std::vector<Segment> segments;
     std::vector<ChatMessage> messages;
     for (const Said& said : chat) {
@@ -111,8 +136,7 @@ class Agent {
       std::ranges::transform(wanted, found.begin(), [&](int index) { return chunks[index]; });
       return found;
     };
-    const SessionContext context{scheduler, *memory, pages,
-                                 [this](TokenId id) -> std::string_view { return words_[id]; }};
+    const SessionContext context{scheduler, *memory, pages};
     ASSIGN_OR_RETURN(const auto hold,
                      table.Open({"tenant", "ana", id}, memory->version(), Uninterrupted));
     return RunTurn(context, *hold, transcript, options, {.interrupt = interrupt, .fetch = fetch});
@@ -125,7 +149,7 @@ class Agent {
     for (int token = 0; token < fixed.size(); ++token) {
       EXPECT_TRUE(!fixed[token] || std::ranges::binary_search(turn.live, token)) << token;
     }
-    if (options.budget > 0) {
+    if (options.budget > 0 && options.reads_pages) {
       EXPECT_LE(std::ssize(turn.live),
                 std::max<int>(options.budget, std::ranges::count(fixed, true)));
     }
@@ -133,6 +157,11 @@ class Agent {
     EXPECT_EQ(turn.prefill.rows.size(), turn.live.size());
     EXPECT_LT(std::ranges::max(turn.positions), model->config().context);
     EXPECT_GE(std::ranges::min(turn.positions), 0);
+    ExpectEachRowHasItsOwnPosition(turn);
+    if (options.retention->has_second_tier && options.reads_pages) {
+      EXPECT_GE(turn.live.size() + turn.paged.rows.size(),
+                std::min<size_t>(fixed.size(), kReachContexts * model->config().context));
+    }
     ExpectFirstLayerIsOfItsTokens(Render(chat), turn);
     turn.prefill.rows = {};
     return turn;
@@ -153,15 +182,24 @@ class Agent {
   std::unique_ptr<Model> model;
   Scheduler scheduler;
   std::unique_ptr<KvMemory> memory;
-  FakePageStore store;
+  FakePageStore store{*model};
   PageCache pages;
   SessionTable table;
 
  private:
-  static ModelConfig WithContext(int context) {
-    ModelConfig config = SmallConfig();
+  static ModelConfig WithContext(ModelConfig config, int context) {
     config.context = context;
     return config;
+  }
+
+  static void ExpectEachRowHasItsOwnPosition(const TurnResult& turn) {
+    std::vector<double> positions(turn.positions.begin(), turn.positions.end());
+    for (size_t i = 0; i < turn.paged.rows.size(); ++i) {
+      const auto [before, place] = turn.paged.rows[i];
+      positions.insert(positions.begin() + before + i,
+                       turn.paged.pages[place / kPageTokens]->positions()[place % kPageTokens]);
+    }
+    EXPECT_EQ(std::ranges::adjacent_find(positions, std::greater_equal()), positions.end());
   }
 
   // Layer 0's KV depends on the token and its position alone, however the row came to be there.
@@ -180,7 +218,6 @@ class Agent {
       ASSERT_NEAR(ToFloat(actual[i]), ToFloat(expected[i]), 0.2) << i;
   }
 
-  std::vector<std::string> words_;
   std::map<std::string, std::shared_ptr<const Chunk>> chunks_;
 };
 

@@ -1,14 +1,14 @@
-#include "absl/strings/str_split.h"
+#include <random>
+
 #include "core/session/align.h"
-#include "core/session/recall.h"
-#include "core/session/words.h"
+#include "core/session/positions.h"
+#include "core/session/retention.h"
 #include "tests/support/status.h"
 
 namespace memshift {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 // A token for each character. Capitals are memories.
 Prompt Spelled(const std::string& text) {
@@ -42,56 +42,30 @@ TEST(Transcripts, GiveEachMessageItsTemplateTextEvenAnEmptyOne) {
   EXPECT_EQ(transcript.SystemEnd(), 5);
 }
 
-TEST(Words, KeepAValueWholeAndPunctuationApart) {
-  const std::string text = R"("gift_card_81",2024-05-23.a@b.io:-x)";
-  Transcript transcript{Spelled(text), {{.end = static_cast<int>(text.size())}}};
-  std::vector<std::string> found;
-  const auto spell = [&](TokenId id) { return std::string_view(text).substr(text.find(id), 1); };
-  for (const Word& word : SplitIntoWords(transcript, spell))
-    found.push_back(text.substr(word.first, word.tokens));
-  EXPECT_THAT(found,
-              ElementsAre("\"", "gift_card_81", "\"", ",", "2024-05-23.a@b.io", ":", "-", "x"));
+TEST(Ranking, TakesTheBestEligibleTokensThatFit) {
+  std::vector<bool> kept{true, false, false, false, false, false};
+  KeepBest(
+      {{1, 9}, {2, 8}, {3, NAN}, {4, 1}, {5, 1}, {0, 7}}, [](int token) { return token != 2; }, 3,
+      kept);
+  EXPECT_THAT(kept, ElementsAre(true, true, false, false, false, true));
 }
 
-TEST(Ranking, TakesWholeSpansAndPassesOverOneThatDoesNotFit) {
-  std::vector<bool> kept{true, false, false, false, false, false, false, false};
-  KeepBest({{1, 2, 9}, {3, 3, 8}, {6, 1, NAN}, {7, 1, 1}}, [](int) { return true; }, 4, kept);
-  EXPECT_THAT(kept, ElementsAre(true, true, true, false, false, false, false, true));
-}
-
-// What the default rule keeps of the history, with a token for each word of the messages.
-std::string Recalled(const std::vector<std::pair<Role, std::string>>& messages, int room) {
-  Transcript transcript;
-  std::vector<std::string> words;
-  for (const auto& [role, text] : messages) {
-    transcript.latest = words.size();
-    for (const absl::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
-      transcript.prompt.tokens.push_back(words.size());
-      words.push_back(" " + std::string(word));
-    }
-    transcript.messages.push_back({transcript.latest, transcript.size(), 0, role});
+TEST(PackedPositions, RiseAndFitAndAreWholeForRows) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<bool> rows(1 + random() % 300);
+    const int share = random() % 101;
+    for (auto&& row : rows) row = random() % 100 < share;
+    rows.back() = true;
+    const int spare = random() % 2 == 0 ? random() % 4 : random() % 300;
+    const auto positions = PackedPositions(rows, spare, random() % 2 * (random() % rows.size()));
+    ASSERT_EQ(positions.front(), 0);
+    ASSERT_EQ(std::ranges::adjacent_find(positions, std::greater_equal()), positions.end());
+    ASSERT_LE(positions.back(), std::ranges::count(rows, true) + spare - (rows[0] ? 1 : 0));
+    for (size_t i = 0; i < rows.size(); ++i)
+      ASSERT_TRUE(!rows[i] || positions[i] == std::floor(positions[i]));
   }
-  std::vector<bool> kept(words.size());
-  const auto spell = [&](TokenId id) -> std::string_view { return words[id]; };
-  KeepBest(RankForRecall(transcript, spell), [](int) { return true; }, room, kept);
-  std::string text;
-  for (size_t i = 0; i < kept.size(); ++i) text += kept[i] ? words[i] : "";
-  return text;
-}
-
-TEST(Recall, BringsBackWhatTheLatestMessageAsksAbout) {
-  std::vector<std::pair<Role, std::string>> messages{
-      {Role::kUser, "please note that our boat is moored at westquay"},
-      {Role::kAssistant, "noted"},
-      {Role::kUser, "and remember also how the key lies under flowerpots"}};
-  for (char letter = 'a'; letter <= 'z'; ++letter) {
-    messages.emplace_back(Role::kTool,
-                          fmt::format("{0}a {0}b {0}c {0}d {0}e {0}f {0}g {0}h", letter));
-  }
-  messages.emplace_back(Role::kUser, "where is our boat moored");
-  EXPECT_THAT(Recalled(messages, 30), AllOf(HasSubstr("westquay"), Not(HasSubstr("flowerpots"))));
-  messages.back().second = "what lies under the key";
-  EXPECT_THAT(Recalled(messages, 30), AllOf(HasSubstr("flowerpots"), Not(HasSubstr("westquay"))));
+  EXPECT_THAT(PackedPositions({true, false, false, true}, 2, 0), ElementsAre(0, 1, 2, 3));
 }
 
 }  // namespace

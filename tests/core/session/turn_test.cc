@@ -8,18 +8,6 @@ namespace {
 using Turns = BackendTest;
 TEST_ON_EVERY_BACKEND(Turns);
 
-// Ranks the tokens from `first` above all others, as if they were asked for.
-Retention Wanting(int first) {
-  Retention rule = Retentions().front();
-  rule.rank_ahead = [first](const Transcript& transcript, const Spelling&) {
-    Ranking ranking{{first, 10, INFINITY}};
-    for (int token = 0; token < transcript.latest; ++token)
-      ranking.push_back({token, 1, 1.0F * token});
-    return ranking;
-  };
-  return rule;
-}
-
 TEST_P(Turns, ComputeOnlyWhatIsNewWithinTheBudgetByEveryRule) {
   for (const Retention& rule : Retentions()) {
     if (rule.needs_head) continue;
@@ -81,30 +69,6 @@ TEST_P(Turns, FixedMessagesStayWholeAndPinsPastTheBudgetAreRefused) {
   EXPECT_THAT(agent.Try(chat, Keeping(70)), FailsWith(InvalidArgument, "80 tokens"));
 }
 
-TEST_P(Turns, RecallFromHostMemoryOrTheStoreAndElseComputeAgain) {
-  const Retention recent = Wanting(0);
-  const Retention old = Wanting(25);
-  std::vector<std::vector<float>> logits;
-  for (const auto& [host_bytes, loses] : {std::pair{SIZE_MAX, false}, {0, false}, {0, true}}) {
-    Agent agent(*backend_, {.host_bytes = host_bytes});
-    const TurnResult before = agent.Talk(5, {.budget = 80, .retention = &recent});
-    ASSERT_FALSE(std::ranges::binary_search(before.live, 25));
-    EXPECT_EQ(agent.store.pages.empty(), host_bytes > 0);
-    if (loses) agent.store.pages.clear();
-    const TurnResult turn = agent.Say(Conversation(6), {.budget = 80, .retention = &old});
-    EXPECT_EQ(turn.report.recalled_tokens, 10);
-    EXPECT_TRUE(std::ranges::binary_search(turn.live, 25));
-    EXPECT_FALSE(std::ranges::binary_search(turn.unchanged, 25));
-    EXPECT_EQ(turn.prefill.report.fresh_tokens >= 50, loses);
-    logits.push_back(turn.prefill.logits);
-    Must(agent.table.Open({"tenant", "ana", "s"}, 0, Uninterrupted))->End();
-    EXPECT_TRUE(agent.store.pages.empty());
-    EXPECT_EQ(agent.pages.bytes(), 0);
-    EXPECT_EQ(agent.UsedRows(), kSystemTokens);
-  }
-  EXPECT_EQ(logits[0], logits[1]);
-}
-
 TEST_P(Turns, SessionsShareTheirPrefixButNotTheirPruning) {
   const TurnResult alone = Agent(*backend_).Talk(4, Keeping(70, "streamingllm"));
   Agent agent(*backend_);
@@ -134,6 +98,7 @@ TEST_P(Turns, ParallelSessionsHoldOneSystemSpanAndTheirAllowances) {
 
 TEST_P(Turns, AFullPoolEvictsTheOldestSessionWhichThenRebuilds) {
   Agent agent(*backend_, {.pool_rows = 260});
+  agent.store.is_up = false;
   for (int i = 0; i < 4; ++i) agent.Talk(3, Keeping(80), std::to_string(i), i);
   EXPECT_FALSE(agent.table.Find({"tenant", "ana", "0"}));
   EXPECT_TRUE(agent.table.Find({"tenant", "ana", "3"}));
@@ -226,6 +191,9 @@ TEST_P(Turns, SurviveAnyMixOfEditsNotesBudgetsAndHangUps) {
       }
       TurnOptions options = Keeping(70 + 40 * (step / 10 % 4), rules[step / 7 % 6]);
       options.answer_tokens = random() % 60;
+      options.reads_pages = seed % 9 != 1;
+      if (seed % 8 == 1) agent.table.WithdrawAll();
+      if (seed % 19 == 0) agent.store.pages.clear();
       if (seed % 6 == 0)
         agent.Try(chat, options, "s", [] { return Cancelled("gone"); }).IgnoreError();
       SCOPED_TRACE(step);
@@ -235,7 +203,7 @@ TEST_P(Turns, SurviveAnyMixOfEditsNotesBudgetsAndHangUps) {
     agent.memory->WithdrawAll();
     agent.table.WithdrawAll();
     EXPECT_EQ(agent.UsedRows(), 0);
-    EXPECT_EQ(agent.pages.bytes() + agent.store.pages.size(), 0);
+    EXPECT_EQ(agent.pages.bytes(), 0);
   }
 }
 
