@@ -13,7 +13,7 @@ void AddCorrectorFlags(Command command, CorrectorOptions& options) {
   command.AddBytes("--host-cache", options.host_cache,
                    "With a GPU, how much more stays in pinned host memory");
   command.AddBytes("--recall-cache", options.recall_cache,
-                   "Host memory for the rows that sessions drop; the rest go to the store");
+                   "Host memory for sessions' pages between turns; the store has the rest");
   command.Add("--retention-head", options.retention_head, "The trained head of intentkv-learned");
   command.Add("--encoding-context", options.encoding_context,
               "A file of invented notes, shaped like yours, that notes are encoded behind");
@@ -110,7 +110,7 @@ void AddRoleFlags(Command command, NodeOptions& options) {
     command.AddBytes("--kv-disk-budget", options.store.kv_disk_budget,
                      "How much KV to keep on disk; the least recently used goes first");
     command.AddBytes("--recall-disk-budget", options.store.recall_disk_budget,
-                     "The same for the rows that sessions drop");
+                     "The same for sessions' pages");
     command
         .Add("--response-ttl", options.store.response_ttl, "Seconds that a stored response is kept")
         .Range(1, 1e9);

@@ -15,7 +15,7 @@ struct StoreOptions {
   std::string compression = "lz4";  // Of notes: "lz4" or "none". KV is never compressed.
   // The bytes of the chunks that are kept. docs/operate/running.md gives the slack of their folder.
   int64_t kv_disk_budget = int64_t{8} << 30;
-  int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' dropped rows.
+  int64_t recall_disk_budget = int64_t{8} << 30;  // The same for sessions' pages.
   absl::Duration session_ttl = kDefaultSessionTtl;
   double response_ttl = 86400;   // in seconds
   double scrub_interval = 1200;  // in seconds

@@ -26,13 +26,6 @@ def assert_resumes(server, **options):
     assert "Biscuit" in answer(reply)
 
 
-def stored(server, store, messages, **options):
-    """Returns once the store has the turn's manifest, which comes behind its pages."""
-    tokens = turn(server, "ana", messages, **options)["usage"]["prompt_tokens"]
-    eventually(lambda: metric(store, 'store_requests_total{code="OK",method="DropPages"}') > 0)
-    return tokens
-
-
 @pytest.mark.parametrize("options", [OPTIONS, {"session": "s"}], ids=["pruned", "whole"])
 def test_a_session_resumes_after_a_restart(tier, options):
     server = tier.start("serve")
@@ -46,7 +39,9 @@ def test_a_session_resumes_after_a_restart(tier, options):
 def test_a_session_moves_from_a_killed_corrector_to_another(tier, both_records):
     store = tier.start("store")
     first, second = (tier.start("corrector", "--store", store.grpc) for _ in range(2))
-    stored(tier.worker(first), store, history()[:-1], **OPTIONS)
+    turn(tier.worker(first), "ana", history()[:-1], **OPTIONS)
+    # That call follows the turn's pages and its manifest.
+    eventually(lambda: metric(store, 'store_calls_total{code="OK",method="DropPages"}') > 0)
     first.kill()
     assert_resumes(tier.worker(second), **OPTIONS)
 
