@@ -34,5 +34,6 @@ function(memshift_test folder)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(${name} PRIVATE -O1)
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
-  gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  # Tests run side by side, where threads that spin at a barrier starve those that they wait for.
+  gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 ENVIRONMENT GOMP_SPINCOUNT=1000)
 endfunction()

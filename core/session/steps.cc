@@ -283,7 +283,7 @@ absl::Status Steps::Prune(std::vector<bool> kept) {
       KeepBest(std::move(ranking), Keepable(), budget, kept);
     }
     RETURN_IF_ERROR(DropAllBut(kept));
-    RETURN_IF_ERROR(Prefetch(kept));
+    if (size == size_) RETURN_IF_ERROR(Prefetch(kept));
   }
   if (size == size_) session.logits = std::move(logits_);
   return absl::OkStatus();

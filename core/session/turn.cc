@@ -194,7 +194,8 @@ class Turn final : public AdmittedPrompt {
 
   bool IsRetry() const {
     const Session& session = *session_;
-    return !session.logits.empty() &&
+    const bool must_be_exact = reuse_.mode != Mode::kRepair && size_ <= budget_;
+    return !session.logits.empty() && (!must_be_exact || session.exact_tokens >= size_) &&
            session.transcript.prompt.tokens == transcript_.prompt.tokens &&
            session.transcript.messages == transcript_.messages &&
            session.budget == options_.budget && session.most_live == budget_ &&

@@ -21,7 +21,7 @@ def asking(messages, question="What is my cat called?"):
 
 
 def assert_resumes(server, **options):
-    reply = turn(server, "ana", asking(history()), 12, **options)
+    reply = turn(server, "ana", asking(history()), 20, **options)
     assert reply["memshift"]["resumed_tokens"] > 400 > 4 * reply["memshift"]["fresh_tokens"]
     assert "Biscuit" in answer(reply)
 
@@ -91,6 +91,6 @@ def test_pages_expire_while_the_store_is_down_and_do_not_outlive_its_crash(tier)
     store = tier.start("store")
     assert metric(store, "store_page_bytes") > 0
     store.kill()
-    reply = turn(tier.start("serve"), "ana", asking(history()), 12, **OPTIONS)
+    reply = turn(tier.start("serve"), "ana", asking(history()), 20, **OPTIONS)
     assert reply["memshift"]["fresh_tokens"] == reply["usage"]["prompt_tokens"]
     assert "Biscuit" in answer(reply)

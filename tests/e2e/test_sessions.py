@@ -12,6 +12,10 @@ from support.processes import error_line, run
 ROW_BYTES = 30 * 2 * 3 * 64 * 2
 PAGE_BYTES = 30 * 3 * (166 * 64 + 256)
 KINDS = ["exact_tokens", "session_tokens", "repaired_tokens", "probe_tokens", "fresh_tokens"]
+CAT_QUESTION = [
+    {"role": "user", "content": "What is my cat called?"},
+    {"role": "assistant", "content": "Your cat is called"},
+]
 
 
 def say(text):
@@ -82,7 +86,7 @@ def test_a_value_is_read_from_the_store_past_three_contexts(tier):
     server = tier.start("serve", "--max-context", "400", "--recall-cache", "0")
     fact = [say("My cat is called Biscuit."), {"role": "assistant", "content": "Noted."}]
     messages = [SYSTEM, *fact, *transcript(13, seed=3)[1:]]
-    question = [*messages, say("What is my cat called?")]
+    question = [*messages, *CAT_QUESTION]
     options = {"session": "s", "kv_budget": 200}
     for earlier in prompts(messages):
         turn(server, "ana", earlier, **options)
@@ -95,7 +99,7 @@ def test_a_value_is_read_from_the_store_past_three_contexts(tier):
 
     reply = turn(server, "ana", question, 12, **options)
     assert reply["memshift"]["paged_tokens"] > 2 * 400
-    assert reply["memshift"]["fresh_tokens"] < 40
+    assert reply["memshift"]["fresh_tokens"] < 45
     assert "Biscuit" in answer(reply)
     rebuilt = turn(server, "ana", question, 12, session="t", kv_budget=200)
     assert "Biscuit" in answer(rebuilt)
@@ -179,7 +183,7 @@ def test_a_dead_store_costs_time_but_not_the_turn(tier):
     messages = [SYSTEM, say("My cat is called Biscuit."), *transcript(4)[4:]]
     turn(worker, "ana", messages[:-1], session="s", kv_budget=100)
     store.kill()
-    question = [*messages, say("What is my cat called?")]
+    question = [*messages, *CAT_QUESTION]
     reply = turn(worker, "ana", question, 12, session="s", kv_budget=100)
     assert "Biscuit" in answer(reply)
 

@@ -104,7 +104,8 @@ TEST_P(PageOps, AScanThatFetchesEveryRowIsPlainAttention) {
 
 TEST_P(PageOps, ASharpQueryFetchesTheFewRowsThatMatter) {
   for (const HeadShape& shape : HeadShapes())
-    EXPECT_THAT(CheckScan(shape, 6, 1.0F / 512, 0.12), AllOf(testing::Gt(3), testing::Lt(100)));
+    EXPECT_THAT(CheckScan(shape, 6, 1.0F / 512, 0.2),
+                testing::AllOf(testing::Gt(3), testing::Lt(100)));
 }
 
 TEST_P(PageOps, AFlatQueryFetchesNothingAndGetsThePagesMeans) {

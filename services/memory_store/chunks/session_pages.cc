@@ -90,16 +90,14 @@ void SessionPages::OnEvent(const v1::NoteEvent& event) {
   }
 }
 
-absl::Status SessionPages::CheckUnchanged(ChangeLog& changes, const std::string& tenant,
+absl::Status SessionPages::CheckUnchanged(const ChangeLog& changes, const std::string& tenant,
                                           const v1::ChunkHeader& header) {
-  for (ChangeLog::Batch batch{.cursor = header.cursor(), .complete = false}; !batch.complete;) {
-    ASSIGN_OR_RETURN(batch, changes.Read(batch.cursor, absl::ZeroDuration()));
-    for (const v1::WatchResponse& change : batch.messages) {
-      if (change.has_reset() || ConcernsPage(change.event(), tenant, header))
-        return Aborted("the page may hold what has been taken back");
-    }
-  }
-  return absl::OkStatus();
+  const auto concerns = [&](const v1::NoteEvent& event) {
+    return ConcernsPage(event, tenant, header);
+  };
+  return changes.AnySince(header.cursor(), concerns)
+             ? Aborted("the page may hold what has been taken back")
+             : absl::OkStatus();
 }
 
 absl::StatusOr<ChunkStore*> SessionPages::Use(const std::string& tenant,

@@ -31,7 +31,7 @@ class SessionPages {
   // could miss both this and CheckUnchanged.
   void OnEvent(const v1::NoteEvent& event);
   // ABORTED if a change after the header's cursor concerns its page.
-  static absl::Status CheckUnchanged(ChangeLog& changes, const std::string& tenant,
+  static absl::Status CheckUnchanged(const ChangeLog& changes, const std::string& tenant,
                                      const v1::ChunkHeader& header);
 
   // As in ChunkStore.

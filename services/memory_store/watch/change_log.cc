@@ -1,5 +1,7 @@
 #include "services/memory_store/watch/change_log.h"
 
+#include <algorithm>
+
 #include "absl/random/random.h"
 #include "services/memory_store/records/bytes.h"
 
@@ -62,6 +64,16 @@ absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,
   batch.cursor = Cursor(position);
   batch.complete = position == end_;
   return batch;
+}
+
+bool ChangeLog::AnySince(const std::string& cursor,
+                         absl::FunctionRef<bool(const v1::NoteEvent&)> passes) const {
+  if (cursor.empty()) return false;
+  const uint64_t position = PositionOf(cursor);
+  const MutexLock lock(mutex_);
+  const uint64_t later = end_ - std::min(position, end_);
+  return position == 0 || later > events_.size() ||
+         std::any_of(events_.end() - later, events_.end(), passes);
 }
 
 void ChangeLog::Close() {

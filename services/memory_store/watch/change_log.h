@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/mutex.h"
@@ -36,6 +37,11 @@ class ChangeLog {
   // What follows `cursor`, waiting up to `patience` for it. An empty cursor means now, and one
   // that this log cannot honour gives a reset. Fails with UNAVAILABLE once the log is closed.
   absl::StatusOr<Batch> Read(const std::string& cursor, absl::Duration patience);
+
+  // Whether an event after `cursor` passes, or may have: the log may no longer reach back to it.
+  // It works once the log is closed too.
+  bool AnySince(const std::string& cursor,
+                absl::FunctionRef<bool(const v1::NoteEvent&)> passes) const;
 
   void Close();
 

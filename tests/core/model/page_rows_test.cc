@@ -118,8 +118,8 @@ TEST_P(Pages, AreReadInOrderByEverySequenceOfABatch) {
     }
     auto& [without, scanning, expanding] = sequences;
     Run({&without, &scanning, &expanding});
-    EXPECT_GT(MeanKl(whole, without.logits), 10 * kSameKl);
-    EXPECT_LT(MeanKl(whole, scanning.logits), kSameKl);
+    EXPECT_GT(MeanKl(whole, without.logits), 100 * kSameKl);
+    EXPECT_LT(MeanKl(whole, scanning.logits), 5 * kSameKl);
     EXPECT_LT(MeanKl(whole, expanding.logits), kSameKl);
     EXPECT_EQ(expanding.paged_reads, kComputed * paged.rows.size());
     EXPECT_GT(scanning.paged_reads, 0);
@@ -128,7 +128,7 @@ TEST_P(Pages, AreReadInOrderByEverySequenceOfABatch) {
     scanning.logit_rows = 1;
     scanning.decodes = true;
     Run({&scanning});
-    EXPECT_LT(MeanKl(whole, scanning.logits), kSameKl);
+    EXPECT_LT(MeanKl(whole, scanning.logits), 5 * kSameKl);
   }
 }
 

@@ -51,7 +51,7 @@ TEST_P(TwoTiers, ALostOrDamagedPageIsComputedAgainWithWhatFollowsIt) {
     is_damaged ? parts.back().pop_back() : parts.clear();
     const TurnResult turn = agent.Say(Conversation(7), Keeping(70));
     EXPECT_THAT(Computed(turn),
-                AllOf(testing::Gt(280 - 2 * kPageTokens), testing::Le(280 - kPageTokens)));
+                testing::AllOf(testing::Gt(280 - 2 * kPageTokens), testing::Le(280 - kPageTokens)));
     EXPECT_LT(agent.KlFromFull(Conversation(7), turn), kPagedKl);
     EXPECT_EQ(Computed(agent.Say(Conversation(8), Keeping(70))), 40);
   }
@@ -94,7 +94,9 @@ TEST_P(TwoTiers, PagedHistoryMovesBehindNewNotesWithoutBeingStoredAgain) {
   Agent agent(*backend_);
   agent.Say(before, Keeping(140));
   const std::vector<std::string> first = agent.store.last_digests;
-  const TurnResult turn = agent.Say(after, Keeping(140));
+  TurnOptions options = Keeping(140);
+  options.reuse.ratio = 0.1;
+  const TurnResult turn = agent.Say(after, options);
   EXPECT_LT(Computed(turn), 80);
   EXPECT_EQ(turn.positions, turn.live);
   EXPECT_THAT(agent.store.last_digests, testing::IsSupersetOf(first));

@@ -164,6 +164,7 @@ class Agent {
     }
     ExpectFirstLayerIsOfItsTokens(Render(chat), turn);
     turn.prefill.rows = {};
+    turn.paged.pages.clear();
     return turn;
   }
 
