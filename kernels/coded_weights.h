@@ -25,6 +25,9 @@ struct Coding {
   int32_t group = 0;      // the same and a divisor of the block, or 0
   bool is_float = false;  // E2M1 or E4M3, in place of a whole number
   bool has_minima = false;
+  // A device may round a product's inputs to 8 bits, with a scale for each kCodeUnit or group, and
+  // multiply whole numbers. Only for those, of 4 bits or more, in order, and in whole units.
+  bool rounds_inputs = false;
 
   MEMSHIFT_HOST_DEVICE bool plain() const { return bits == 16; }
   MEMSHIFT_HOST_DEVICE int Blocks(int inputs) const {

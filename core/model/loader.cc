@@ -6,6 +6,7 @@
 #include "core/model/adapter.h"
 #include "core/model/model.h"
 #include "core/model/weights/ggml_blocks.h"
+#include "core/model/weights/scale_search.h"
 #include "core/model/weights/tensor_reader.h"
 #include "fmt/ranges.h"
 
@@ -194,6 +195,7 @@ class Model::Loader {
       RETURN_IF_ERROR(SplitOutputs(&LayerWeights::adapted_qkv, InOurOrder(std::move(adapted)),
                                    {queries, keys, keys}));
     }
+    qkv[2] = Quantized(std::move(qkv[2]), IsSensitiveLayer());
     RETURN_IF_ERROR(
         SplitOutputs(&LayerWeights::qkv, InOurOrder(std::move(qkv)), {queries, keys, keys}));
     if (spec.sinks) {
@@ -277,7 +279,7 @@ class Model::Loader {
     both.push_back(std::move(read.gate));
     both.push_back(std::move(read.up));
     RETURN_IF_ERROR(SplitOutputs(gate_up, std::move(both), {columns, columns}, experts));
-    return SplitInputs(down, std::move(read.down), columns, experts);
+    return SplitInputs(down, Quantized(std::move(read.down), IsSensitiveLayer()), columns, experts);
   }
 
   absl::StatusOr<std::vector<Bf16>> ReadNorm(const std::string& name, int width) {
@@ -329,19 +331,25 @@ class Model::Loader {
     return absl::OkStatus();
   }
 
-  // As in llama.cpp's own mixes, the embeddings, the head, and rows that fit no K-quant get more
-  // than 4 bits.
+  // As in llama.cpp's Q4_K_M, some layers keep more bits of their values and their down projection.
+  bool IsSensitiveLayer() const {
+    const int layer = model_.shards_[0].layers.size() - 1;
+    const int eighth = config_.depth() / 8;
+    return layer < eighth || layer >= 7 * config_.depth() / 8 || (layer - eighth) % 3 == 2;
+  }
+
+  // Rows that fit no K-quant get more than 4 bits too.
   Weights Quantized(Weights weights, bool is_sensitive = false) const {
     constexpr int kSuperBlock = 256;
     if (options_.quantize_bits == 0 || !weights.coding.plain() || weights.columns % kCodeUnit != 0)
       return weights;
     const bool is_wide = weights.columns % kSuperBlock == 0;
-    if (options_.quantize_bits == 8 || (is_sensitive && !is_wide))
-      return QuantizeAs(GGML_TYPE_Q8_0, weights);
-    return QuantizeAs(is_sensitive ? GGML_TYPE_Q6_K
-                      : is_wide    ? GGML_TYPE_Q4_K
-                                   : GGML_TYPE_Q5_0,
-                      weights);
+    Weights coded =
+        options_.quantize_bits == 4 && is_wide
+            ? QuantizeAs(is_sensitive ? GGML_TYPE_Q6_K : GGML_TYPE_Q4_K, weights)
+            : QuantizeBySearch(options_.quantize_bits == 8 || is_sensitive ? 8 : 5, weights);
+    coded.coding.rounds_inputs = true;
+    return coded;
   }
 
   absl::StatusOr<Linear> MakeLinear(int rank, std::vector<Weights> parts, int experts,

@@ -4,5 +4,5 @@ target_compile_options(memshift_cpu PRIVATE -O3)
 target_compile_definitions(memshift_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
 set_target_properties(memshift_cpu PROPERTIES UNITY_BUILD OFF) # Highway includes its file again.
 # TSan would slow these loops a hundredfold, and they share nothing but their arguments.
-set_source_files_properties(attention_math.cc coded_math.cc page_math.cc panel_math.cc recurrent_ops.cc vector_math.cc
+set_source_files_properties(attention_math.cc coded_math.cc integer_math.cc page_math.cc panel_math.cc recurrent_ops.cc vector_math.cc
                             PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

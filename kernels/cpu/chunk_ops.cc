@@ -30,15 +30,14 @@ void Predict(const FitBatch& fit, const FitGroup& group, int width, int side, in
   for (int column = 0; column < width; column += panels.width) {
     panels.multiply({.in = fit.coefficients + int64_t{first} * kMostSamples,
                      .weights = residuals + column,
-                     .bias = zeros,
-                     .narrow_out = nullptr,
-                     .wide_out = corrections + column,
+                     .out = {.bias = zeros,
+                             .wide = corrections + column,
+                             .stride = width,
+                             .columns = std::min(panels.width, width - column)},
                      .in_stride = kMostSamples,
                      .weight_stride = kSides * width,
-                     .out_stride = width,
                      .rows = count,
-                     .depth = group.samples,
-                     .columns = std::min(panels.width, width - column)});
+                     .depth = group.samples});
   }
 }
 

@@ -5,14 +5,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/panel_lanes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace memshift::cpu::HWY_NAMESPACE {
 
-using Floats = hn::Vec<Wide>;
 using Words = hn::RebindToUnsigned<Wide>;
-using Integers = hn::RebindToSigned<Wide>;
 
 // Code k of a unit, as a number, before `middle` is taken off. `words` steps by `width`.
 template <int kBits, bool kIsFloat>
@@ -41,59 +39,6 @@ HWY_INLINE Floats LevelOf(const uint32_t* words, int width, int k) {
                                     hn::BitCast(d, normal));
   return hn::CopySignToAbs(level, hn::BitCast(d, hn::ShiftLeft<32 - kBits>(code)));
 }
-
-// For a panel's even and odd outputs: weight = scale * LevelOf() - offset.
-class Steps {
- public:
-  Steps(const CodedMatrix& matrix, const std::byte* panel) : matrix_(matrix), panel_(panel) {
-    for (int side = 0; side < 2; ++side) {
-      scales[side] = hn::Set(d_, 1);
-      offsets[side] = hn::Zero(d_);
-    }
-  }
-
-  // Call for each multiple of kLeastGroup in turn.
-  HWY_INLINE void MoveTo(int input) {
-    const Coding& coding = matrix_.coding;
-    if (input != next_group_ || input >= matrix_.inputs || coding.plain()) return;
-    if (input == (block_ + 1) * coding.block) ++block_;
-    for (int side = 0; side < 2; ++side) {
-      scales[side] = Read(matrix_.layout.scales, matrix_.layout.factors, side);
-      offsets[side] = hn::Mul(scales[side], hn::Set(d_, coding.middle));
-      if (coding.has_minima)
-        offsets[side] =
-            hn::Add(offsets[side], Read(matrix_.layout.minima, matrix_.layout.shares, side));
-    }
-    ++group_;
-    next_group_ += coding.group > 0 ? coding.group : coding.block;
-  }
-
-  Floats scales[2];
-  Floats offsets[2];
-
- private:
-  HWY_INLINE Floats Read(int halves, int smalls, int side) const {
-    const int lanes = hn::Lanes(d_);
-    const auto* half =
-        reinterpret_cast<const hwy::float16_t*>(panel_ + halves) + (2 * block_ + side) * lanes;
-    const auto value =
-        hn::Mul(hn::LoadU(d_, reinterpret_cast<const float*>(panel_) + side * lanes),
-                hn::PromoteTo(d_, hn::LoadU(hn::Rebind<hwy::float16_t, Wide>(), half)));
-    if (matrix_.coding.group == 0) return value;
-    const auto* small =
-        reinterpret_cast<const int8_t*>(panel_ + smalls) + (2 * group_ + side) * lanes;
-    return hn::Mul(
-        value,
-        hn::ConvertTo(d_, hn::PromoteTo(Integers(), hn::LoadU(hn::Rebind<int8_t, Wide>(), small))));
-  }
-
-  const Wide d_{};
-  const CodedMatrix matrix_;
-  const std::byte* const panel_;
-  int block_ = 0;
-  int group_ = 0;
-  int next_group_ = 0;
-};
 
 template <int kBits, bool kIsFloat>
 void DecodePanel(const CodedMatrix& matrix, const std::byte* panel, Bf16* out) {

@@ -1,10 +1,12 @@
 // A few rows are multiplied straight from the codes, which reads the least memory. For more, each
-// panel is decoded once, and multiplied as plain weights are.
+// panel is decoded once, and multiplied as plain weights are. A matrix that rounds its inputs
+// takes whole numbers instead, where the CPU is faster with them.
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "kernels/cpu/coded_math.h"
+#include "kernels/cpu/integer_math.h"
 #include "kernels/cpu/panel_math.h"
 #include "kernels/cpu/row_ops.h"
 
@@ -32,8 +34,14 @@ class CodedProduct {
 
   void Multiply(int expert, int first, int rows) const {
 #pragma omp for
-    for (int row = 0; row < rows; ++row)
-      Widen(op_.In(first + row), rows <= kFewRows, wide_ + int64_t{row} * stride_);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (integers_.round == nullptr) {
+        Widen(op_.In(first + row), rows <= kFewRows, wide_ + row * stride_);
+      } else {
+        integers_.round(op_.In(first + row), matrix_,
+                        rounded_ + row * (matrix_.inputs / RoundedInputs::CountOf(matrix_.coding)));
+      }
+    }
 #pragma omp for schedule(guided)
     for (int output = 0; output < matrix_.outputs; output += matrix_.width)
       MultiplyPanel(expert, output, first, rows);
@@ -59,8 +67,11 @@ class CodedProduct {
       Math().widen(matrix_.bias + int64_t{expert} * matrix_.outputs + output, columns, bias);
     const int64_t at = int64_t{first} * op_.out.columns + op_.first_output + output;
     const bool narrow = op_.out.type == DataType::kBf16;
-    Bf16* narrow_out = narrow ? static_cast<Bf16*>(op_.out.data) + at : nullptr;
-    float* wide_out = narrow ? nullptr : static_cast<float*>(op_.out.data) + at;
+    const PanelOut out{bias, narrow ? static_cast<Bf16*>(op_.out.data) + at : nullptr,
+                       narrow ? nullptr : static_cast<float*>(op_.out.data) + at, op_.out.columns,
+                       columns};
+    if (integers_.multiply != nullptr)
+      return integers_.multiply(matrix_, panel, rounded_, rows, out);
     if (rows > kFewRows) {
       thread_local std::vector<Bf16> decoded;
       decoded.resize(std::max<size_t>(decoded.size(), (depth_ + 2) * matrix_.width));
@@ -68,8 +79,7 @@ class CodedProduct {
       Bf16* weights =
           decoded.data() + -reinterpret_cast<uintptr_t>(decoded.data()) / 2 % matrix_.width;
       loops_.decode(matrix_, panel, weights);
-      return Panels().multiply({wide_, weights, bias, narrow_out, wide_out, stride_, matrix_.width,
-                                op_.out.columns, rows, matrix_.inputs, columns});
+      return Panels().multiply({wide_, weights, out, stride_, matrix_.width, rows, matrix_.inputs});
     }
     for (int64_t row = 0; row < rows; ++row) {
       float sums[2 * kMostLanes];
@@ -77,17 +87,20 @@ class CodedProduct {
                           sums);
       for (int i = 0; i < columns; ++i) sums[i] += bias[i];
       if (narrow) {
-        Math().narrow(sums, columns, narrow_out + row * op_.out.columns);
+        Math().narrow(sums, columns, out.narrow + row * op_.out.columns);
       } else {
-        std::copy_n(sums, columns, wide_out + row * op_.out.columns);
+        std::copy_n(sums, columns, out.wide + row * op_.out.columns);
       }
     }
   }
 
   const CodedProductOp& op_;
   float* const wide_;  // shared by the team
+  RoundedInputs* const rounded_ =
+      reinterpret_cast<RoundedInputs*>(wide_);  // in its place, and smaller
   const CodedMatrix& matrix_ = op_.weights;
   const CodedMath loops_ = CodedLoops(matrix_.coding);
+  const IntegerMath integers_ = IntegerLoops(matrix_.coding);
   const int depth_ = Depth(matrix_);
   const int stride_ = Stride(matrix_);
 };

@@ -65,17 +65,18 @@ class FloatMultiplier final : public Multiplier {
 #pragma omp for schedule(guided)
       for (int64_t output = 0; output < matrix.outputs; output += width_) {
         const int64_t at = first * matrix.outputs + output;
+        const PanelOut out{.bias = &matrix.bias[output],
+                           .narrow = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
+                           .wide = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
+                           .stride = matrix.outputs,
+                           .columns = std::min<int>(width_, matrix.outputs - output)};
         Panels().multiply({.in = wide_.data(),
                            .weights = As<Bf16>(matrix.panels) + output * matrix.inputs,
-                           .bias = &matrix.bias[output],
-                           .narrow_out = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
-                           .wide_out = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
+                           .out = out,
                            .in_stride = stride,
                            .weight_stride = width_,
-                           .out_stride = matrix.outputs,
                            .rows = rows,
-                           .depth = matrix.inputs,
-                           .columns = std::min<int>(width_, matrix.outputs - output)});
+                           .depth = matrix.inputs});
       }
     }
     return absl::OkStatus();

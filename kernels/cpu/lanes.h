@@ -16,6 +16,7 @@ namespace memshift::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using Wide = hn::CappedTag<float, kMostLanes>;
+using Integers = hn::RebindToSigned<Wide>;
 using Single = hn::CappedTag<float, 1>;
 
 // Calls body(tag, index) over whole vectors, then over the remaining elements.
@@ -65,6 +66,43 @@ HWY_INLINE hn::Vec<D> Exp2(D d, hn::Vec<D> x) {
   series = hn::MulAdd(series, fraction, hn::Set(d, 1.0F));
   const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted));
   return hn::Mul(series, hn::BitCast(d, power));
+}
+
+template <typename D, typename Code>
+HWY_INLINE void StoreCodes(D, hn::Vec<D> levels, Code* codes) {
+  const hn::Rebind<Code, D> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(levels)), bytes, codes);
+}
+
+HWY_INLINE bool HasVnni() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+// Adds to each lane the products of its four unsigned bytes and the four signed `factors`. Without
+// VNNI the unsigned ones must be below 128.
+template <bool kVnni>
+HWY_INLINE void AddProducts(hn::Vec<Integers> codes, int32_t factors, hn::Vec<Integers>& sum) {
+  const Integers d;
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kVnni) {  // which Highway's target does not have
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(hn::Set(d, factors).raw));
+  } else {
+    const __m512i pairs = _mm512_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
+    sum = hn::Add(sum, {_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))});
+  }
+#elif HWY_TARGET == HWY_AVX2
+  const __m256i pairs = _mm256_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
+  sum = hn::Add(sum, {_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))});
+#else
+  for (int shift = 0; shift < 32; shift += 8) {
+    const auto code = hn::And(hn::ShiftRightSame(codes, shift), hn::Set(d, 0xff));
+    sum = hn::Add(sum, hn::Mul(code, hn::Set(d, static_cast<int8_t>(factors >> shift))));
+  }
+#endif
 }
 
 }  // namespace memshift::cpu::HWY_NAMESPACE

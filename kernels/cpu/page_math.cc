@@ -27,12 +27,6 @@ HWY_INLINE hn::Vec<D> LoadCodes(D d, const Code* codes) {
   return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), bytes));
 }
 
-template <typename D, typename Code>
-HWY_INLINE void StoreCodes(D, hn::Vec<D> levels, Code* codes) {
-  const hn::Rebind<Code, D> bytes;
-  hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(levels)), bytes, codes);
-}
-
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadKey(D d, const PageBlock& block, int token, int first) {
   return hn::MulAdd(LoadCodes(d, block.Key(token) + first), LoadBf16(d, block.steps() + first),
@@ -106,30 +100,6 @@ void DecodeToken(PageBlock block, int token, Bf16* key, Bf16* value) {
   });
 }
 
-using Sums = hn::RebindToSigned<Wide>;
-
-// Adds to each lane the products of its four unsigned bytes and the four signed `factors`.
-template <bool kVnni>
-HWY_INLINE void AddProducts(hn::Vec<Sums> codes, int32_t factors, hn::Vec<Sums>& sum) {
-  const Sums d;
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (kVnni) {  // which Highway's target does not have
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(hn::Set(d, factors).raw));
-  } else {
-    const __m512i pairs = _mm512_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
-    sum = hn::Add(sum, {_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))});
-  }
-#elif HWY_TARGET == HWY_AVX2
-  const __m256i pairs = _mm256_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
-  sum = hn::Add(sum, {_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))});
-#else
-  for (int shift = 0; shift < 32; shift += 8) {
-    const auto code = hn::And(hn::ShiftRightSame(codes, shift), hn::Set(d, 0xff));
-    sum = hn::Add(sum, hn::Mul(code, hn::Set(d, static_cast<int8_t>(factors >> shift))));
-  }
-#endif
-}
-
 // A query with a page's lows and steps taken in: score = base + unit * (factors . scan codes).
 struct CodedQuery {
   float base;
@@ -171,12 +141,12 @@ void ScanHeads(PageBlock block, const float* queries, int8_t* factors, float* sc
                       : CodeQuery(Channels(), block, queries + head * dim, factors + head * dim);
   }
   const Wide d;
-  const Sums di;
+  const Integers di;
   const int lanes = hn::Lanes(d);
   // Vectors of 16 floats come with 32 registers.
   constexpr int kVectors = hn::MaxLanes(Wide()) == kMostLanes ? 4 : 2;
   for (int token = 0; token < kPageTokens; token += kVectors * lanes) {
-    hn::Vec<Sums> sums[kHeads * kVectors];
+    hn::Vec<Integers> sums[kHeads * kVectors];
 #pragma GCC unroll 16
     for (auto& sum : sums) sum = hn::Zero(di);
     const auto* words = reinterpret_cast<const int32_t*>(block.scan_words()) + token;
@@ -269,11 +239,8 @@ float Fetch(PageBlock block, int token, const float* query, float log2_sum, floa
 }
 
 PageMath MakePageMath() {
-  PageMath math{EncodeBlock, DecodeToken, ScanBlock<false>, Weigh, Pick, Fetch};
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) math.scan = ScanBlock<true>;
-#endif
-  return math;
+  return {EncodeBlock, DecodeToken, HasVnni() ? ScanBlock<true> : ScanBlock<false>,
+          Weigh,       Pick,        Fetch};
 }
 
 }  // namespace memshift::cpu::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/panel_lanes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace memshift::cpu::HWY_NAMESPACE {
@@ -35,20 +35,8 @@ void PanelRows(const PanelProduct& p, int64_t row) {
       sums[r][1] = hn::MulAdd(factor, high, sums[r][1]);
     }
   }
-  float results[kRows][2 * kMostLanes];
 #pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) hn::StoreInterleaved2(sums[r][0], sums[r][1], d, results[r]);
-  for (int r = 0; r < kRows; ++r) {
-    const int64_t at = (row + r) * p.out_stride;
-    ForEach(p.columns, [&](auto tag, int i) HWY_ATTR {
-      const auto value = hn::Add(hn::LoadU(tag, results[r] + i), hn::LoadU(tag, p.bias + i));
-      if (p.narrow_out != nullptr) {
-        StoreBf16(tag, value, p.narrow_out + at + i);
-      } else {
-        hn::StoreU(value, tag, p.wide_out + at + i);
-      }
-    });
-  }
+  for (int r = 0; r < kRows; ++r) StorePanelRow(sums[r][0], sums[r][1], p.out, row + r);
 }
 
 void MultiplyPanel(const PanelProduct& product) {

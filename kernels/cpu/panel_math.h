@@ -7,19 +7,24 @@
 
 namespace memshift::cpu {
 
-// out = in * weights + bias, for up to PanelMath::width outputs.
+// Where the sums of up to PanelMath::width outputs go.
+struct PanelOut {
+  const float* bias;  // [width]
+  Bf16* narrow;       // [rows, columns], or null
+  float* wide;        // the same, used in its place
+  int stride;
+  int columns;
+};
+
+// out = in * weights + bias
 struct PanelProduct {
   const float* in;      // [rows, depth]
   const Bf16* weights;  // [depth, width]
-  const float* bias;    // [width]
-  Bf16* narrow_out;     // [rows, columns], or null
-  float* wide_out;      // the same, used in its place
+  PanelOut out;
   int in_stride;
   int weight_stride;
-  int out_stride;
   int rows;
   int depth;
-  int columns;
 };
 
 struct PanelMath {

@@ -1,4 +1,6 @@
+#include "core/model/weights/ggml_blocks.h"
 #include "core/model/weights/linear.h"
+#include "core/model/weights/scale_search.h"
 #include "tests/kernels/device_test.h"
 #include "tests/support/random_model.h"
 
@@ -99,6 +101,52 @@ TEST_P(CodedOps, AProductMatchesPlainSumsAndLeavesOtherColumnsAlone) {
           << coding.bits << " bits, rows " << rows;
     }
   }
+}
+
+TEST_P(CodedOps, RoundedInputsGiveNearlyTheSameSumsAndKeepANan) {
+  for (Coding coding : {Coding{4, 8, 32},
+                        {4, 0, 256, 32, false, true},
+                        {5, 16, 32},
+                        {6, 32, 256, 16},
+                        {8, 128, 32}}) {
+    coding.rounds_inputs = true;
+    for (const int rows : {1, 2, 3, 4, 5, 19, 301}) {
+      constexpr int kOutputs = 41, kInputs = 288;
+      const Weights weights = RandomWeights(coding, kOutputs, kInputs);
+      const Weights plain = weights.Decoded();
+      auto in = Random(rows * kInputs, 1 / std::sqrt(kInputs));
+      std::fill_n(in.begin(), kCodeUnit, Bf16{});
+      std::vector<double> expected(rows * kOutputs);
+      for (size_t i = 0; i < expected.size(); ++i)
+        expected[i] = Product(plain, i % kOutputs, &in[i / kOutputs * kInputs]);
+      CodedProductOp op{OnDevice(weights),
+                        {Upload(in), rows, kInputs},
+                        MatrixView<float>{Upload(RandomFloats(expected.size())), rows, kOutputs}};
+      const auto run = [&] {
+        Execute(op);
+        return Download(static_cast<float*>(op.out.data), expected.size());
+      };
+      EXPECT_TRUE(AllClose(run(), expected, 0, 0.05)) << coding.bits << " bits, rows " << rows;
+      in.back() = Bf16{0x7fc0};
+      op.in.data = Upload(in);
+      EXPECT_TRUE(std::isnan(run().back()));
+    }
+  }
+}
+
+TEST_P(CodedOps, SearchedScalesErrLessThanThoseOfTheExtremes) {
+  Weights plain = Weights::Plain(Random(64 * 512, 0.02), 512);
+  std::fill_n(plain.values.begin(), kCodeUnit, Bf16{});
+  const auto error = [&](const Weights& coded) {
+    double squares = 0;
+    for (size_t i = 0; i < coded.codes.size(); ++i)
+      squares += std::pow(
+          coded.scales[i / kCodeUnit] * coded.coding.Level(coded.codes[i]) - Value(plain.values[i]),
+          2);
+    return squares;
+  };
+  EXPECT_LT(error(QuantizeBySearch(8, plain)), 0.85 * error(QuantizeAs(GGML_TYPE_Q8_0, plain)));
+  EXPECT_LT(error(QuantizeBySearch(5, plain)), 0.9 * error(QuantizeAs(GGML_TYPE_Q5_0, plain)));
 }
 
 TEST_P(CodedOps, EachRowGetsTheWeightedSumOfItsBestExperts) {
