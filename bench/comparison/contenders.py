@@ -67,7 +67,7 @@ class Ours:
         return dict(self.client.chat(prompt.messages, **fields))
 
 
-def _over_http(setup: Setup, url: str, fields: Callable[[int], Json]) -> Peer:
+def over_http(setup: Setup, url: str, fields: Callable[[int], Json]) -> Peer:
     http = setup.stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=3600))
 
     def answer(prompts: Sequence[list[int]], tokens: int) -> None:
@@ -91,7 +91,7 @@ def llama_cpp(setup: Setup, flags: Sequence[str]) -> dict[str, Peer]:
         server = engines.llama_server(gguf, folder, *size, *own, *flags, native=True)
         # In a slot of its choosing, a reordered prompt would not meet the last one's cache.
         url = setup.stack.enter_context(server).url
-        peers[name] = _over_http(setup, url, lambda index: {"id_slot": index})
+        peers[name] = over_http(setup, url, lambda index: {"id_slot": index})
     return peers
 
 
@@ -105,7 +105,7 @@ def tuned_vllm(
 
 def vllm(setup: Setup) -> Peer:
     server = setup.stack.enter_context(tuned_vllm(setup.model, setup.threads))
-    return _over_http(setup, server.url, lambda _: {})
+    return over_http(setup, server.url, lambda _: {})
 
 
 class Transformers:

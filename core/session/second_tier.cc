@@ -32,6 +32,13 @@ int SecondTier::FirstInReach(int tokens) const {
   return std::max<int64_t>(0, tokens - int64_t{kReachContexts} * context_.model().config().context);
 }
 
+void SecondTier::ForgetOldest(std::span<TokenPlace> places, const std::vector<bool>& fixed) {
+  for (int token = FirstInReach(places.size()); token-- > 0;) {
+    if (!places[token].live() && !fixed[token]) places[token].page = nullptr;
+  }
+  std::erase_if(held_, [](const auto& entry) { return entry.first.use_count() == 1; });
+}
+
 int SecondTier::FirstLost(std::span<const TokenPlace> places, int transcript_tokens) const {
   const auto is_lost = [this](const TokenPlace& place) { return !place.live() && !Has(place); };
   const int first = FirstInReach(std::min<int>(places.size(), transcript_tokens));

@@ -27,6 +27,8 @@ class SecondTier {
   // The first token in reach that is in neither tier, or the number of places.
   int FirstLost(std::span<const TokenPlace> places, int transcript_tokens) const;
   int FirstInReach(int tokens) const;
+  // Takes the pages from dead tokens that are out of reach and not `fixed`, and frees them.
+  void ForgetOldest(std::span<TokenPlace> places, const std::vector<bool>& fixed);
 
   // Gives pages to the live tokens that have none. Unless `all`, the last few wait to fill one.
   absl::Status Save(std::span<TokenPlace> places, bool all);

@@ -323,9 +323,7 @@ absl::Status Steps::DropAllBut(const std::vector<bool>& kept) {
     RETURN_IF_ERROR(tier.Save(places_, /*all=*/true));
   map.Unassign(tokens);
   result_.report.dropped_tokens += tokens.size();
-  for (int token = tier.FirstInReach(kept.size()); token-- > 0;) {
-    if (!places_[token].live() && !fixed_[token]) places_[token].page = nullptr;
-  }
+  tier.ForgetOldest(places_, fixed_);
   return absl::OkStatus();
 }
 

@@ -40,7 +40,7 @@ HWY_INLINE Floats LevelOf(const uint32_t* words, int width, int k) {
   return hn::CopySignToAbs(level, hn::BitCast(d, hn::ShiftLeft<32 - kBits>(code)));
 }
 
-template <int kBits, bool kIsFloat>
+template <int kBits, bool kIsFloat, bool kPairsInputs>
 void DecodePanel(const CodedMatrix& matrix, const std::byte* panel, Bf16* out) {
   const Words du;
   const int lanes = hn::Lanes(du);
@@ -52,8 +52,10 @@ void DecodePanel(const CodedMatrix& matrix, const std::byte* panel, Bf16* out) {
 #pragma GCC unroll 32
     for (int k = 0; k < kCodeUnit; ++k) {
       if (k % kLeastGroup == 0) steps.MoveTo(first + k);
-      const auto rounded = [&](int side) HWY_ATTR {
-        const Floats level = LevelOf<kBits, kIsFloat>(words + side * lanes, 2 * lanes, k);
+      const auto rounded = [&](int half) HWY_ATTR {
+        const int side = kPairsInputs ? k % 2 : half;
+        const int input = kPairsInputs ? k - k % 2 + half : k;
+        const Floats level = LevelOf<kBits, kIsFloat>(words + side * lanes, 2 * lanes, input);
         if constexpr (kBits == 16) return hn::BitCast(du, level);
         return hn::Add(hn::BitCast(du, hn::MulSub(level, steps.scales[side], steps.offsets[side])),
                        hn::Set(du, 0x8000));
@@ -98,7 +100,8 @@ void MultiplyRow(const CodedMatrix& matrix, const std::byte* panel, const float*
 }
 
 template <int kBits, bool kIsFloat = false>
-constexpr CodedMath kLoops{DecodePanel<kBits, kIsFloat>, MultiplyRow<kBits, kIsFloat>};
+constexpr CodedMath kLoops{DecodePanel<kBits, kIsFloat, false>, DecodePanel<kBits, kIsFloat, true>,
+                           MultiplyRow<kBits, kIsFloat>};
 
 CodedMath FindCodedLoops(const Coding& coding) {
   if (coding.is_float) return coding.bits == 4 ? kLoops<4, true> : kLoops<8, true>;

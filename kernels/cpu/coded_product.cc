@@ -30,16 +30,20 @@ class CodedProduct {
            kRowPadding;
   }
 
-  CodedProduct(const CodedProductOp& op, float* wide) : op_(op), wide_(wide) {}
+  CodedProduct(const CodedProductOp& op, float* wide, bool bf16)
+      : op_(op), wide_(wide), pairs_(bf16 && Panels().multiply_pairs != nullptr) {}
 
   void Multiply(int expert, int first, int rows) const {
 #pragma omp for
     for (int64_t row = 0; row < rows; ++row) {
-      if (integers_.round == nullptr) {
-        Widen(op_.In(first + row), rows <= kFewRows, wide_ + row * stride_);
-      } else {
-        integers_.round(op_.In(first + row), matrix_,
+      const Bf16* in = op_.In(first + row);
+      if (integers_.round != nullptr) {
+        integers_.round(in, matrix_,
                         rounded_ + row * (matrix_.inputs / RoundedInputs::CountOf(matrix_.coding)));
+      } else if (pairs_ && rows > kFewRows) {
+        Gather(in, narrow_ + row * stride_ * 2);
+      } else {
+        Widen(in, rows <= kFewRows, wide_ + row * stride_);
       }
     }
 #pragma omp for schedule(guided)
@@ -48,6 +52,15 @@ class CodedProduct {
   }
 
  private:
+  void Gather(const Bf16* in, Bf16* out) const {
+    if (matrix_.order == nullptr) {
+      std::copy_n(in, matrix_.inputs, out);
+    } else {
+      for (int k = 0; k < matrix_.inputs; ++k) out[k] = in[matrix_.order[k]];
+    }
+    std::fill(out + matrix_.inputs, out + depth_, Bf16{});
+  }
+
   void Widen(const Bf16* in, bool sums, float* out) const {
     if (matrix_.order == nullptr) {
       Math().widen(in, matrix_.inputs, out);
@@ -78,7 +91,9 @@ class CodedProduct {
       // A vector that straddles two cache lines costs two loads.
       Bf16* weights =
           decoded.data() + -reinterpret_cast<uintptr_t>(decoded.data()) / 2 % matrix_.width;
-      loops_.decode(matrix_, panel, weights);
+      (pairs_ ? loops_.decode_pairs : loops_.decode)(matrix_, panel, weights);
+      if (pairs_)
+        return Panels().multiply_pairs({narrow_, weights, out, stride_ * 2, rows, matrix_.inputs});
       return Panels().multiply({wide_, weights, out, stride_, matrix_.width, rows, matrix_.inputs});
     }
     for (int64_t row = 0; row < rows; ++row) {
@@ -95,9 +110,11 @@ class CodedProduct {
   }
 
   const CodedProductOp& op_;
-  float* const wide_;  // shared by the team
-  RoundedInputs* const rounded_ =
-      reinterpret_cast<RoundedInputs*>(wide_);  // in its place, and smaller
+  // The team shares the inputs, in one of three forms.
+  float* const wide_;
+  Bf16* const narrow_ = reinterpret_cast<Bf16*>(wide_);
+  RoundedInputs* const rounded_ = reinterpret_cast<RoundedInputs*>(wide_);
+  const bool pairs_;
   const CodedMatrix& matrix_ = op_.weights;
   const CodedMath loops_ = CodedLoops(matrix_.coding);
   const IntegerMath integers_ = IntegerLoops(matrix_.coding);
@@ -107,7 +124,7 @@ class CodedProduct {
 
 }  // namespace
 
-void Compute(const CodedProductOp& op) {
+void Compute(const CodedProductOp& op, bool bf16_products) {
   thread_local std::vector<float> memory;
   memory.resize(std::max<size_t>(
       memory.size(), std::min(op.out.rows, kSliceRows) * CodedProduct::Stride(op.weights)));
@@ -116,7 +133,7 @@ void Compute(const CodedProductOp& op) {
   const int32_t* starts = op.routes.experts > 0 ? op.routes.starts : whole;
 #pragma omp parallel
   {
-    const CodedProduct product(op, wide);
+    const CodedProduct product(op, wide, bf16_products);
     for (int expert = 0; expert < std::max(op.routes.experts, 1); ++expert) {
       const int end = starts[expert + 1];
       for (int first = starts[expert]; first < end; first += kSliceRows)

@@ -85,7 +85,7 @@ class CpuDevice final : public Device {
   void Run(const RotateAndStoreOp& op) override { cpu::Compute(op); }
   void Run(const ActivateOp& op) override { cpu::Compute(op); }
   void Run(const NormalizeOp& op) override { cpu::Compute(op); }
-  void Run(const CodedProductOp& op) override { cpu::Compute(op); }
+  void Run(const CodedProductOp& op) override { cpu::Compute(op, bf16_); }
   void Run(const RouteOp& op) override { cpu::Compute(op); }
   void Run(const CombineOp& op) override { cpu::Compute(op); }
   void Run(const RecurOp& op) override { cpu::Compute(op); }

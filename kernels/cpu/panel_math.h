@@ -27,9 +27,20 @@ struct PanelProduct {
   int depth;
 };
 
+// The same from bf16 inputs, two at a time.
+struct PairProduct {
+  const Bf16* in;       // [rows, depth]
+  const Bf16* weights;  // [depth / 2, even or odd output, width / 2, 2]
+  PanelOut out;
+  int in_stride;
+  int rows;
+  int depth;
+};
+
 struct PanelMath {
   void (*multiply)(const PanelProduct& product);
-  int width;  // two vectors
+  void (*multiply_pairs)(const PairProduct& product);  // null, or needs AVX-512 bf16
+  int width;                                           // two vectors
 };
 
 const PanelMath& Panels();

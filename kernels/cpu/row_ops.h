@@ -19,7 +19,7 @@ void Compute(const NormalizeOp& op);
 void Compute(const GatherOp& op);
 void Compute(const AttentionMassOp& op);
 
-void Compute(const CodedProductOp& op);
+void Compute(const CodedProductOp& op, bool bf16_products);
 void Compute(const RouteOp& op);
 void Compute(const CombineOp& op);
 

@@ -206,7 +206,11 @@ void ChunkStore::DropLinked(const std::string& note_key,
   for (auto link = links_.lower_bound({note_key, ""});
        link != links_.end() && link->first == note_key; ++link) {
     const std::string& name = link->second;
-    if (!kept_digests.contains(name.substr(name.size() - kDigestBytes))) names.push_back(name);
+    if (kept_digests.contains(name.substr(name.size() - kDigestBytes))) {
+      by_use_.Touch(by_name_.at(name));
+    } else {
+      names.push_back(name);
+    }
   }
   for (const std::string& name : names) DropLocked(name);
 }

@@ -59,6 +59,7 @@ class ChunkStore {
   bool ReadPart(const Handle& chunk, int index, v1::ChunkPart& part);
 
   // Call after the note under this NoteKey is edited or deleted. Does not wait for the disk.
+  // Keeping a chunk counts as a use of it.
   void DropLinked(const std::string& note_key, const std::set<std::string>& kept_digests = {});
   void DropAll();
 
