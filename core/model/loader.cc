@@ -107,7 +107,7 @@ class Model::Loader {
       ASSIGN_OR_RETURN(const Weights head, checkpoint_.ReadMatrix(kHead, shape));
       has_own_head = head.Hash() != table.Hash();
     }
-    table = Quantized(std::move(table), /*is_sensitive=*/true);
+    table = QuantizedTable(std::move(table));
     if (!table.order.empty()) table = table.Decoded();
     const bool is_shared = !has_own_head && !table.coding.plain() && ranks_ == 1;
     for (int rank = 0; rank < ranks_; ++rank) {
@@ -119,7 +119,7 @@ class Model::Loader {
     if (is_shared) return absl::OkStatus();
     if (has_own_head) {
       ASSIGN_OR_RETURN(table, reader_.Projection("lm_head", shape));
-      table = Quantized(std::move(table), /*is_sensitive=*/true);
+      table = QuantizedTable(std::move(table));
     }
     for (int rank = 0; rank < ranks_; ++rank) {
       Shard& shard = model_.shards_[rank];
@@ -350,6 +350,13 @@ class Model::Loader {
             : QuantizeBySearch(options_.quantize_bits == 8 || is_sensitive ? 8 : 5, weights);
     coded.coding.rounds_inputs = true;
     return coded;
+  }
+
+  // Rounding the head's inputs would go straight into the logits.
+  Weights QuantizedTable(Weights table) const {
+    table = Quantized(std::move(table), /*is_sensitive=*/true);
+    table.coding.rounds_inputs = false;
+    return table;
   }
 
   absl::StatusOr<Linear> MakeLinear(int rank, std::vector<Weights> parts, int experts,
