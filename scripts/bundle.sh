@@ -20,5 +20,5 @@ strip "$bundle"/{bin,tests}/*
 
 ldd "$bundle"/{bin,tests}/* | awk '$2 == "=>" {print $3}' | sort -u |
   grep -Ev '/lib(c|m|dl|rt|pthread|resolv)\.so' | xargs cp --dereference -t "$bundle/lib"
-tar -C "$2" -czf "$bundle.tar.gz" "$name"
+tar -C "$2" -c "$name" | libdeflate-gzip -9 >"$bundle.tar.gz" # smaller than gzip makes it
 echo "$bundle.tar.gz has $(du -m --apparent-size "$bundle.tar.gz" | cut -f1) MiB." >&2

@@ -9,6 +9,7 @@ dependencies:
   - cmake
   - make
   - mold
+  - libdeflate
   - ninja
   - perl
   - pkg-config
