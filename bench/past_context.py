@@ -15,9 +15,9 @@ from servers import engines
 from servers.process import Running
 
 THINGS = (
-    "locker garage boat safe hotel museum library printer garden kitchen train ferry school dentist "
-    "bakery cinema tractor laptop parcel stadium pharmacy cellar violin camera airport farm tunnel "
-    "orchard factory theatre"
+    "locker garage boat safe hotel museum library printer garden kitchen train ferry school "
+    "dentist bakery cinema tractor laptop parcel stadium pharmacy cellar violin camera airport "
+    "farm tunnel orchard factory theatre"
 )
 
 Json = dict[str, Any]

@@ -70,7 +70,7 @@ void PageRows::Decode(int layer, std::span<const int32_t> tokens, std::span<Bf16
 absl::StatusOr<PageRows::Handle> PageRows::Save(const Model& model, const KvPool& pool,
                                                 std::span<const int32_t> slots,
                                                 std::vector<double> positions) {
-  ASSIGN_OR_RETURN(const auto page, Create(model, std::move(positions)));
+  ASSIGN_OR_RETURN(auto page, Create(model, std::move(positions)));
   KvBlock block{0, slots, {0, page->shape_.heads}};
   std::vector<Bf16> plain(pool.BlockBytes(block) / sizeof(Bf16));
   for (; block.layer < page->shape_.layers; ++block.layer) {
@@ -92,7 +92,7 @@ absl::Status PageRows::Load(std::span<const int32_t> tokens, std::span<const int
 }
 
 absl::StatusOr<PageRows::Handle> PageRows::MovedTo(std::vector<double> positions) const {
-  ASSIGN_OR_RETURN(const auto page, Create(model_, std::move(positions)));
+  ASSIGN_OR_RETURN(auto page, Create(model_, std::move(positions)));
   const int dim = shape_.head_dim;
   std::vector<int32_t> all(tokens());
   std::iota(all.begin(), all.end(), 0);
@@ -140,7 +140,7 @@ absl::StatusOr<PageRows::Handle> PageRows::FromParts(const Model& model,
   }
   std::vector<double> positions(header.tokens);
   std::memcpy(positions.data(), parts[0].data() + sizeof header, parts[0].size() - sizeof header);
-  ASSIGN_OR_RETURN(const auto page, Create(model, std::move(positions)));
+  ASSIGN_OR_RETURN(auto page, Create(model, std::move(positions)));
   page->id_ = header.id;
   size_t filled = 0;
   for (const std::string& part : parts.subspan(1)) {

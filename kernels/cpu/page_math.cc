@@ -136,9 +136,11 @@ void ScanHeads(PageBlock block, const float* queries, int8_t* factors, float* sc
   CodedQuery coded[kHeads];
 #pragma GCC unroll 4
   for (int head = 0; head < kHeads; ++head) {
+    // NOLINTBEGIN(bugprone-branch-clone): the two are one type on a narrow target.
     coded[head] = dim % kMostLanes == 0
                       ? CodeQuery(Wide(), block, queries + head * dim, factors + head * dim)
                       : CodeQuery(Channels(), block, queries + head * dim, factors + head * dim);
+    // NOLINTEND(bugprone-branch-clone)
   }
   const Wide d;
   const Integers di;
@@ -234,6 +236,7 @@ float FetchWith(PageBlock block, int token, const float* query, float log2_sum, 
 }
 
 float Fetch(PageBlock block, int token, const float* query, float log2_sum, float* sum) {
+  // NOLINTNEXTLINE(misc-redundant-expression): the two are one type on a narrow target.
   const auto fetch = block.head_dim % kMostLanes == 0 ? FetchWith<Wide> : FetchWith<Channels>;
   return fetch(block, token, query, log2_sum, sum);
 }

@@ -73,7 +73,7 @@ def pairs(tier, tiny):
     return store, correctors, workers
 
 
-def test_a_session_sticks_to_one_corrector_and_any_other_tells_of_it_and_rebuilds_it(pairs):
+def test_a_session_sticks_to_one_corrector_and_any_other_tells_of_it_and_takes_it_over(pairs):
     _, correctors, workers = pairs
     messages = []
 
@@ -109,7 +109,8 @@ def test_a_session_sticks_to_one_corrector_and_any_other_tells_of_it_and_rebuild
 
     turn(workers[0])
     home.kill()
-    assert turn(workers[0])[0] == 0
+    turn(workers[0])  # It resumes or rebuilds, as the last turn has reached the store or not.
+    assert metric(other, "corrector_sessions") == 1
     reused, tokens = turn(workers[1])
     assert (reused > 0, listed(other)) == (True, [tokens])
 

@@ -20,7 +20,7 @@ def about_ana(notes):
 
 
 def check_pruned_turns(built_in, user, theirs, pruning_shows=True):
-    """`theirs` is as `predict`. It gets every row by default, and the live ones by a rule that drops.
+    """`theirs` is as `predict`. It gets every row by default, or else the live ones.
 
     Both turns drop rows that their first token has attended to.
     """

@@ -87,7 +87,7 @@ struct AgentSizes {
 // A corrector's sessions on a small random model.
 class Agent {
  public:
-  explicit Agent(Backend& backend, AgentSizes sizes = {})
+  explicit Agent(Backend& backend, const AgentSizes& sizes = {})
       : model(RandomModel(backend, WithContext(sizes.config, sizes.context))),
         scheduler(*model),
         memory(Must(KvMemory::Create(*model, {sizes.pool_rows, sizes.pool_rows, 0, 1 << 20}))),
