@@ -20,7 +20,8 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(bool bf16, int threads) : bf16_(bf16), threads_(threads) {}
+  CpuDevice(bool bf16, bool integers, int threads)
+      : bf16_(bf16), integers_(integers), threads_(threads) {}
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     // Large blocks get their own mapping: freeing one returns it to the system, and huge pages
@@ -85,7 +86,11 @@ class CpuDevice final : public Device {
   void Run(const RotateAndStoreOp& op) override { cpu::Compute(op); }
   void Run(const ActivateOp& op) override { cpu::Compute(op); }
   void Run(const NormalizeOp& op) override { cpu::Compute(op); }
-  void Run(const CodedProductOp& op) override { cpu::Compute(op, bf16_); }
+  void Run(const CodedProductOp& op) override {
+    CodedProductOp allowed = op;
+    allowed.weights.coding.rounds_inputs &= integers_;
+    cpu::Compute(allowed, bf16_);
+  }
   void Run(const RouteOp& op) override { cpu::Compute(op); }
   void Run(const CombineOp& op) override { cpu::Compute(op); }
   void Run(const RecurOp& op) override { cpu::Compute(op); }
@@ -123,6 +128,7 @@ class CpuDevice final : public Device {
   }
 
   const bool bf16_;
+  const bool integers_;
   const int threads_;
   const std::unique_ptr<cpu::Multiplier> multiplier_ =
       bf16_ ? cpu::MakeBf16Multiplier(*this) : cpu::MakeFloatMultiplier(*this);
@@ -143,7 +149,7 @@ class CpuBackend final : public Backend {
                .scanning_rows = 256,
                .panel_width = cpu::Panels().width};
     for (int rank = 0; rank < options.ranks; ++rank) {
-      devices_.push_back(std::make_unique<CpuDevice>(bf16, threads_));
+      devices_.push_back(std::make_unique<CpuDevice>(bf16, options.allow_integers, threads_));
     }
   }
 

@@ -13,6 +13,8 @@ struct CpuOptions {
   int threads = 0;
   // False multiplies in float even where the CPU has bf16.
   bool allow_bf16 = true;
+  // False never rounds a product's inputs to whole numbers, as a GPU never does.
+  bool allow_integers = true;
   std::string remark;  // for BackendTraits
 };
 

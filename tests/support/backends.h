@@ -27,6 +27,11 @@ class BackendTest : public testing::TestWithParam<std::string> {
     return Must(OpenBackend({.device = "cuda", .ranks = ranks, .cuda_module = SimulatorPath()}));
   }
 
+  // Multiplies in float, and rounds inputs only if the tested back end does.
+  static std::unique_ptr<Backend> OpenReference() {
+    return MakeCpuBackend({.allow_bf16 = false, .allow_integers = GetParam().starts_with("cpu")});
+  }
+
   // Null, with the test marked as skipped, if the machine lacks the devices. Any other error fails.
   static std::unique_ptr<Backend> OpenOrSkip(int ranks) {
     auto backend = Open(ranks);

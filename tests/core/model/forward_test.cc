@@ -17,7 +17,7 @@ TEST_ON_EVERY_BACKEND(Forward);
 
 TEST_P(Forward, AgreesWithTheCpuInFloat) {
   const auto tokens = RandomTokens(301, 1);
-  const auto cpu = MakeCpuBackend({.allow_bf16 = false});
+  const auto cpu = OpenReference();
   EXPECT_LT(MeanKl(AllLogits(*RandomModel(*cpu), tokens), AllLogits(*model_, tokens)), kSameKl);
   auto other = tokens;
   std::ranges::reverse(other.begin(), other.end() - 1);
@@ -75,7 +75,7 @@ TEST_P(Forward, OnlyDistancesBetweenPositionsMatter) {
 
 TEST_P(Forward, OtherFamiliesAndQuantizedWeightsAgreeInPrefillDecodeAndSplit) {
   const auto tokens = RandomTokens(130, 5);
-  const auto cpu = MakeCpuBackend({.allow_bf16 = false});
+  const auto cpu = OpenReference();
   const auto plain = AllLogits(*RandomModel(*cpu, VariedConfig()), tokens);
   for (const int bits : {0, 8, 4}) {
     SCOPED_TRACE(bits);

@@ -41,7 +41,7 @@ TEST_ON_EVERY_BACKEND(Hybrids);
 
 TEST_P(Hybrids, AgreeWithTheCpuWholeSplitAndQuantized) {
   const auto tokens = RandomTokens(99, 4);
-  const auto cpu = MakeCpuBackend({.allow_bf16 = false});
+  const auto cpu = OpenReference();
   for (const int bits : {0, 4}) {
     const auto expected = AllLogits(*RandomModel(*cpu, HybridConfig(), bits), tokens);
     EXPECT_LT(MeanKl(expected, AllLogits(*RandomModel(*backend_, HybridConfig(), bits), tokens)),
