@@ -83,7 +83,23 @@ struct IntegerPanel {
   bool has_minima;
 };
 
-template <int kBits, int kCount, int kRows, bool kVnni>
+// Without VNNI, two products of whole bytes can overflow 16 bits. So a code of 8 bits loses its
+// middle, and gives its sign to the input.
+template <bool kVnni, bool kSigned>
+HWY_INLINE void AddQuad(hn::Vec<Integers> codes, int32_t inputs, hn::Vec<Integers>& sum) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (kSigned) {
+    const __m256i levels = _mm256_xor_si256(codes.raw, _mm256_set1_epi8(INT8_MIN));
+    const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(levels),
+                                               _mm256_sign_epi8(_mm256_set1_epi32(inputs), levels));
+    sum = hn::Add(sum, {_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))});
+    return;
+  }
+#endif
+  AddProducts<kVnni>(codes, inputs, sum);
+}
+
+template <int kBits, int kCount, int kRows, bool kVnni, bool kSigned>
 void MultiplyTile(IntegerPanel panel, const RoundedInputs* in, const PanelOut& out, int row) {
   const Wide d;
   const int lanes = hn::Lanes(d);
@@ -100,7 +116,8 @@ void MultiplyTile(IntegerPanel panel, const RoundedInputs* in, const PanelOut& o
     for (int part = 0; part < kCodeUnit; part += kCount, ++in, panel.scales += 4 * lanes) {
       hn::Vec<Integers> sums[2 * kRows];
 #pragma GCC unroll 12
-      for (int i = 0; i < 2 * kRows; ++i) sums[i] = hn::Set(Integers(), in[i / 2 * stride].start);
+      for (int i = 0; i < 2 * kRows; ++i)
+        sums[i] = hn::Set(Integers(), kSigned ? 0 : in[i / 2 * stride].start);
 #pragma GCC unroll 8
       for (int quad = 0; quad < kCount / kQuad; ++quad) {
         const auto even = LoadQuad<kBits>(panel.words, 2 * lanes, part / kQuad + quad);
@@ -109,8 +126,8 @@ void MultiplyTile(IntegerPanel panel, const RoundedInputs* in, const PanelOut& o
         for (int r = 0; r < kRows; ++r) {
           int32_t four = 0;
           std::memcpy(&four, in[r * stride].codes + quad * kQuad, sizeof four);
-          AddProducts<kVnni>(even, four, sums[2 * r]);
-          AddProducts<kVnni>(odd, four, sums[2 * r + 1]);
+          AddQuad<kVnni, kSigned>(even, four, sums[2 * r]);
+          AddQuad<kVnni, kSigned>(odd, four, sums[2 * r + 1]);
         }
       }
 #pragma GCC unroll 12
@@ -173,11 +190,12 @@ void Unpack(IntegerPanel& panel) {
 template <int kBits, int kCount, bool kVnni>
 void MultiplyIntegers(const CodedMatrix& matrix, const std::byte* data, const RoundedInputs* in,
                       int rows, const PanelOut& out) {
+  constexpr bool kSigned = kBits == 8 && !kVnni;
   IntegerPanel panel = ReadPanel(matrix, data, kCount);
-  if (rows == 1) return MultiplyTile<kBits, kCount, 1, kVnni>(panel, in, out, 0);
+  if (rows == 1) return MultiplyTile<kBits, kCount, 1, kVnni, kSigned>(panel, in, out, 0);
   if constexpr (kBits < 8) Unpack<kBits>(panel);
   constexpr auto kByRows = []<int... kLess>(std::integer_sequence<int, kLess...>) {
-    return std::array{MultiplyTile<8, kCount, kLess + 1, kVnni>...};
+    return std::array{MultiplyTile<8, kCount, kLess + 1, kVnni, kSigned>...};
   }(std::make_integer_sequence<int, kTileRows>());
   for (int row = 0; row < rows; row += kTileRows)
     kByRows[std::min(kTileRows, rows - row) - 1](panel, in, out, row);
@@ -190,7 +208,9 @@ IntegerMath FindWith(const Coding& coding) {
   if (coding.bits == 4 && !is_short) return {RoundRow, MultiplyIntegers<4, kCodeUnit, kVnni>};
   if (coding.bits == 5 && !is_short) return {RoundRow, MultiplyIntegers<5, kCodeUnit, kVnni>};
   if (coding.bits == 6 && is_short) return {RoundRow, MultiplyIntegers<6, kLeastGroup, kVnni>};
-  if (coding.bits == 8 && !is_short && kVnni)
+  const bool takes_bytes =
+      kVnni || (HWY_TARGET == HWY_AVX2 && coding.middle == 128 && !coding.has_minima);
+  if (coding.bits == 8 && !is_short && takes_bytes)
     return {RoundRow, MultiplyIntegers<8, kCodeUnit, kVnni>};
   return {};
 }
