@@ -74,6 +74,10 @@ void AddModelFlags(Command command, RuntimeOptions& options, bool optional) {
       .Range(1, 64);
   command.Add("--cuda-module", options.backend.cuda_module,
               "The CUDA back end's library, if it is not in ../lib");
+  command
+      .Add("--gpu-timeout", options.backend.timeout,
+           "Seconds after which a GPU that is still in one pass has failed")
+      .Range(0.1, 86400);
   command.Add("--quantize", options.quantize, "Quantize the weights as they load")
       .OneOf({"none", "int8", "int4"});
   command.Add("--random-weights", options.random_weights,

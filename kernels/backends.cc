@@ -28,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCuda(const BackendOptions& options)
     return NotFound("cannot load the CUDA back end, which is built where nvcc is: {}", dlerror());
   }
   absl::StatusOr<std::unique_ptr<Backend>> backend;
-  reinterpret_cast<decltype(&MemshiftOpenBackend)>(entry)(options.ranks, &backend);
+  reinterpret_cast<decltype(&MemshiftOpenBackend)>(entry)(options, &backend);
   return backend;
 }
 

@@ -2,8 +2,9 @@
 // program that loads it.
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/backends.h"
 
 // NOT_FOUND if the machine has no such device.
 extern "C" __attribute__((visibility("default"))) void MemshiftOpenBackend(
-    int ranks, absl::StatusOr<std::unique_ptr<memshift::Backend>>* result);
+    const memshift::BackendOptions& options,
+    absl::StatusOr<std::unique_ptr<memshift::Backend>>* result);

@@ -1,5 +1,7 @@
 #include <nccl.h>
 
+#include <atomic>
+#include <chrono>
 #include <numeric>
 
 #include "kernels/cuda/cuda_device.h"
@@ -13,6 +15,8 @@ namespace {
 // layers are announced one by one, which a graph's are not.
 constexpr int kMostGraphRows = 256;
 
+using Clock = std::chrono::steady_clock;
+
 absl::Status NcclStatus(ncclResult_t result) {
   return result == ncclSuccess ? absl::OkStatus()
                                : Internal("NCCL: {}", ncclGetErrorString(result));
@@ -21,6 +25,8 @@ absl::Status NcclStatus(ncclResult_t result) {
 // One thread launches for all ranks, each on its own stream, and then waits once.
 class CudaBackend final : public Backend {
  public:
+  explicit CudaBackend(double timeout) : timeout_(timeout) {}
+
   absl::Status Open(int ranks) {
     cudaDeviceProp facts{};
     for (int gpu = 0; gpu < ranks; ++gpu) {
@@ -61,8 +67,11 @@ class CudaBackend final : public Backend {
     return Buffer(static_cast<std::byte*>(data), [](std::byte* block) { cudaFreeHost(block); });
   }
 
-  // A fault that CUDA cannot recover from is returned by every later call, whatever caused it.
+  // A fault that CUDA cannot recover from is returned by every later call, whatever caused it. A
+  // rank that waits for a lost one in an all-reduce returns nothing, so only the clock tells of it.
   absl::Status Health() const override {
+    if (pass_start_.load() < Clock::now() - timeout_)
+      return Internal("the GPU has been in one pass for over {} seconds", timeout_.count());
     for (const auto& device : devices_) {
       if (const absl::Status status = device->memory().Probe(); !status.ok()) {
         return Internal("the GPU has failed, and only a new process can use it: {}",
@@ -75,11 +84,13 @@ class CudaBackend final : public Backend {
   absl::Status Execute(const std::function<void()>& queue, const MarkHandler& on_mark) override {
     program_ = {};
     queue();
+    pass_start_ = Clock::now();
     absl::Status status = LaunchAndAnnounce(on_mark);
     // Also after a failure, since the caller may then free what the launched steps use.
     for (const auto& device : devices_) {
       status.Update(ToStatus(cudaStreamSynchronize(device->stream()), "a pass"));
     }
+    pass_start_ = Clock::time_point::max();
     return status;
   }
 
@@ -152,6 +163,8 @@ class CudaBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  const std::chrono::duration<double> timeout_;
+  std::atomic<Clock::time_point> pass_start_ = Clock::time_point::max();
   BackendTraits traits_;
   Program program_;
   std::vector<std::unique_ptr<CudaDevice>> devices_;
@@ -160,14 +173,15 @@ class CudaBackend final : public Backend {
   GraphCache graphs_;
 };
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenCuda(int ranks) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenCuda(const BackendOptions& options) {
+  const int ranks = options.ranks;
   int gpus = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&gpus); error != cudaSuccess || gpus == 0) {
     return NotFound("no usable GPU: {}", cudaGetErrorString(error));
   }
   if (gpus < ranks)
     return InvalidArgument("{} ranks need as many GPUs, but there are {}", ranks, gpus);
-  auto backend = std::make_unique<CudaBackend>();
+  auto backend = std::make_unique<CudaBackend>(options.timeout);
   RETURN_IF_ERROR(backend->Open(ranks));
   return backend;
 }
@@ -175,6 +189,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCuda(int ranks) {
 }  // namespace
 }  // namespace memshift::gpu
 
-void MemshiftOpenBackend(int ranks, absl::StatusOr<std::unique_ptr<memshift::Backend>>* result) {
-  *result = memshift::gpu::OpenCuda(ranks);
+void MemshiftOpenBackend(const memshift::BackendOptions& options,
+                         absl::StatusOr<std::unique_ptr<memshift::Backend>>* result) {
+  *result = memshift::gpu::OpenCuda(options);
 }

@@ -95,10 +95,10 @@ struct Node::Parts {
     }
     http.emplace(host);
     http->Route("GET", "/healthz", [this](HttpExchange& exchange) {
-      const absl::Status status = Readiness();
-      exchange.Reply(status.ok() ? 200 : 503, "text/plain",
-                     (status.ok() ? "ready" : Message(status)) + "\n");
-      return absl::OkStatus();
+      return ReplyToProbe(exchange, Readiness(), "ready");
+    });
+    http->Route("GET", "/livez", [this](HttpExchange& exchange) {
+      return ReplyToProbe(exchange, Liveness(), "alive");
     });
     http->Route("GET", "/metrics", [this](HttpExchange& exchange) {
       RefreshMetrics();
@@ -215,11 +215,23 @@ struct Node::Parts {
     return MakeOutsideEngine(*text, options.worker.engine, *remote_stager);
   }
 
+  static absl::Status ReplyToProbe(HttpExchange& exchange, const absl::Status& status,
+                                   const char* if_well) {
+    exchange.Reply(status.ok() ? 200 : 503, "text/plain",
+                   (status.ok() ? if_well : Message(status)) + "\n");
+    return absl::OkStatus();
+  }
+
+  // Fails only for what a new process would mend, and so never for a peer.
+  absl::Status Liveness() const {
+    return ready && runtime != nullptr ? runtime->backend->Health() : absl::OkStatus();
+  }
+
   absl::Status Readiness() const {
     if (!ready) return Unavailable("starting or stopping");
     // With the other roles at hand, requests that carry their text are still answered.
     if (store != nullptr && !corrector) RETURN_IF_ERROR(store->Readiness());
-    if (runtime != nullptr) RETURN_IF_ERROR(runtime->backend->Health());
+    RETURN_IF_ERROR(Liveness());
     return worker ? worker->Readiness() : absl::OkStatus();
   }
 

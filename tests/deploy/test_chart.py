@@ -169,12 +169,13 @@ def test_its_pods_answer_over_tls_and_export_all_that_the_dashboard_and_alerts_n
     trust.check_hostname = False  # As for a kubelet's probes.
     web = httpx.Client(verify=trust, trust_env=False, timeout=120)
 
-    def pages(path=None):
+    def pages(path=None, kind="readinessProbe"):
         for address, (_, container) in cluster.pods.items():
-            probe = container["readinessProbe"]["httpGet"]
+            probe = container[kind]["httpGet"]
             yield web.get(f"{probe['scheme']}://{address}:{probe['port']}{path or probe['path']}")
 
     eventually(lambda: all(page.is_success for page in pages()))
+    assert {page.text for page in pages(kind="livenessProbe")} == {"alive\n"}
     key = cluster.secrets["tier-memshift-keys"]["write-key"]
     with memshift.Client(
         cluster.address("tier-memshift-memory", "grpc"), api_key=key, tls_ca=tmp_path / "ca"

@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import requests
-from support.clients import Reflected, answer, chat, eventually, kl, metric, note
+from support.clients import Reflected, answer, chat, eventually, http, kl, metric, note
 from support.processes import MODEL, binary, error_line, run
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +19,10 @@ needs_cuda_build = pytest.mark.skipif(not MODULE.exists(), reason="it is built o
 def simulated(*flags):
     device = ["--device", "cuda", "--cuda-module", SIMULATOR]
     return [*device, "--random-weights", "--kv-pool", "8MiB", *flags]
+
+
+def probes(server):
+    return [http(server, "GET", path).status_code for path in ["/healthz", "/livez"]]
 
 
 def test_three_ranks_use_one_ranks_chunks_and_feed_an_unsplit_worker(tier, serve, api, user, notes):
@@ -100,13 +104,31 @@ def test_a_chunk_that_leaves_the_gpu_comes_back_from_host_memory(tier, tiny, not
 
 
 @needs_cuda_build
-def test_a_gpu_fault_outside_a_pass_fails_the_health_check(tier, tiny, tmp_path):
+def test_a_gpu_fault_outside_a_pass_fails_both_probes(tier, tiny, tmp_path):
     fault = tmp_path / "fault"
     server = tier.start("serve", *simulated(), model=tiny, env={"SIMULATOR_FAULT": str(fault)})
-    health = f"http://{server.http}/healthz"
-    assert requests.get(health, timeout=10).status_code == 200
+    assert probes(server) == [200, 200]
     fault.touch()
-    assert requests.get(health, timeout=10).status_code >= 500
+    assert probes(server) == [503, 503]
+
+
+@needs_cuda_build
+def test_a_rank_that_hangs_fails_both_probes(tier, tiny, tmp_path):
+    hang = tmp_path / "hang"
+    flags = simulated("--tensor-parallel", "2", "--gpu-timeout", "0.5")
+    server = tier.start("serve", *flags, model=tiny, env={"SIMULATOR_HANG": str(hang)})
+    chat(server, "One")
+    hang.touch()
+    assert probes(server) == [200, 200]
+    with ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(chat, server, "Two")
+        try:
+            eventually(lambda: probes(server) == [503, 503])
+            assert "in one pass" in http(server, "GET", "/livez").text
+        finally:
+            hang.unlink()
+        stuck.result()
+    assert probes(server) == [200, 200]
 
 
 @pytest.mark.skipif("sanitize" in str(binary()), reason="the bundle is of the release build")

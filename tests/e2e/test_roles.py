@@ -127,6 +127,7 @@ def test_a_worker_uses_none_of_a_cut_stream_and_recovers(tier):
         assert response.result().status_code == 503
     assert metric(worker, "worker_kv_bytes") == 0
     assert http(worker, "GET", "/healthz").status_code == 503
+    assert http(worker, "GET", "/livez").status_code == 200
     tier.start("corrector", "--store", store.grpc, grpc=corrector.grpc)
     eventually(lambda: http(worker, "GET", "/healthz").ok)
     assert answer(chat(worker, STORY)) == expected

@@ -1,10 +1,12 @@
 // Streams, events, graphs and copies.
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "base/status.h"
@@ -17,6 +19,7 @@ struct CUstream_st {
   std::deque<Work> waiting;
   uint64_t finished = 0;
   std::optional<std::vector<Work>> captured;
+  std::atomic<bool> has_all_reduce = false;
 
   uint64_t end() const { return finished + waiting.size(); }
 };
@@ -52,8 +55,16 @@ void RunUntil(cudaStream_t stream, uint64_t place) {
   }
 }
 
+// Whether the file that this variable names exists.
+bool IsRaised(const char* variable) {
+  const char* file = std::getenv(variable);
+  return file != nullptr && std::filesystem::exists(file);
+}
+
 cudaError_t Wait(cudaStream_t stream, std::optional<uint64_t> place = std::nullopt) {
   if (capturing) return cudaErrorStreamCaptureUnsupported;
+  while (stream->has_all_reduce && IsRaised("SIMULATOR_HANG"))
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   const std::lock_guard lock(mutex);
   memory::SetReachable(true);
   RunUntil(stream, place.value_or(stream->end()));
@@ -101,6 +112,7 @@ void LaunchTogether(const std::vector<cudaStream_t>& streams, Work work) {
   std::ranges::transform(streams, places.begin(), &CUstream_st::end);
   const auto once = std::make_shared<Work>(std::move(work));
   for (cudaStream_t stream : streams) {
+    stream->has_all_reduce = true;
     Queue(stream, [streams, places, once] {
       for (size_t i = 0; i < streams.size(); ++i) RunUntil(streams[i], places[i]);
       if (*once) std::exchange(*once, nullptr)();
@@ -229,10 +241,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Wait(stream); }
 
-// The GPUs fail for good once the file that SIMULATOR_FAULT names exists.
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  const char* fault = std::getenv("SIMULATOR_FAULT");
-  if (fault != nullptr && std::filesystem::exists(fault)) return cudaErrorIllegalAddress;
+  if (IsRaised("SIMULATOR_FAULT")) return cudaErrorIllegalAddress;
   const std::lock_guard lock(mutex);
   return stream->waiting.empty() ? cudaSuccess : cudaErrorNotReady;
 }

@@ -4,6 +4,9 @@
 //
 // It is as unforgiving as they allow. Work runs only when something waits for it, new and freed
 // memory holds NaN, and device memory faults if the host touches it.
+//
+// While the file that SIMULATOR_FAULT names exists, the GPUs have failed. While that of
+// SIMULATOR_HANG does, no all-reduce ends.
 #pragma once
 
 #include <cuda_runtime_api.h>

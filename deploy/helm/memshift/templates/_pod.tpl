@@ -127,7 +127,10 @@ env:
     {{- end }}
   # It listens while it loads its model, and is ready after.
   startupProbe: {tcpSocket: {port: {{ $http }}}, periodSeconds: 2, failureThreshold: 900}
-  livenessProbe: {tcpSocket: {port: {{ $http }}}}
+  livenessProbe:
+    httpGet: {path: /livez, port: {{ $http }}, scheme: {{ ternary "HTTP" "HTTPS" (empty $.Values.tlsSecret) }}}
+    timeoutSeconds: 10
+    failureThreshold: 6
   readinessProbe:
     httpGet: {path: /healthz, port: {{ $http }}, scheme: {{ ternary "HTTP" "HTTPS" (empty $.Values.tlsSecret) }}}
     periodSeconds: 3
