@@ -2,6 +2,7 @@
 
 Both sides get the same tokens, in turns: notes in a new order, and a question. Alone, the engine
 has its own prefix cache. Ours is timed at the client, with the corrector and the transfer counted.
+For vLLM it also times a chat's next turn, of which both sides have nearly all in their caches.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import httpx
@@ -44,7 +46,8 @@ def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
                 http.post("/v1/completions", json=body).raise_for_status()
 
             def ours(prompt: memshift.Prompt) -> None:
-                fields = {"max_tokens": 1, "memshift": {"method": prompt.method}}
+                options = {"method": prompt.method, "mode": prompt.mode}
+                fields = {"max_tokens": 1, "memshift": {k: v for k, v in options.items() if v}}
                 report = client.chat(prompt.messages, user=prompt.user, **fields)["memshift"]
                 if "fallback" in report:
                     raise SystemExit(f"no hand-over: {report['fallback']}")
@@ -63,15 +66,31 @@ def through_transformers(flags: argparse.Namespace, corrector: str) -> Iterator[
         )
 
 
-def compare(sides: Sides, client: memshift.Client, notes: list[str], rounds: int) -> dict[str, Any]:
+def new_chat(notes: list[str]) -> list[dict[str, Any]]:
+    parts = [memshift.memory_part(note) for note in random.sample(notes, len(notes))]
+    return [{"role": "user", "content": [*parts, memshift.text_part("Who bought the bicycle?")]}]
+
+
+def first_turn(notes: list[str]) -> list[memshift.Prompt]:
+    return [memshift.Prompt(new_chat(notes), user="bench", method="cover")]
+
+
+def next_turn(notes: list[str], mode: str) -> list[memshift.Prompt]:
+    chat = new_chat(notes)
+    later = [{"role": "assistant", "content": "Ana."}, {"role": "user", "content": "And when?"}]
+    return [memshift.Prompt(turn, user="bench", mode=mode) for turn in (chat, chat + later)]
+
+
+def compare(
+    sides: Sides, client: memshift.Client, turns: Callable[[], list[memshift.Prompt]], rounds: int
+) -> dict[str, Any]:
+    """Of the last turn."""
     pairs = []
     for _ in range(rounds + 1):  # The first warms both sides up.
-        parts = [memshift.memory_part(note) for note in random.sample(notes, len(notes))]
-        content = [*parts, memshift.text_part("Who bought the bicycle?")]
-        chat = [{"role": "user", "content": content}]
-        prompt = memshift.Prompt(chat, user="bench", method="cover")
-        tokens = client.plan(prompt).token_ids
-        pairs.append((milliseconds(sides.alone, tokens), milliseconds(sides.ours, prompt)))
+        for prompt in turns():
+            tokens = client.plan(prompt).token_ids
+            pair = milliseconds(sides.alone, tokens), milliseconds(sides.ours, prompt)
+        pairs.append(pair)
     alone, ours = map(statistics.median, zip(*pairs[1:], strict=True))
     ratios = [round(theirs / mine, 1) for theirs, mine in pairs[1:]]
     return {
@@ -100,7 +119,11 @@ def main() -> None:
         ours.client.warm(notes, user="bench")
         for name in flags.engines:
             with through[name](flags, ours.address) as sides:
-                result[name] = compare(sides, ours.client, notes, flags.rounds)
+                cases = {name: partial(first_turn, notes)}
+                for mode in ["repair", "exact"] if name == "vllm" else []:
+                    cases[f"{name}, next turn, {mode}"] = partial(next_turn, notes, mode)
+                for case, turns in cases.items():
+                    result[case] = compare(sides, ours.client, turns, flags.rounds)
     print(json.dumps(result, indent=2))
 
 

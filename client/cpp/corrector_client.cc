@@ -125,6 +125,10 @@ absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::Prompt& prompt,
   v1::PlanRequest request;
   *request.mutable_prompt() = prompt;
   *request.mutable_session() = session;
+  return Plan(request);
+}
+
+absl::StatusOr<v1::PlanResponse> CorrectorClient::Plan(const v1::PlanRequest& request) const {
   return rpc_.Ask<v1::PlanResponse>(terms(), request);
 }
 

@@ -38,6 +38,7 @@ class CorrectorClient {
   // A copy that acts for a tenant, which takes a service's key. Copies share one connection.
   CorrectorClient ForTenant(std::string tenant) const;
 
+  absl::StatusOr<v1::PlanResponse> Plan(const v1::PlanRequest& request) const;
   absl::StatusOr<v1::PlanResponse> Plan(const v1::Prompt& prompt,
                                         const v1::SessionOptions& session = {}) const;
   absl::StatusOr<v1::WarmResponse> Warm(const v1::WarmRequest& request) const;

@@ -65,6 +65,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
     state_->encode_queue.AddMissed(*note, planned.options.reuse.notes_read_at);
   RETURN_IF_ERROR(computing);
 
+  if (!request.guards_answer() && !delivery.keeps_stale) computed.turn.prefill.stale.clear();
   return delivery.deliver(computed);
 }
 
@@ -194,7 +195,6 @@ absl::Status Corrector::Compute(const Caller& caller, bool checked, Admission ad
           state_->prompts.Add(planned.built.prompt, planned.options.reuse, result, planned.misses));
     }
   }
-  if (!checked) result.stale.clear();
   DescribeResult(result, planned.report);
   state_->metrics.CountReport(planned.report);
   return absl::OkStatus();
@@ -309,8 +309,12 @@ void Corrector::KeepAnswer(const PlannedPrompt& planned, const std::string& vers
 absl::StatusOr<v1::PlanResponse> Corrector::Plan(const Caller& caller,
                                                  const v1::PlanRequest& request) {
   const auto running = state_->running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
+  const std::string salt =
+      request.wants_salt() ? state_->ExactSalt(caller, request.prompt(), request.session()) : "";
   ASSIGN_OR_RETURN(const BuiltPrompt built, Build(caller, request.prompt(), request.session()));
-  return DescribePlan(runtime_, built.prompt);
+  v1::PlanResponse plan = DescribePlan(runtime_, built.prompt);
+  plan.set_exact_salt(salt);
+  return plan;
 }
 
 absl::StatusOr<v1::WarmResponse> Corrector::Warm(const Caller& caller,

@@ -35,6 +35,7 @@ struct Delivery {
   std::function<absl::Status(ComputedPrompt&)> deliver;
   int spare_rows = 0;                                  // as in PrefillOptions
   std::function<absl::Status(int tokens)> check_size;  // before any wait for rows; may be null
+  bool keeps_stale = false;  // in the result, though nothing checks the answer against them
 };
 
 // Turns prompts into KV in its pool. Threads may share one.

@@ -85,6 +85,11 @@ absl::StatusOr<std::vector<Note>> CorrectorState::ReadNotes(
   });
 }
 
+std::string CorrectorState::ExactSalt(const Caller& caller, const v1::Prompt& prompt,
+                                      const v1::SessionOptions& session) {
+  return watcher.HasLease() ? salts.ForExact(caller.tenant, prompt, session) : "";
+}
+
 void CorrectorState::RefreshMetrics() {
   // The look for hot notes counts too, or a new corrector would seem done before it has begun.
   const size_t unlisted = has_hot_notes_ ? 0 : 1;
@@ -104,7 +109,10 @@ absl::StatusOr<std::vector<Note>> CorrectorState::ReadPutNote(const v1::NoteEven
 }
 
 StoreWatcher::Rest CorrectorState::OnEvent(const v1::NoteEvent& event) {
-  if (event.kind() == v1::NoteEvent::KIND_SESSION_DROPPED) return sessions.OnDropped(event);
+  if (event.kind() == v1::NoteEvent::KIND_SESSION_DROPPED) {
+    salts.Withdraw(event);
+    return sessions.OnDropped(event);
+  }
   detector.OnEvent(event);  // First, so that no request after the withdrawal finds the old text.
   if (event.kind() == v1::NoteEvent::KIND_ERASED) return Erase(event);
   if (event.kind() == v1::NoteEvent::KIND_CONTEXT_SET) {
@@ -122,6 +130,7 @@ void CorrectorState::Withdraw(const v1::NoteEvent& event) {
   memory->Withdraw(withdrawn);
   sessions.table().Withdraw(withdrawn);
   prompts.Withdraw(withdrawn);
+  salts.Withdraw(event);
   audit.DropWithdrawn();
 }
 
@@ -160,6 +169,7 @@ StoreWatcher::Rest CorrectorState::OnReset() {
   memory->WithdrawAll();
   sessions.table().WithdrawAll();
   recurring.Clear();
+  salts.Clear();
   prompts.Withdraw({});
   audit.DropWithdrawn();
   return [this] {

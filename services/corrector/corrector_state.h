@@ -12,6 +12,7 @@
 #include "services/corrector/prompt/prompt_log.h"
 #include "services/corrector/prompt/recurring_text.h"
 #include "services/corrector/sessions/sessions.h"
+#include "services/corrector/transfer/engine_salts.h"
 #include "services/corrector/transfer/staging.h"
 
 namespace memshift {
@@ -30,6 +31,9 @@ class CorrectorState {
   absl::StatusOr<std::vector<Note>> ReadNotes(
       const Caller& caller, const std::string& user,
       const google::protobuf::RepeatedPtrField<v1::Part>& parts);
+  // As EngineSalts has it. Empty without a lease, since a deletion may then not have arrived.
+  std::string ExactSalt(const Caller& caller, const v1::Prompt& prompt,
+                        const v1::SessionOptions& session);
   void RefreshMetrics();
 
  private:
@@ -60,6 +64,7 @@ class CorrectorState {
   PromptLog prompts;
   RunningWork running;
   OwnerSettings owners;
+  EngineSalts salts;
   // These run threads that use the members above.
   Staging staging;
   Sessions sessions;

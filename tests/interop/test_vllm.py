@@ -8,16 +8,30 @@ from servers import engines
 from support import agent
 from support.clients import eventually, http, metric
 from support.engine_contract import EngineContract
-from support.predictions import STEPS, about_ana, assert_same, check_pruned_turns, through
+from support.predictions import (
+    STEPS,
+    about_ana,
+    assert_same,
+    check_pruned_turns,
+    diary,
+    predict,
+    through,
+)
 from support.processes import MODEL, run
 from support.tiny_models import tiny_chat_model
 
 # In float32, so that the engine's own rounding does not hide ours.
 COMMON = ["--enforce-eager", "--dtype", "float32", "--max-model-len", 1024]
+BLOCK = 128  # tokens, on the CPU
 
 
 def flags_of(engine):
     return ["--engine", "vllm", "--engine-url", engine.url]
+
+
+def counter(engine, name):
+    lines = requests.get(engine.url + "/metrics", timeout=60).text.splitlines()
+    return float(next(line for line in lines if line.startswith(f"vllm:{name}_total")).split()[-1])
 
 
 def complete(engine, tokens, **fields):
@@ -70,6 +84,42 @@ class TestSmolLM2(EngineContract):
             assert (cached, client.release(staged)) == (len(tokens) - 1, True)
             assert_same("after a load", own, ask(tokens, None, None)[0], loaded)
 
+    def test_a_shared_salt_that_the_corrector_did_not_give_gets_no_kv(
+        self, engine, serve, user, notes
+    ):
+        with memshift.Client(serve.grpc) as client:
+            client.warm(notes, user=user)
+            staged = client.stage(memshift.Prompt(about_ana(notes), user=user, method="naive"))
+            ours = {"memshift": {"ticket": staged.ticket, "shared_salt": user}}
+            forged, _ = complete(engine, staged.token_ids, cache_salt=user, kv_transfer_params=ours)
+            assert not client.release(staged)
+        assert_same("forged", complete(engine, staged.token_ids, cache_salt="own")[0], forged)
+
+    @pytest.mark.parametrize("mode", ["exact", "repair"])
+    def test_a_next_turn_starts_from_the_engines_own_cache(
+        self, engine, worker, api, user, notes, mode
+    ):
+        notes = diary(user, notes)
+        api.warm(user, *notes)
+        first = about_ana(notes)
+        second = [*first, {"role": "assistant", "content": "Much."}, *about_ana([])]
+        predict(worker, first, user, mode=mode)
+        before = counter(engine, "prefix_cache_hits")
+        ours, report = predict(worker, second, user, mode=mode)
+        assert counter(engine, "prefix_cache_hits") - before >= BLOCK
+        assert (report["session_tokens"] > 0, "fallback" in report) == (mode == "repair", False)
+        requests.post(engine.url + "/reset_prefix_cache", timeout=60).raise_for_status()
+        assert_same("next turn", predict(worker, second, user, mode=mode)[0], ours)
+
+    def test_a_prompt_that_the_engine_holds_but_for_its_last_token(self, engine, worker, user):
+        body = {"prompt": list(range(300, 301 + BLOCK)), "user": user, "max_tokens": 4}
+        body |= {"temperature": 0}
+        before = counter(engine, "prefix_cache_hits")
+        replies = [http(worker, "POST", "/v1/completions", json=body).json() for _ in range(2)]
+        assert counter(engine, "prefix_cache_hits") - before == BLOCK
+        assert [reply["memshift"]["loaded_tokens"] for reply in replies] == [BLOCK, BLOCK]
+        assert replies[0]["choices"] == replies[1]["choices"]
+
     def test_an_engine_that_cannot_reach_the_corrector_is_refused(self, tier, engine_flags):
         command = ["worker", "--http", "127.0.0.1:0", "--corrector", tier.start("serve").grpc]
         assert "takes no KV" in run(*command, *engine_flags).stderr
@@ -83,11 +133,7 @@ class TestSmolLM2(EngineContract):
             reply = http(worker, "POST", "/v1/chat/completions", json=body).json()
             return [token["logprob"] for token in reply["choices"][0]["logprobs"]["content"]]
 
-        def preemptions():
-            lines = requests.get(engine.url + "/metrics", timeout=60).text.splitlines()
-            return next(line for line in lines if line.startswith("vllm:num_preemptions_total"))
-
-        expected, before = ask(), preemptions()
+        expected, before = ask(), counter(engine, "num_preemptions")
         loads = metric(worker, "worker_transfers_total")
         with ThreadPoolExecutor(1) as pool:
             preempted = pool.submit(ask)
@@ -95,7 +141,7 @@ class TestSmolLM2(EngineContract):
             requests.post(
                 engine.url + "/reset_prefix_cache?reset_running_requests=true", timeout=60
             )
-        assert preemptions() != before
+        assert counter(engine, "num_preemptions") != before
         assert preempted.result() == pytest.approx(expected, abs=0.01)
 
 

@@ -9,6 +9,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import memshift
 import numpy
 from gpu_check import shapes
 from support.clients import Reflected
@@ -24,13 +25,13 @@ class ScriptedEngine(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.api, self.spellings = Reflected(corrector), spellings
         self.script, self.finish_reason = "Hello.", "stop"
+        self.loads = True
         self.body, self.prompt = None, None  # of the last request
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def choices(self, body):
         if ticket := body.get("kv_transfer_params", {}).get("memshift", {}).get("ticket"):
-            kv = {"ticket": ticket, "cache_salt": body["cache_salt"]}
-            self.api.call("CorrectorService", "ConfirmLoad", kv=kv)
+            self.confirm(ticket, body)
         if body.get("logprobs") == 20:
             return [self.prediction(body["prompt"])]
         spelled = (self.spellings.get(t) or bytes([t % 256]) for t in body["prompt"])
@@ -40,6 +41,14 @@ class ScriptedEngine(ThreadingHTTPServer):
         reason = "length" if len(pieces) > body["max_tokens"] else self.finish_reason
         *pieces, last = pieces[: body["max_tokens"]] or [""]
         return [*({"text": piece} for piece in pieces), {"text": last, "finish_reason": reason}]
+
+    def confirm(self, ticket, body):
+        fields = body["kv_transfer_params"]["memshift"]
+        own_salt = memshift.StagedKv(ticket, body["prompt"][: fields["rows"]]).cache_salt
+        assert body["cache_salt"] == (fields["shared_salt"] or own_salt)
+        kv = {"ticket": ticket, "cache_salt": own_salt, "shared_salt": fields["shared_salt"]}
+        if self.loads:
+            self.api.call("CorrectorService", "ConfirmLoad", kv=kv)
 
     def prediction(self, tokens):
         prompt = {"segments": {"parts": [{"tokens": {"ids": tokens}}]}}
@@ -104,7 +113,7 @@ def scripted_worker(folder, template=None, special=(), name=""):
         flags += ["--served-model-name", name]
         try:
             with Server("worker", "--corrector", corrector.grpc, *flags, grpc=None) as worker:
-                worker.engine = engine
+                worker.engine, worker.corrector = engine, corrector
                 yield worker
         finally:
             engine.shutdown()

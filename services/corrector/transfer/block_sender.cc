@@ -29,10 +29,10 @@ std::shared_ptr<SharedRing> RingDirectory::Find(const v1::SharedRing& offer) {
   return by_nonce_[offer.nonce()] = *std::move(ring);
 }
 
-void BlockSender::SkipPassedRows(const ModelConfig& config, int rows) {
-  if (config.widest_window() == 0) return;
+void BlockSender::SkipPassedRows(const ModelConfig& config, int rows, int held) {
+  if (config.widest_window() == 0 && held == 0) return;
   for (const LayerSpec& layer : config.layers)
-    skipped_.push_back(FirstVisible(rows, layer.attention.window));
+    skipped_.push_back(std::max<int>(held, FirstVisible(rows, layer.attention.window)));
 }
 
 absl::Status BlockSender::SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session) {

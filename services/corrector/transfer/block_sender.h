@@ -54,8 +54,9 @@ class BlockSender {
         caller_(caller) {}
 
   // Call before the header, for a reader that computes nothing but the last of so many rows and
-  // what follows it. A sliding layer then leaves out the rows before that one's window.
-  void SkipPassedRows(const ModelConfig& config, int rows);
+  // what follows it. A sliding layer then leaves out the rows before that one's window, and every
+  // layer the first `held`.
+  void SkipPassedRows(const ModelConfig& config, int rows, int held = 0);
   absl::Status SendHeader(const v1::PlanResponse& plan, const v1::SessionRows* session = nullptr);
   absl::Status SendLayer(int layer, std::span<const int32_t> slots,
                          const KeyShift* shift = nullptr);

@@ -30,7 +30,9 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
     const auto running =
         state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
     ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, request.staged()));
-    sender.SkipPassedRows(runtime_.config, staged->rows.size());
+    if (request.held_tokens() < 0 || request.held_tokens() >= staged->rows.size())
+      return InvalidArgument("held_tokens must leave at least one of the staged rows");
+    sender.SkipPassedRows(runtime_.config, staged->rows.size(), request.held_tokens());
     RETURN_IF_ERROR(sender.SendHeader(DescribePlan(runtime_, {staged->tokens})));
     RETURN_IF_ERROR(sender.SendAll(staged->rows.slots(), runtime_.config, staged->shift));
     return close({});
@@ -84,6 +86,7 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
   *prefill.mutable_prompt() = request.prompt();
   *prefill.mutable_reuse() = request.reuse();
   if (request.has_session()) *prefill.mutable_session() = request.session();
+  const std::string exact_salt = state_.ExactSalt(caller, request.prompt(), request.session());
   v1::StageResponse response;
   const auto stage = [&](ComputedPrompt& computed) {
     TurnResult& turn = computed.turn;
@@ -95,6 +98,10 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
     } else {
       dense.tokens = all;
     }
+    if (dense.tokens.size() == all.size() && dense.shift == 0) {
+      dense.shared_salt = EngineSalts::For(exact_salt, computed.planned.built.prompt,
+                                           computed.planned.options.reuse, turn.prefill);
+    }
     response.mutable_token_ids()->Add(dense.tokens.begin(), dense.tokens.end());
     if (dense.tokens.size() < all.size())
       response.mutable_logits()->Add(turn.prefill.logits.begin(), turn.prefill.logits.end());
@@ -102,13 +109,14 @@ absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
     response.mutable_report()->set_kv_bytes(dense.tokens.size() *
                                             runtime_.config.kv().token_bytes());
     *response.mutable_plan() = std::move(computed.planned.plan);
+    response.mutable_plan()->set_exact_salt(exact_salt);
     RETURN_IF_ERROR(caller.interrupt());  // Nobody would release it.
     ASSIGN_OR_RETURN(*response.mutable_kv(),
                      staging_.Put(caller.tenant, request.prompt().user(), std::move(dense)));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(
-      corrector_.Prefill(caller, prefill, {.deliver = stage, .check_size = check_room}));
+  RETURN_IF_ERROR(corrector_.Prefill(
+      caller, prefill, {.deliver = stage, .check_size = check_room, .keeps_stale = true}));
   return response;
 }
 

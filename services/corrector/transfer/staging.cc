@@ -30,6 +30,7 @@ absl::StatusOr<v1::StagedKv> Staging::Put(const std::string& tenant, const std::
   name.set_ticket(NewSecret());
   name.set_cache_salt(absl::BytesToHexString(
       FieldHasher().Add(name.ticket()).AddArray(std::span<const TokenId>(rows.tokens)).Finish()));
+  name.set_shared_salt(rows.shared_salt);
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckShare(tenant, rows.rows.size()));
   by_ticket_[name.ticket()] = {tenant, user, name.cache_salt(), absl::Now() + kLifetime,
@@ -40,7 +41,8 @@ absl::StatusOr<v1::StagedKv> Staging::Put(const std::string& tenant, const std::
 absl::StatusOr<Staging::Entry*> Staging::Lookup(const Caller& caller, const v1::StagedKv& name) {
   const auto found = by_ticket_.find(name.ticket());
   if (found == by_ticket_.end() || (found->second.tenant != caller.tenant && !caller.is_service) ||
-      found->second.salt != name.cache_salt()) {
+      found->second.salt != name.cache_salt() ||
+      (!name.shared_salt().empty() && found->second.rows->shared_salt != name.shared_salt())) {
     return NotFound("no KV is staged under this ticket and salt");
   }
   return &found->second;

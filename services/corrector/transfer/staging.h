@@ -21,7 +21,8 @@ namespace memshift {
 struct DenseRows {
   std::vector<TokenId> tokens;
   Rows rows;
-  int shift = 0;  // the positions that their keys must move by
+  int shift = 0;            // the positions that their keys must move by
+  std::string shared_salt;  // as StagedKv has it
 };
 
 // KV that waits in the pool for an engine to fetch it. An engine's connector knows no tenant, so

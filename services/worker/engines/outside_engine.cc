@@ -5,7 +5,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "base/secret.h"
-#include "base/sha256.h"
 #include "base/status.h"
 #include "services/common/chat_messages.h"
 #include "services/worker/engines/answer_start.h"
@@ -67,7 +66,8 @@ class OutsideEngine final : public Engine {
           Unimplemented("this engine takes no recurrent state, and prefills by itself");
       ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, TokensWithoutKv(request, why));
       report = OwnPrefillReport(request, tokens, "recurrent_layers", why);
-      return PrefillInEngine(request, tokens, interrupt);
+      const auto plan = PlanFor(request);
+      return PrefillInEngine(request, tokens, plan.ok() ? plan->exact_salt() : "", interrupt);
     }
     v1::StageRequest stage;
     *stage.mutable_prompt() = request.prefill.prompt();
@@ -85,7 +85,7 @@ class OutsideEngine final : public Engine {
       ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
                        TokensWithoutKv(request, staged.status()));
       report = OwnPrefillReport(request, tokens, "corrector_unavailable", staged.status());
-      return PrefillInEngine(request, tokens, interrupt);
+      return PrefillInEngine(request, tokens, /*salt=*/"", interrupt);
     }
     return HandOver(request, *staged, interrupt, report);
   }
@@ -123,23 +123,23 @@ class OutsideEngine final : public Engine {
     RETURN_IF_ERROR(interrupt());
     if (absl::IsInvalidArgument(fault)) return fault;
     report = OwnPrefillReport(request, whole, "hand_over_failed", fault);
-    if (started.ok() && !completion.pruned)
+    const std::string& shared_salt = staged.kv().shared_salt();
+    const std::string& exact_salt = staged.plan().exact_salt();
+    if (started.ok() && !completion.pruned && (shared_salt.empty() || shared_salt == exact_salt))
       return JoinAnswer(model_, request, {}, std::move(started->decoding));
-    started = fault;  // Ends an answer to the live tokens alone.
-    return PrefillInEngine(request, whole, interrupt);
+    started = fault;  // Ends an answer to the live tokens alone, or on an earlier turn's repair.
+    return PrefillInEngine(request, whole, exact_salt, interrupt);
   }
 
+  // With no salt from the corrector, which alone hears of erasures, nothing cached is shared.
   absl::StatusOr<std::unique_ptr<Decoding>> PrefillInEngine(const ChatRequest& request,
                                                             std::span<const TokenId> tokens,
+                                                            const std::string& salt,
                                                             const Interrupt& interrupt) {
     ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
     ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
-    // The engine's own prefix cache would show one user how far their text agrees with another's.
-    const std::string& user = request.prefill.prompt().user();
     completion.salt =
-        request.prefill.reuse().mode() == v1::MODE_FULL || user.empty()
-            ? NewSecret()
-            : FieldHasher().Add(salt_secret_).Add(request.tenant).Add(user).FinishHex();
+        request.prefill.reuse().mode() == v1::MODE_FULL || salt.empty() ? NewSecret() : salt;
     ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
     return JoinAnswer(model_, request, {}, std::move(started.decoding));
   }
@@ -165,6 +165,14 @@ class OutsideEngine final : public Engine {
         chat_template_.spelling().shown()};
   }
 
+  absl::StatusOr<v1::PlanResponse> PlanFor(const ChatRequest& request) const {
+    v1::PlanRequest asked;
+    *asked.mutable_prompt() = request.prefill.prompt();
+    *asked.mutable_session() = request.prefill.session();
+    asked.set_wants_salt(true);
+    return corrector_.Plan({request.tenant}, asked);
+  }
+
   // Only the corrector can read a stored note, so a prompt that names one still needs it.
   absl::StatusOr<std::vector<TokenId>> TokensWithoutKv(const ChatRequest& request,
                                                        const absl::Status& fault) const {
@@ -179,10 +187,7 @@ class OutsideEngine final : public Engine {
         bytes += part.text().size();
         if (part.memory().id().empty() || !part.text().empty()) continue;
         if (absl::IsDeadlineExceeded(fault)) return fault;
-        v1::PlanRequest asked;
-        *asked.mutable_prompt() = prompt;
-        *asked.mutable_session() = request.prefill.session();
-        ASSIGN_OR_RETURN(const auto plan, corrector_.Plan({request.tenant}, asked));
+        ASSIGN_OR_RETURN(const auto plan, PlanFor(request));
         return std::vector(plan.token_ids().begin(), plan.token_ids().end());
       }
     }
@@ -216,7 +221,6 @@ class OutsideEngine final : public Engine {
   KvStager& corrector_;
   const std::unique_ptr<Connector> connector_;
   EngineCheck check_{model_, corrector_, *connector_};
-  const std::string salt_secret_ = NewSecret();
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ class RemoteStager final : public KvStager {
 
   absl::StatusOr<v1::PlanResponse> Plan(const Caller& caller,
                                         const v1::PlanRequest& request) override {
-    return corrector_.ForTenant(caller.tenant).Plan(request.prompt(), request.session());
+    return corrector_.ForTenant(caller.tenant).Plan(request);
   }
   absl::StatusOr<v1::StageResponse> Stage(const Caller& caller,
                                           const v1::StageRequest& request) override {

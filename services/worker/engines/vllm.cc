@@ -77,9 +77,11 @@ class Vllm final : public Connector {
     if (!completion.spelled.empty()) {
       body["skip_special_tokens"] = body["spaces_between_special_tokens"] = false;
     }
-    body["cache_salt"] = completion.kv != nullptr ? completion.kv->cache_salt() : completion.salt;
-    if (completion.kv != nullptr) {
-      body["kv_transfer_params"]["memshift"] = {{"ticket", completion.kv->ticket()},
+    body["cache_salt"] = completion.salt;
+    if (const v1::StagedKv* kv = completion.kv) {
+      body["cache_salt"] = kv->shared_salt().empty() ? kv->cache_salt() : kv->shared_salt();
+      body["kv_transfer_params"]["memshift"] = {{"ticket", kv->ticket()},
+                                                {"shared_salt", kv->shared_salt()},
                                                 {"rows", completion.kv_rows},
                                                 {"pruned", completion.pruned}};
     }

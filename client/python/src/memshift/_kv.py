@@ -54,6 +54,8 @@ class StagedKv:
 
     ticket: str
     token_ids: Sequence[int]  # to give the engine; a session's dropped tokens are left out
+    shared_salt: str = ""  # the engine's salt, if it is not `cache_salt`
+    held_tokens: int = 0  # The engine has so many first rows, which a stream leaves as zeros.
 
     @property
     def cache_salt(self) -> str:
@@ -90,7 +92,11 @@ def _read_report(report: Any) -> dict[str, Any]:
 
 
 def _name(staged: StagedKv) -> dict[str, str]:
-    return {"ticket": staged.ticket, "cache_salt": staged.cache_salt}
+    return {
+        "ticket": staged.ticket,
+        "cache_salt": staged.cache_salt,
+        "shared_salt": staged.shared_salt,
+    }
 
 
 def plan(prompt: Prompt) -> Call[Plan]:
@@ -147,7 +153,10 @@ class _Stream:
     def __init__(
         self, source: Prompt | StagedKv, rank: int, ranks: int, line: Line, timeout: float
     ) -> None:
-        fields = prefill_fields(source) if isinstance(source, Prompt) else {"staged": _name(source)}
+        if isinstance(source, Prompt):
+            fields = prefill_fields(source)
+        else:
+            fields = {"staged": _name(source), "held_tokens": source.held_tokens}
         fields |= {"dense": True, "split": {"rank": rank, "ranks": ranks}}
         self._ring: Ring | None = None
         self._call: Any = None

@@ -1,7 +1,7 @@
 """A V1 KV connector, through which vLLM fetches the KV that a worker has staged.
 
-The scheduler's half claims all of a prompt but its last token. Each rank's half then fetches its
-own heads in the background, and writes them to the paged cache only once they have all arrived.
+The scheduler's half claims what vLLM's own cache lacks of a prompt. Each rank's half then fetches
+its own heads in the background, and writes them to the paged cache once they have all arrived.
 """
 
 import os
@@ -118,8 +118,8 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
 
 def _load_of(request: Any, computed: int) -> Load | None:
-    """Any client of vLLM can write these fields. The salt binds the ticket to this very prompt, and
-    keeps what is loaded from every other request."""
+    """Any client of vLLM can write these fields. A ticket serves only its own prompt, and only
+    under a salt that the corrector has given it, which keeps what is loaded from other requests."""
     params = request.kv_transfer_params
     ours = params.get("memshift") if isinstance(params, dict) else None
     ticket = ours.get("ticket") if isinstance(ours, dict) else None
@@ -128,8 +128,11 @@ def _load_of(request: Any, computed: int) -> Load | None:
     if request.lora_request or request.prompt_embeds is not None:
         return None
     prompt, rows = request.prompt_token_ids, ours.get("rows")
-    staged = StagedKv(ticket, prompt[:rows] if isinstance(rows, int) else prompt)
-    if request.cache_salt != staged.cache_salt:
+    shared_salt, pruned = ours.get("shared_salt") or "", ours.get("pruned") is True
+    token_ids = prompt[:rows] if isinstance(rows, int) else prompt
+    staged = StagedKv(ticket, token_ids, shared_salt, computed if shared_salt else 0)
+    if request.cache_salt != (shared_salt or staged.cache_salt):
         return None
-    tokens = range(computed, min(len(staged.token_ids), len(prompt) - 1))
-    return Load(request.request_id, staged, ours.get("pruned") is True, [], tokens)
+    # vLLM computes the last token. If it lacks no other, that is loaded, so that there is a load.
+    end = min(len(token_ids), max(len(prompt) - 1, computed + 1))
+    return Load(request.request_id, staged, pruned, [], range(computed, end))
