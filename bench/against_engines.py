@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 import memshift
@@ -75,7 +75,7 @@ def first_turn(notes: list[str]) -> list[memshift.Prompt]:
     return [memshift.Prompt(new_chat(notes), user="bench", method="cover")]
 
 
-def next_turn(notes: list[str], mode: str) -> list[memshift.Prompt]:
+def next_turn(notes: list[str], mode: Literal["repair", "exact"]) -> list[memshift.Prompt]:
     chat = new_chat(notes)
     later = [{"role": "assistant", "content": "Ana."}, {"role": "user", "content": "And when?"}]
     return [memshift.Prompt(turn, user="bench", mode=mode) for turn in (chat, chat + later)]
@@ -120,8 +120,9 @@ def main() -> None:
         for name in flags.engines:
             with through[name](flags, ours.address) as sides:
                 cases = {name: partial(first_turn, notes)}
-                for mode in ["repair", "exact"] if name == "vllm" else []:
-                    cases[f"{name}, next turn, {mode}"] = partial(next_turn, notes, mode)
+                if name == "vllm":
+                    cases["vllm, next turn, repair"] = partial(next_turn, notes, "repair")
+                    cases["vllm, next turn, exact"] = partial(next_turn, notes, "exact")
                 for case, turns in cases.items():
                     result[case] = compare(sides, ours.client, turns, flags.rounds)
     print(json.dumps(result, indent=2))

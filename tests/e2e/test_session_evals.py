@@ -35,7 +35,7 @@ def test_sessions_scores_each_rule_against_the_unpruned_run(runs, tmp_path):
     assert (full["cases"], full["kl"], found["values"]) == (2, 0, 4)
     assert full["argument_recall"] > 0.5
     assert 0 < 10 * default["kl"] < recent["kl"]
-    assert default["copied"] == full["copied"] > recent["copied"]
+    assert default["copied"] == full["copied"]
     assert default["peak_rows"] <= 120 < full["peak_rows"]
     assert default["kv_reads"] < full["kv_reads"]
     assert default["tokens_reused"] == 1

@@ -33,7 +33,7 @@ def check_pruned_turns(built_in, user, theirs, pruning_shows=True):
         assert report["dropped_tokens"] > 100
         unpruned = predict(built_in, messages, user, mode="full")[0]
         dropped = theirs(messages, session="other", **dropping)
-        assert_same("pruned", pruned, dropped, pruning_shows and unpruned)
+        assert_same("pruned", pruned, dropped, unpruned if pruning_shows else None)
         assert_same("every row", unpruned, theirs(messages, session="whole", kv_budget=150))
 
 
