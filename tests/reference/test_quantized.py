@@ -89,7 +89,10 @@ def test_each_format_matches_its_own_reader(tmp_path, name):
         return check_format(
             model_folder(model), tmp_path, name, prose_ids(model_folder(model), 400)
         )
-    tiny_model("llama", "default", intermediate_size=192).save_pretrained(tmp_path / "plain")
+    plain = tiny_model("llama", "default", intermediate_size=192)
+    # Blocks of one sign have a zero of 0, which GPTQ stores as -1.
+    plain.model.layers[0].mlp.down_proj.weight.data[0].abs_()
+    plain.save_pretrained(tmp_path / "plain")
     check_format(tmp_path / "plain", tmp_path, name, torch.randint(512, (200,)).tolist())
 
 

@@ -155,7 +155,8 @@ class QuantizedReader {
     Fill([&](int row, int input) { return codes.Field(input, field(row)); },
          [&](int row, int64_t block) { return scales[block * rows_ + row]; },
          [&](int row, int block) {
-           return (zeros.Field(block, field(row)) + quantization_.zero_shortfall) % (1 << bits);
+           // It does not wrap around in vLLM's kernels, nor in most of AutoGPTQ's.
+           return zeros.Field(block, field(row)) + quantization_.zero_shortfall;
          });
     return absl::OkStatus();
   }
