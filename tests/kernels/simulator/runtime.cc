@@ -1,4 +1,8 @@
 // Streams, events, graphs and copies.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstring>
 #include <deque>
@@ -46,6 +50,23 @@ thread_local int current_gpu = 0;
 thread_local bool capturing = false;
 int graph_launches = 0;
 
+struct Counts {
+  std::atomic<uint64_t> host_bytes;
+  std::atomic<uint64_t> waits;
+  std::atomic<uint64_t> launches;  // A graph is one.
+};
+
+Counts& TheCounts() {
+  static Counts* const counts = [] {
+    const char* path = std::getenv("SIMULATOR_COUNTS");
+    if (path == nullptr) return new Counts;
+    const int file = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
+    MEMSHIFT_CHECK(ftruncate(file, sizeof(Counts)) == 0);
+    return static_cast<Counts*>(mmap(nullptr, sizeof(Counts), PROT_WRITE, MAP_SHARED, file, 0));
+  }();
+  return *counts;
+}
+
 void RunUntil(cudaStream_t stream, uint64_t place) {
   while (stream->finished < place) {
     const Work work = std::move(stream->waiting.front());
@@ -63,6 +84,7 @@ bool IsRaised(const char* variable) {
 
 cudaError_t Wait(cudaStream_t stream, std::optional<uint64_t> place = std::nullopt) {
   if (capturing) return cudaErrorStreamCaptureUnsupported;
+  ++TheCounts().waits;
   while (stream->has_all_reduce && IsRaised("SIMULATOR_HANG"))
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   const std::lock_guard lock(mutex);
@@ -103,6 +125,7 @@ cudaError_t Launch(cudaStream_t stream, std::initializer_list<const void*> point
   for (const void* pointer : pointers) {
     if (pointer != nullptr && memory::GpuOf(pointer) != current_gpu) return cudaErrorIllegalAddress;
   }
+  if (!capturing) ++TheCounts().launches;
   return Queue(stream, std::move(work));
 }
 
@@ -215,6 +238,8 @@ cudaError_t cudaIpcCloseMemHandle(void* pointer) { return Free(pointer); }
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride,
                               size_t bytes, size_t rows, cudaMemcpyKind, cudaStream_t stream) {
   if (bytes > std::min(to_stride, from_stride)) return cudaErrorInvalidPitchValue;
+  const std::lock_guard lock(mutex);
+  if (memory::GpuOf(to) < 0 || memory::GpuOf(from) < 0) TheCounts().host_bytes += bytes * rows;
   return Queue(stream, [=] {
     for (size_t row = 0; row < rows; ++row) {
       std::memcpy(static_cast<char*>(to) + row * to_stride,
@@ -285,6 +310,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* made, cudaGraph_t graph, unsig
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   ++graph_launches;
+  ++TheCounts().launches;
   for (const Work& work : graph->work) Queue(stream, work);
   return cudaSuccess;
 }

@@ -6,7 +6,8 @@
 // memory holds NaN, and device memory faults if the host touches it.
 //
 // While the file that SIMULATOR_FAULT names exists, the GPUs have failed. While that of
-// SIMULATOR_HANG does, no all-reduce ends.
+// SIMULATOR_HANG does, no all-reduce ends. That of SIMULATOR_COUNTS gets three running totals as
+// uint64: the bytes copied to or from the host, the waits for a GPU, and the launches.
 #pragma once
 
 #include <cuda_runtime_api.h>
