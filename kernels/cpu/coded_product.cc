@@ -84,7 +84,7 @@ class CodedProduct {
                        narrow ? nullptr : static_cast<float*>(op_.out.data) + at, op_.out.columns,
                        columns};
     if (integers_.multiply != nullptr)
-      return integers_.multiply(matrix_, panel, rounded_, rows, out);
+      return integers_.multiply(matrix_, panel, rounded_, rows, out, integers_.tiles);
     if (rows > kFewRows) {
       thread_local std::vector<Bf16> decoded;
       decoded.resize(std::max<size_t>(decoded.size(), (depth_ + 2) * matrix_.width));

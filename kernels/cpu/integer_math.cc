@@ -4,8 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <cstring>
+#include <random>
+#include <vector>
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/integer_math.cc"
@@ -84,7 +91,8 @@ struct IntegerPanel {
 };
 
 // Without VNNI, two products of whole bytes can overflow 16 bits. So a code of 8 bits loses its
-// middle, and gives its sign to the input.
+// middle, and gives its sign to the input. On Arm it loses its middle since SDOT takes signed
+// bytes.
 template <bool kVnni, bool kSigned>
 HWY_INLINE void AddQuad(hn::Vec<Integers> codes, int32_t inputs, hn::Vec<Integers>& sum) {
 #if HWY_TARGET == HWY_AVX2
@@ -96,7 +104,27 @@ HWY_INLINE void AddQuad(hn::Vec<Integers> codes, int32_t inputs, hn::Vec<Integer
     return;
   }
 #endif
+#if HWY_TARGET == HWY_NEON
+  if constexpr (kSigned) codes = hn::Xor(codes, hn::Set(Integers(), 0x80808080));
+  asm(".arch armv8.2-a+crypto+dotprod\nsdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sum.raw)
+      : "w"(codes.raw), "w"(hn::Set(Integers(), inputs).raw));
+#else
   AddProducts<kVnni>(codes, inputs, sum);
+#endif
+}
+
+// Adds one group's sums of the even or the odd outputs to a row's. `scales` are the group's.
+HWY_INLINE void AddGroup(hn::Vec<Integers> sums, const RoundedInputs& in, const float* scales,
+                         Floats& total) {
+  const Wide d;
+  total = hn::MulAdd(hn::ConvertTo(d, sums), hn::Mul(hn::LoadU(d, scales), hn::Set(d, in.scale)),
+                     total);
+}
+
+HWY_INLINE void TakeOffMinima(const RoundedInputs& in, const float* scales, Floats& total) {
+  const Wide d;
+  total = hn::NegMulAdd(hn::LoadU(d, scales + 2 * hn::Lanes(d)), hn::Set(d, in.sum), total);
 }
 
 template <int kBits, int kCount, int kRows, bool kVnni, bool kSigned>
@@ -131,21 +159,45 @@ void MultiplyTile(IntegerPanel panel, const RoundedInputs* in, const PanelOut& o
         }
       }
 #pragma GCC unroll 12
-      for (int i = 0; i < 2 * kRows; ++i) {
-        const auto scale = hn::Mul(hn::LoadU(d, panel.scales + i % 2 * lanes),
-                                   hn::Set(d, in[i / 2 * stride].scale));
-        totals[i] = hn::MulAdd(hn::ConvertTo(d, sums[i]), scale, totals[i]);
-      }
+      for (int i = 0; i < 2 * kRows; ++i)
+        AddGroup(sums[i], in[i / 2 * stride], panel.scales + i % 2 * lanes, totals[i]);
       if (!panel.has_minima) continue;
 #pragma GCC unroll 12
-      for (int i = 0; i < 2 * kRows; ++i) {
-        totals[i] = hn::NegMulAdd(hn::LoadU(d, panel.scales + (2 + i % 2) * lanes),
-                                  hn::Set(d, in[i / 2 * stride].sum), totals[i]);
-      }
+      for (int i = 0; i < 2 * kRows; ++i)
+        TakeOffMinima(in[i / 2 * stride], panel.scales + i % 2 * lanes, totals[i]);
     }
   }
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) StorePanelRow(totals[2 * r], totals[2 * r + 1], out, row + r);
+}
+
+// As MultiplyTile, for TileJob::kRows rows and codes of 8 bits.
+void MultiplyOnTiles(const IntegerPanel& panel, int count, const RoundedInputs* in,
+                     const PanelOut& out, int row, TileSums tiles) {
+  constexpr int kGroups = 8;  // whose sums stay in the first cache
+  const int lanes = hn::Lanes(Wide());
+  const int stride = panel.inputs / count;
+  in += int64_t{row} * stride;
+  Floats totals[2 * TileJob::kRows];
+  for (Floats& total : totals) total = hn::Zero(Wide());
+  alignas(64) int32_t sums[kGroups][TileJob::kRows][TileJob::kOutputs];
+  for (int first = 0; first < stride; first += kGroups) {
+    const int groups = std::min(kGroups, stride - first);
+    tiles({in[first].codes, int64_t{sizeof *in} * stride, sizeof *in,
+           panel.words + first * count / kQuad * TileJob::kOutputs, sums[0][0], groups, count});
+    for (int group = 0; group < groups; ++group) {
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * TileJob::kRows; ++i) {
+        const RoundedInputs& own = in[i / 2 * stride + first + group];
+        const float* scales = panel.scales + (4 * (first + group) + i % 2) * lanes;
+        const auto sum = hn::LoadU(Integers(), sums[group][i / 2] + i % 2 * lanes);
+        AddGroup(hn::Add(sum, hn::Set(Integers(), own.start)), own, scales, totals[i]);
+        if (panel.has_minima) TakeOffMinima(own, scales, totals[i]);
+      }
+    }
+  }
+  for (int r = 0; r < TileJob::kRows; ++r)
+    StorePanelRow(totals[2 * r], totals[2 * r + 1], out, row + r);
 }
 
 template <typename T>
@@ -189,7 +241,7 @@ void Unpack(IntegerPanel& panel) {
 
 template <int kBits, int kCount, bool kVnni>
 void MultiplyIntegers(const CodedMatrix& matrix, const std::byte* data, const RoundedInputs* in,
-                      int rows, const PanelOut& out) {
+                      int rows, const PanelOut& out, TileSums tiles) {
   constexpr bool kSigned = kBits == 8 && !kVnni;
   IntegerPanel panel = ReadPanel(matrix, data, kCount);
   if (rows == 1) return MultiplyTile<kBits, kCount, 1, kVnni, kSigned>(panel, in, out, 0);
@@ -197,7 +249,10 @@ void MultiplyIntegers(const CodedMatrix& matrix, const std::byte* data, const Ro
   constexpr auto kByRows = []<int... kLess>(std::integer_sequence<int, kLess...>) {
     return std::array{MultiplyTile<8, kCount, kLess + 1, kVnni, kSigned>...};
   }(std::make_integer_sequence<int, kTileRows>());
-  for (int row = 0; row < rows; row += kTileRows)
+  int row = 0;
+  for (; kVnni && tiles != nullptr && row + TileJob::kRows <= rows; row += TileJob::kRows)
+    MultiplyOnTiles(panel, kCount, in, out, row, tiles);
+  for (; row < rows; row += kTileRows)
     kByRows[std::min(kTileRows, rows - row) - 1](panel, in, out, row);
 }
 
@@ -209,17 +264,57 @@ IntegerMath FindWith(const Coding& coding) {
   if (coding.bits == 5 && !is_short) return {RoundRow, MultiplyIntegers<5, kCodeUnit, kVnni>};
   if (coding.bits == 6 && is_short) return {RoundRow, MultiplyIntegers<6, kLeastGroup, kVnni>};
   const bool takes_bytes =
-      kVnni || (HWY_TARGET == HWY_AVX2 && coding.middle == 128 && !coding.has_minima);
+      kVnni || (HWY_TARGET != HWY_AVX3 && coding.middle == 128 && !coding.has_minima);
   if (coding.bits == 8 && !is_short && takes_bytes)
     return {RoundRow, MultiplyIntegers<8, kCodeUnit, kVnni>};
   return {};
 }
 
+#if HWY_TARGET == HWY_AVX3
+// Every group's sums leave the tiles to be scaled, so it depends on the CPU whether they gain.
+TileSums TryAmx() {
+  constexpr int kRows = 3 * TileJob::kRows;
+  const TileSums tiles = AmxSums();
+  if (tiles == nullptr) return nullptr;
+  CodedMatrix matrix{.coding = {8, 128, kCodeUnit},
+                     .outputs = TileJob::kOutputs,
+                     .inputs = 2048,
+                     .width = TileJob::kOutputs};
+  matrix.layout = PanelLayout::Of(matrix.coding, matrix.inputs, matrix.width);
+  std::minstd_rand random;
+  std::vector<std::byte> panel(matrix.layout.bytes, std::byte{0x3c});  // Any scale is then normal.
+  std::generate_n(&panel[matrix.layout.codes], matrix.inputs * matrix.width,
+                  [&] { return static_cast<std::byte>(random()); });
+  std::vector<RoundedInputs> in(kRows * matrix.inputs / kCodeUnit, {.scale = 1});
+  for (RoundedInputs& group : in) std::ranges::generate(group.codes, std::ref(random));
+  const float bias[TileJob::kOutputs] = {};
+  std::vector<float> sums[2];
+  std::chrono::nanoseconds best[2] = {std::chrono::hours(1), std::chrono::hours(1)};
+  for (int round = 0; round < 40; ++round) {
+    const int way = round % 2;
+    sums[way].resize(kRows * matrix.outputs);
+    const auto start = std::chrono::steady_clock::now();
+    MultiplyIntegers<8, kCodeUnit, true>(
+        matrix, panel.data(), in.data(), kRows,
+        {bias, nullptr, sums[way].data(), matrix.outputs, matrix.outputs},
+        way == 1 ? tiles : nullptr);
+    best[way] = std::min(best[way], std::chrono::steady_clock::now() - start);
+  }
+  return sums[0] == sums[1] && best[1] < best[0] ? tiles : nullptr;
+}
+#endif
+
 IntegerMath FindIntegerLoops([[maybe_unused]] const Coding& coding) {
 #if HWY_TARGET == HWY_AVX3
-  return HasVnni() ? FindWith<true>(coding) : FindWith<false>(coding);
+  if (!HasVnni()) return FindWith<false>(coding);
+  static const TileSums tiles = TryAmx();
+  IntegerMath math = FindWith<true>(coding);
+  math.tiles = tiles;
+  return math;
 #elif HWY_TARGET == HWY_AVX2
   return FindWith<false>(coding);
+#elif HWY_TARGET == HWY_NEON
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? FindWith<false>(coding) : IntegerMath{};
 #else
   return {};
 #endif

@@ -4,6 +4,7 @@
 
 #include "kernels/coded_weights.h"
 #include "kernels/cpu/panel_math.h"
+#include "kernels/cpu/tile_sums.h"
 
 namespace memshift::cpu {
 
@@ -23,7 +24,10 @@ struct IntegerMath {
   void (*round)(const Bf16* in, const CodedMatrix& matrix, RoundedInputs* out);
   // `in` is [rows, inputs / RoundedInputs::CountOf].
   void (*multiply)(const CodedMatrix& matrix, const std::byte* panel, const RoundedInputs* in,
-                   int rows, const PanelOut& out);
+                   int rows, const PanelOut& out, TileSums tiles);
+  // For `multiply`, which has the same results with any and with none. It is AMX's only once a
+  // trial on this CPU has shown that, and that it is the faster.
+  TileSums tiles = nullptr;
 };
 
 // Null functions where floats would be as fast.
