@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/fair_lru.h"
 #include "base/mutex.h"
@@ -15,6 +16,13 @@ namespace memshift {
 template <typename Value>
 class Cache {
  public:
+  struct Evicted {
+    std::string tenant;
+    std::string key;
+    std::shared_ptr<Value> value;
+    absl::flat_hash_set<std::string> tags;
+  };
+
   explicit Cache(int64_t budget = INT64_MAX) : budget_(budget) {}
 
   // Null on a miss. A `tag` that is not empty is added to the value's tags, in both calls.
@@ -25,16 +33,20 @@ class Cache {
   }
 
   // Returns the key's value, which is the earlier one if it had one. A value that is larger than
-  // the budget is not kept.
+  // the budget is not kept. What has no room is added to `evicted`, if that is not null.
   std::shared_ptr<Value> Insert(const std::string& tenant, const std::string& key,
                                 std::shared_ptr<Value> value, int64_t size,
-                                const std::string& tag = "") {
-    if (size > budget_) return value;
+                                const std::string& tag = "",
+                                std::vector<Evicted>* evicted = nullptr) {
+    if (size > budget_) {
+      if (evicted != nullptr) evicted->push_back({tenant, key, value, {tag}});
+      return value;
+    }
     const MutexLock lock(mutex_);
     const auto [place, added] = by_key_.try_emplace(key);
     if (added) place->second = evictable_.Add(tenant, {key, value}, size);
     value = Use(place->second, tag);
-    Shrink();
+    Shrink(evicted);
     return value;
   }
 
@@ -137,8 +149,14 @@ class Cache {
     return entry.value;
   }
 
-  void Shrink() REQUIRES(mutex_) {
-    while (evictable_.size() + pinned_.size() > budget_) Remove(evictable_.NextToGo());
+  void Shrink(std::vector<Evicted>* evicted = nullptr) REQUIRES(mutex_) {
+    while (evictable_.size() + pinned_.size() > budget_) {
+      const Place place = evictable_.NextToGo();
+      const Entry& entry = place->value;
+      if (evicted != nullptr)
+        evicted->push_back({place->tenant->first, entry.key, entry.value, entry.tags});
+      Remove(place);
+    }
   }
 
   void DropLocked(const std::string& tag) REQUIRES(mutex_) {

@@ -8,6 +8,8 @@
 // Each 8 codes fill `bits` bytes, the first code in the lowest bits.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/ops.h"
 
 namespace memshift {
@@ -70,10 +72,39 @@ struct ChunkBlock {
     return reinterpret_cast<uint8_t*>(steps() + tokens) + token * (head_dim / kCodePack * bits);
   }
   MEMSHIFT_HOST_DEVICE float middle() const { return 0.5F * ((1 << bits) - 1); }
+  // The steps that a quantizer tries. With few levels it pays to clip the largest values.
+  MEMSHIFT_HOST_DEVICE int step_tries() const { return bits == 8 ? 1 : 5; }
+  MEMSHIFT_HOST_DEVICE float TriedStep(float peak, int attempt) const {
+    return peak / middle() * (1 - 0.5F * attempt / bits);
+  }
 
   std::byte* data;
   int bits;
   int tokens;
+  int head_dim;
+};
+
+// Of a channel, from its summed squares and the largest of its block. fmaxf also turns the 0 / 0 of
+// a constant block into 1.
+MEMSHIFT_HOST_DEVICE uint8_t ChannelScale(float squares, float widest) {
+  return fmaxf(1.0F, roundf(255 * sqrtf(squares / widest)));
+}
+
+// Writes every byte of `coded` from a bf16 chunk of the same shape.
+struct QuantizeOp {
+  MEMSHIFT_HOST_DEVICE int blocks() const { return heads * kSides; }
+  MEMSHIFT_HOST_DEVICE ChunkBlock Plain(int block) const {
+    return ChunkBlock::At(plain, Codec::kBf16, tokens, head_dim, block / kSides, block % kSides);
+  }
+  MEMSHIFT_HOST_DEVICE ChunkBlock Coded(int block) const {
+    return ChunkBlock::At(coded, codec, tokens, head_dim, block / kSides, block % kSides);
+  }
+
+  std::byte* plain;
+  std::byte* coded;
+  Codec codec;
+  int tokens;
+  int heads;  // of all layers
   int head_dim;
 };
 

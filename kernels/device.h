@@ -3,11 +3,14 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/chunk_layout.h"
+#include "kernels/draw_ops.h"
 #include "kernels/expert_ops.h"
 #include "kernels/fit_ops.h"
 #include "kernels/ops.h"
@@ -39,11 +42,19 @@ struct SharedBuffer {
   std::string handle;
 };
 
+// The same of bf16 weights, as [outputs, inputs].
+struct SharedMatrix {
+  std::string handle;
+  int outputs;
+  int inputs;
+};
+
 // A weight matrix and its bias, in the layout that its device multiplies fastest.
 class Matrix {
  public:
   virtual ~Matrix() = default;
   virtual size_t bytes() const = 0;
+  virtual std::optional<SharedMatrix> shared() const { return std::nullopt; }
 };
 
 // Host memory that a Matrix is made from.
@@ -87,6 +98,7 @@ class Device {
   virtual absl::Status Copy(void* to, const void* from, size_t bytes) = 0;
   virtual absl::Status ReadRows(const RowTransfer& transfer) = 0;
   virtual absl::Status WriteRows(const RowTransfer& transfer) = 0;
+  virtual absl::Status Quantize(const QuantizeOp& op) = 0;
 
   virtual absl::StatusOr<SharedBuffer> AllocateShared(size_t /*bytes*/) {
     return absl::UnimplementedError("this device shares no memory");
@@ -130,6 +142,7 @@ class Device {
   virtual void Run(const SaveRowsOp& op) = 0;
   virtual void Run(const ExpandRowsOp& op) = 0;
   virtual void Run(const ScanPagesOp& op) = 0;
+  virtual void Run(const DrawOp& /*op*/) {}  // only on a device with memory of its own
 };
 
 struct BackendTraits {

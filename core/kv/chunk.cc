@@ -48,21 +48,10 @@ absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Create(Backend& backend, KvShape s
 absl::StatusOr<std::shared_ptr<Chunk>> Chunk::Quantized(Codec codec) const {
   MEMSHIFT_CHECK(codec_ == Codec::kBf16 && codec != Codec::kBf16);
   ASSIGN_OR_RETURN(auto chunk, Create(backend_, shape_, tokens_, codec));
-  std::vector<std::byte> plain;
-  std::vector<std::byte> coded;
-  for (int first = 0; first < shape_.layers; first += PartLayers()) {
-    const int layers = std::min(PartLayers(), shape_.layers - first);
-    const int heads = layers * shape_.heads;
-    plain.resize(heads * HeadBytes());
-    coded.assign(heads * chunk->HeadBytes(), std::byte{});
-    RETURN_IF_ERROR(CopyLayers(first, layers, reinterpret_cast<char*>(plain.data()), false));
-    for (int head = 0; head < heads; ++head) {
-      for (int side = 0; side < kSides; ++side) {
-        QuantizeBlock(ChunkBlock::At(plain.data(), codec_, tokens_, shape_.head_dim, head, side),
-                      ChunkBlock::At(coded.data(), codec, tokens_, shape_.head_dim, head, side));
-      }
-    }
-    RETURN_IF_ERROR(chunk->CopyLayers(first, layers, reinterpret_cast<char*>(coded.data()), true));
+  const int heads = shape_.layers * shape_.HeadsOf(0, backend_.ranks()).count;
+  for (int rank = 0; rank < backend_.ranks(); ++rank) {
+    RETURN_IF_ERROR(backend_.device(rank).Quantize(
+        {data(rank), chunk->data(rank), codec, tokens_, heads, shape_.head_dim}));
   }
   return chunk;
 }

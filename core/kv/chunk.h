@@ -22,7 +22,7 @@ class Chunk {
   static absl::StatusOr<std::shared_ptr<Chunk>> Create(Backend& backend, KvShape shape, int tokens,
                                                        Codec codec = Codec::kBf16);
 
-  // A copy of this bf16 chunk in another codec. The work is done on the host.
+  // A copy of this bf16 chunk in another codec.
   absl::StatusOr<std::shared_ptr<Chunk>> Quantized(Codec codec) const;
 
   int tokens() const { return tokens_; }

@@ -1,4 +1,4 @@
-// Quantizes stored KV. kernels/chunk_layout.h gives the format, and the devices decode it.
+// The names of the codecs. kernels/chunk_layout.h gives their format.
 #pragma once
 
 #include <string>
@@ -16,8 +16,5 @@ const std::vector<std::string>& CodecNames();
 const std::string& CodecName(Codec codec);
 // An unknown name is INVALID_ARGUMENT, with the names that exist.
 absl::StatusOr<Codec> FindCodec(const std::string& name);
-
-// Fills `to`, whose bytes are zero, from a bf16 block of the same size. Both are in host memory.
-void QuantizeBlock(const ChunkBlock& from, const ChunkBlock& to);
 
 }  // namespace memshift

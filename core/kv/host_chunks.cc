@@ -16,17 +16,18 @@ absl::StatusOr<std::unique_ptr<HostChunks>> HostChunks::Create(Backend& backend,
   return tier;
 }
 
-void HostChunks::Insert(const std::string& tenant, const std::string& key, const Chunk& chunk,
-                        const std::string& tag) {
+void HostChunks::Insert(const Cache<const Chunk>::Evicted& evicted) {
+  const Chunk& chunk = *evicted.value;
   const int count = (chunk.shard_bytes() + kPage - 1) / kPage * backend_.ranks();
-  if (count > pages_.capacity() || index_.Find(key, tag) != nullptr) return;
+  if (count > pages_.capacity()) return;
   std::optional<Rows> pages = pages_.Allocate(count);
   while (!pages && index_.EvictOne()) pages = pages_.Allocate(count);
   if (!pages || !Copy(chunk, *pages, false).ok()) return;
   index_.Insert(
-      tenant, key,
+      evicted.tenant, evicted.key,
       std::make_shared<HostChunk>(HostChunk{chunk.tokens(), chunk.codec(), *std::move(pages)}),
-      count * kPage, tag);
+      count * kPage);
+  for (const std::string& tag : evicted.tags) index_.Find(evicted.key, tag);
 }
 
 absl::StatusOr<std::shared_ptr<const Chunk>> HostChunks::Load(const std::string& key,

@@ -18,9 +18,9 @@ struct HostChunk {
   Rows pages;  // an equal number for each rank
 };
 
-// The tier between a GPU's memory and the store: copies of chunks in pinned host memory. It is
-// pinned once and dealt out in pages, because pinning and unpinning stall the GPU. Threads may
-// share it.
+// The tier between a GPU's memory and the store: the chunks that the GPU has no room for. Its
+// memory is pinned once and dealt out in pages, because pinning and unpinning stall the GPU.
+// Threads may share it.
 class HostChunks {
  public:
   // With no budget it holds nothing.
@@ -28,8 +28,7 @@ class HostChunks {
                                                             size_t budget_bytes);
 
   // Keeps a copy if there is room, or room can be made.
-  void Insert(const std::string& tenant, const std::string& key, const Chunk& chunk,
-              const std::string& tag);
+  void Insert(const Cache<const Chunk>::Evicted& evicted);
   // A new chunk on the device, or null on a miss.
   absl::StatusOr<std::shared_ptr<const Chunk>> Load(const std::string& key, const std::string& tag);
 

@@ -8,6 +8,12 @@
 
 namespace memshift {
 
+bool ForwardPass::CanDraw(const Model& model) {
+  const Scales& scales = model.config().scales;
+  return model.backend().traits().has_own_memory && model.backend().ranks() == 1 &&
+         scales.logits == 1 && scales.logit_cap == 0;
+}
+
 absl::Status ForwardPass::Run(KvPool& pool, std::span<Sequence* const> batch,
                               const PassOptions& options) {
   const PassTables tables(batch, backend_.device(0).AttentionTileRows(model_.shard(0).heads));
@@ -280,6 +286,7 @@ void ForwardPass::FeedForward(const Rank& rank, int layer) const {
 void ForwardPass::ProjectLogits(const Rank& rank) const {
   AddAndNormalize(rank, rank.shard.layers.back().down_norm, rank.shard.final_norm);
   rank.shard.head.Queue(rank.device, rank.work.normed, rank.work.logits);
+  if (rank.work.draw.logits.rows > 0) rank.device.Run(rank.work.draw);
 }
 
 void ForwardPass::SumOutputs() {
@@ -310,11 +317,18 @@ void ForwardPass::MeasureDivergence(int layer) {
 }
 
 absl::Status ForwardPass::ReadLogits(std::span<Sequence* const> batch) {
+  const DrawOp& draw = workspaces_[0].draw;
+  std::vector<Drawn> drawn(draw.logits.rows);
+  RETURN_IF_ERROR(backend_.device(0).Copy(drawn.data(), draw.out, drawn.size() * sizeof(Drawn)));
   int first_row = 0;
   for (Sequence* sequence : batch) {
     std::vector<int32_t> rows(sequence->logit_rows);
     std::iota(rows.begin(), rows.end(), first_row);
     first_row += rows.size();
+    if (const std::optional<DrawRule>& rule = sequence->draw) {
+      sequence->drawn = drawn[rows[0]].token;
+      if (!rule->keeps_logits && rule->Admits(drawn[rows[0]])) rows.clear();
+    }
     sequence->logits.resize(rows.size() * config_.vocabulary);
     for (int rank = 0; rank < backend_.ranks() && !rows.empty(); ++rank) {
       const Shard& shard = model_.shard(rank);

@@ -27,6 +27,10 @@ class ForwardPass {
  public:
   explicit ForwardPass(const Model& model) : model_(model), workspaces_(model.backend().ranks()) {}
 
+  // Whether a sequence of this model may have a `draw`. That takes all logits on one GPU, as they
+  // are.
+  static bool CanDraw(const Model& model);
+
   // Tokens and positions must be within the model's. After a failure, the rows that the batch
   // would have written hold nothing of use; other rows are untouched.
   absl::Status Run(KvPool& pool, std::span<Sequence* const> batch, const PassOptions& options = {});

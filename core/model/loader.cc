@@ -376,6 +376,8 @@ class Model::Loader {
                          {all.values.data(), all.bias.empty() ? nullptr : all.bias.data(), all.rows,
                           all.columns, type}));
     model_.weight_bytes_ += linear.plain->bytes();
+    if (auto shared = linear.plain->shared())
+      model_.shards_[rank].shared.push_back(*std::move(shared));
     return linear;
   }
 

@@ -57,8 +57,9 @@ struct Shard {
   CodedWeights embeddings;  // [vocabulary, width]
   std::vector<Tensor<float>> ropes;
   std::vector<LayerWeights> layers;
-  Tensor<Bf16> final_norm;  // [width]
-  Linear head;              // [logits, width], giving float
+  Tensor<Bf16> final_norm;           // [width]
+  Linear head;                       // [logits, width], giving float
+  std::vector<SharedMatrix> shared;  // those of the above that another process can open
 };
 
 struct LoadOptions {

@@ -39,6 +39,8 @@ bool ReadsAllPages(const Sequence* sequence) { return HasPages(*sequence) && !se
 
 PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
   const bool expands = std::ranges::any_of(batch, ReadsAllPages);
+  const bool any_draws = std::ranges::any_of(
+      batch, [](const Sequence* sequence) { return sequence->draw.has_value(); });
   for (Sequence* sequence : batch) {
     const std::span computed(sequence->computed);
     MEMSHIFT_CHECK(!computed.empty() && computed.back().entry < sequence->slots.size());
@@ -55,6 +57,7 @@ PassTables::PassTables(std::span<Sequence* const> batch, int tile_rows) {
     if (expands) AddExpanded(*sequence, tile_rows);
     if (HasPages(*sequence)) AddPages(*sequence, first_row);
     for (int row = end_row - sequence->logit_rows; row < end_row; ++row) logit_rows.push_back(row);
+    if (any_draws) draws.resize(logit_rows.size(), sequence->draw.value_or(DrawRule()).row);
     if (const int rows = std::min<int>(sequence->watch.rows, computed.size()); rows > 0) {
       watched.push_back({sequence, end_row - rows, rows, static_cast<int>(slots.size())});
     }

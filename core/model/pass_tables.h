@@ -51,6 +51,7 @@ struct PassTables {
   // Past the last layer's KV, only the rows that need logits go on.
   std::vector<int32_t> logit_rows;
   AttendingRows logit_queries;
+  std::vector<DrawRow> draws;  // for each of them, or empty if no sequence draws
 
   ChunkTable captured;
   ChunkTable reused;

@@ -24,6 +24,14 @@ void KeepNucleus(double share, std::vector<double>& weights) {
 
 }  // namespace
 
+bool DrawRule::Admits(const Drawn& drawn) const {
+  // The nucleus is a share of what `top_k` leaves, of which only this much is known.
+  const float left = top_k > 0 ? drawn.likelier_weight + drawn.weight : drawn.total_weight;
+  return std::isfinite(drawn.total_weight) && drawn.weight >= row.least_weight &&
+         (top_k == 0 || drawn.likelier < top_k) &&
+         (top_p >= 1 || drawn.likelier == 0 || drawn.likelier_weight < top_p * left);
+}
+
 Sampler::Sampler(const SamplingOptions& options, std::span<const TokenId> prompt)
     : options_(options), random_(options.seed) {
   if (options.repetition_penalty != 1) prompt_.insert(prompt.begin(), prompt.end());
@@ -46,6 +54,20 @@ TokenId Sampler::Next(std::span<const float> logits, const std::function<bool(To
   return token;
 }
 
+std::optional<DrawRule> Sampler::Delegate() {
+  if (!options_.logit_bias.empty() || options_.repetition_penalty != 1 ||
+      options_.frequency_penalty != 0 || options_.presence_penalty != 0)
+    return std::nullopt;
+  return DrawRule{
+      {random_(), static_cast<float>(options_.temperature), static_cast<float>(options_.min_p)},
+      std::max(options_.top_k, 0),
+      options_.top_p};
+}
+
+TokenId Sampler::Settle(TokenId drawn, std::span<const float> logits) {
+  return logits.empty() ? drawn : Draw(logits, drawn);
+}
+
 void Sampler::Rewind(std::span<const TokenId> kept) {
   drawn_.clear();
   for (const TokenId token : kept) ++drawn_[token];
@@ -66,7 +88,7 @@ void Sampler::Adjust(std::span<float> logits) const {
   }
 }
 
-TokenId Sampler::Draw(std::span<const float> logits) {
+TokenId Sampler::Draw(std::span<const float> logits, std::optional<TokenId> proposed) {
   const auto best = std::ranges::max_element(logits);
   if (options_.temperature == 0) return best - logits.begin();
   std::vector<double> weights(logits.size());
@@ -81,6 +103,7 @@ TokenId Sampler::Draw(std::span<const float> logits) {
   }
   std::ranges::replace_if(weights, [&](double weight) { return weight < least; }, 0);
   if (options_.top_p < 1) KeepNucleus(options_.top_p, weights);
+  if (proposed && weights[*proposed] > 0) return *proposed;
   return std::discrete_distribution<TokenId>(weights.begin(), weights.end())(random_);
 }
 

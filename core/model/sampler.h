@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <random>
 #include <set>
 #include <span>
 #include <vector>
 
 #include "core/text/tokenizer/token.h"
+#include "kernels/draw_ops.h"
 
 namespace memshift {
 
@@ -26,6 +28,18 @@ struct SamplingOptions {
   double repetition_penalty = 1;
 };
 
+// A draw that a device makes, from the whole vocabulary. A token that the options rule out is drawn
+// again on the host, from those that they leave, which in all gives each its right chance.
+struct DrawRule {
+  // Whether the options surely leave the token. If not, only the logits can tell.
+  bool Admits(const Drawn& drawn) const;
+
+  DrawRow row;
+  int top_k = 0;
+  double top_p = 1;
+  bool keeps_logits = false;
+};
+
 // Draws the tokens of one answer.
 class Sampler {
  public:
@@ -35,12 +49,16 @@ class Sampler {
   // draw that it does not hold for.
   TokenId Next(std::span<const float> logits, const std::function<bool(TokenId)>& allowed = {},
                const std::function<void(TokenId)>& on_refused = {});
+  // For the next token. Nothing if the options change the logits, which only the host does.
+  std::optional<DrawRule> Delegate();
+  // The token of that rule's draw, or another if the options rule it out.
+  TokenId Settle(TokenId drawn, std::span<const float> logits);
   // Forgets the answer's tokens but for these, its first.
   void Rewind(std::span<const TokenId> kept);
 
  private:
   void Adjust(std::span<float> logits) const;
-  TokenId Draw(std::span<const float> logits);
+  TokenId Draw(std::span<const float> logits, std::optional<TokenId> proposed = {});
 
   const SamplingOptions options_;
   std::set<TokenId> prompt_;      // if there is a repetition penalty

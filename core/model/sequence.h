@@ -4,11 +4,13 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/kv/chunk.h"
 #include "core/model/page_rows.h"
+#include "core/model/sampler.h"
 #include "core/text/tokenizer/token.h"
 #include "kernels/recurrent_ops.h"
 
@@ -94,7 +96,12 @@ struct Sequence {
   // A hybrid needs it. Its computed tokens are then consecutive, and it reuses and watches nothing.
   StateUse state;
 
+  // Only where ForwardPass::CanDraw, for one computed token. `logits` then stay empty unless the
+  // rule keeps them, or does not admit the token.
+  std::optional<DrawRule> draw;
+
   std::vector<float> logits;  // Result: [logit_rows, vocabulary].
+  TokenId drawn = 0;          // Result of `draw`.
   // Result: the mean query after RoPE, as [layers, query heads, head_dim]; or the attention paid
   // to each entry, summed over layers and heads.
   std::vector<float> watched;

@@ -44,6 +44,9 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Reserve(logit_hidden, last_rows, width);
   Reserve(logit_qkv, last_rows, shard.heads.qkv_width());
   Reserve(logits, last_rows, shard.logits);
+  draw.logits = logits.Rows(0, tables.draws.size());
+  Reserve(draw.scratch, tables.draws.size() * DrawOp::kColumns);
+  Reserve(draw.out, tables.draws.size());
   Reserve(offsets, tables.reused.uses.size() * kSides * shard.heads.kv_width());
   Reserve(squares, kSides * tables.reused.rows.size());
   Reserve(ranks, kSides * tables.reused.rows.size());
@@ -64,6 +67,7 @@ void Workspace::Lay(const Model& model, int rank, const PassTables& tables) {
   Stage(queries, tables.queries);
   Stage(logit_rows, tables.logit_rows);
   Stage(logit_queries, tables.logit_queries);
+  Stage(draw.rows, tables.draws);
   Stage(captured, tables.captured, rank, shard.heads);
   Stage(reused, tables.reused, rank, shard.heads);
   Stage(samples, tables.samples);

@@ -67,6 +67,7 @@ class Workspace {
   int32_t* ranks;                  // [2, reused tokens]
   MatrixView<Bf16> gates;          // [rows, query width] in a gated model
   MatrixView<Bf16> logit_gates;    // [logit rows, the same]
+  DrawOp draw;                     // with no rows of logits unless the pass draws
   // Of a recurrent layer, as in RecurOp.
   MatrixView<Bf16> mixed;
   MatrixView<float> convolved;

@@ -71,13 +71,17 @@ absl::StatusOr<Generation::Token> Generation::Next() {
   return token;
 }
 
+TokenId Generation::Sample() {
+  if (proposed_) return sampler_.Settle(*proposed_, logits_);
+  if (constraint_ == nullptr) return sampler_.Next(logits_);
+  return sampler_.Next(logits_, std::bind_front(&Constraint::Allows, constraint_.get()),
+                       std::bind_front(&Constraint::KeepNear, constraint_.get()));
+}
+
 // Draws one token, and asks the guard.
 absl::Status Generation::Draw() {
   if (computed_ < drawn_.size()) RETURN_IF_ERROR(Compute({.decodes = true, .scans = true}));
-  const TokenId token = drawn_.emplace_back(
-      constraint_ ? sampler_.Next(logits_, std::bind_front(&Constraint::Allows, constraint_.get()),
-                                  std::bind_front(&Constraint::KeepNear, constraint_.get()))
-                  : sampler_.Next(logits_));
+  const TokenId token = drawn_.emplace_back(Sample());
   if (constraint_) RETURN_IF_ERROR(constraint_->Push(token));
   if (options_.top_logprobs)
     logprobs_.push_back(LogprobsOf(token, logits_, *options_.top_logprobs));
@@ -126,12 +130,16 @@ absl::Status Generation::Compute(Sequence sequence) {
     sequence.state = {state, {{sequence.computed.size(), state}}};
   sequence.paged = &paged_;
   sequence.logits = std::move(logits_);
+  if (sequence.decodes && constraint_ == nullptr && ForwardPass::CanDraw(*runtime_.model))
+    sequence.draw = sampler_.Delegate();
+  if (sequence.draw) sequence.draw->keeps_logits = options_.top_logprobs.has_value();
   const auto ran = runtime_.scheduler->Run({.pool = &pool_.pool(),
                                             .sequences = {&sequence},
                                             .priority = options_.priority,
                                             .tenant = options_.tenant,
                                             .interrupt = options_.interrupt});
   logits_ = std::move(sequence.logits);
+  proposed_ = sequence.draw ? std::optional(sequence.drawn) : std::nullopt;
   paged_reads_ += sequence.paged_reads;
   return ran.status();
 }

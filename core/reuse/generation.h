@@ -63,6 +63,7 @@ class Generation {
  private:
   bool IsStop(TokenId token) const { return std::ranges::count(config_.stop_tokens, token) > 0; }
   void StartGuard(const PromptKv& prompt);
+  TokenId Sample();
   absl::Status Draw();
   absl::Status Mend(std::span<const int32_t> entries);
   absl::Status Compute(Sequence sequence);
@@ -89,6 +90,7 @@ class Generation {
   std::deque<TokenLogprobs> logprobs_;  // of the drawn tokens that are not sent, if asked for
   std::string finish_reason_;           // set once the last token is drawn
   std::vector<float> logits_;           // that follow the computed tokens
+  std::optional<TokenId> proposed_;     // the device's draw from those, which may then be empty
 };
 
 }  // namespace memshift

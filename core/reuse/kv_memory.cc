@@ -43,6 +43,7 @@ void KvMemory::Withdraw(const TagTest& test) {
   }
   exact_.DropWhere(test);
   repaired_.DropWhere(test);
+  const MutexLock lock(tiers_);
   chunks_.DropWhere(test);
   host_chunks_->index().DropWhere(test);
 }
@@ -55,8 +56,7 @@ void KvMemory::WithdrawAll() {
   }
   exact_.Clear();
   repaired_.Clear();
-  chunks_.Clear();
-  host_chunks_->index().Clear();
+  EraseChunks({});
 }
 
 KvMemory::Version KvMemory::version() const {
@@ -85,7 +85,23 @@ void KvMemory::Drop(const std::string& tag) {
   DropChunks(tag);
 }
 
+void KvMemory::KeepChunk(const std::string& tenant, const std::string& key,
+                         const std::shared_ptr<const Chunk>& chunk, const std::string& tag) {
+  std::vector<Cache<const Chunk>::Evicted> evicted;
+  const MutexLock lock(tiers_);
+  host_chunks_->index().Erase(key);
+  chunks_.Insert(tenant, key, chunk, chunk->bytes(), tag, &evicted);
+  for (const auto& displaced : evicted) host_chunks_->Insert(displaced);
+}
+
+void KvMemory::EraseChunks(const TagTest& keys) {
+  const MutexLock lock(tiers_);
+  chunks_.EraseWhere(keys);
+  host_chunks_->index().EraseWhere(keys);
+}
+
 void KvMemory::DropChunks(const std::string& tag) {
+  const MutexLock lock(tiers_);
   chunks_.Drop(tag);
   host_chunks_->index().Drop(tag);
 }

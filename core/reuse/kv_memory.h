@@ -53,8 +53,12 @@ class KvMemory {
   HostChunks& host_chunks() { return *host_chunks_; }
   SharedPrefixes& shared() { return shared_; }
 
-  // Drops the chunks that have this tag, in both tiers.
+  // Makes a chunk hot. Those that it displaces move to the host, so the tiers' sizes add up.
+  void KeepChunk(const std::string& tenant, const std::string& key,
+                 const std::shared_ptr<const Chunk>& chunk, const std::string& tag);
+  // These drop chunks in both tiers.
   void DropChunks(const std::string& tag);
+  void EraseChunks(const TagTest& keys);
   // Drops every cached KV that has such a tag. The test is kept for a while.
   void Withdraw(const TagTest& test);
   void WithdrawAll();
@@ -77,6 +81,7 @@ class KvMemory {
   Evictor evictor_;
   Cache<const Chunk> chunks_;
   std::unique_ptr<HostChunks> host_chunks_;
+  Mutex tiers_;  // Held while a chunk is in neither, so that no drop misses it.
 
   mutable Mutex mutex_;
   Version version_ GUARDED_BY(mutex_) = 0;

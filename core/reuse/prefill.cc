@@ -45,6 +45,8 @@ class PlainPrompt final : public AdmittedPrompt {
     return absl::OkStatus();
   }
 
+  PrefillReport cached() const override { return result_.report; }
+
   absl::StatusOr<PrefillResult> Compute(const Chunks& chunks, const OnLayer& on_layer) override {
     const Rows& rows = result_.rows;
     const int cached = cached_.stale.size();

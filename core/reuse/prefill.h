@@ -84,6 +84,8 @@ class AdmittedPrompt {
 
   // The memories whose chunks it can use, by index.
   const std::vector<int>& wanted() const { return wanted_; }
+  // With the counts of the tokens that need no computing. Empty for a turn and a hybrid.
+  virtual PrefillReport cached() const { return {}; }
 
   // Computes the rest, and caches the result. Call once. There is a chunk for each wanted memory,
   // and a null one is computed in place. A turn and a hybrid do not call `on_layer`.

@@ -12,6 +12,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/panel_math.h"
+#include "kernels/cpu/quantize.h"
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/vector_math.h"
 
@@ -60,6 +61,11 @@ class CpuDevice final : public Device {
     ForEachRun(transfer, [](std::byte* scattered, std::byte* packed, size_t bytes) {
       std::memcpy(scattered, packed, bytes);
     });
+    return absl::OkStatus();
+  }
+
+  absl::Status Quantize(const QuantizeOp& op) override {
+    cpu::Quantize(op);
     return absl::OkStatus();
   }
 

@@ -13,8 +13,13 @@ constexpr int kFewRows = 4;  // of a coded product, for each expert
 
 struct CudaMatrix : Matrix {
   size_t bytes() const override { return sizeof(Bf16) * shape.outputs * shape.inputs; }
+  std::optional<SharedMatrix> shared() const override {
+    if (handle.empty()) return std::nullopt;
+    return SharedMatrix{handle, shape.outputs, shape.inputs};
+  }
 
   Buffer weights;
+  std::string handle;  // empty where the system has no CUDA IPC
   Buffer bias;
   MatrixSource shape;  // without its pointers
 };
@@ -56,7 +61,12 @@ absl::StatusOr<std::unique_ptr<Matrix>> CudaDevice::MakeMatrix(const MatrixSourc
   MEMSHIFT_CHECK(source.bias == nullptr || source.output_type == DataType::kBf16);
   auto matrix = std::make_unique<CudaMatrix>();
   matrix->shape = {nullptr, nullptr, source.outputs, source.inputs, source.output_type};
-  ASSIGN_OR_RETURN(matrix->weights, Allocate(matrix->bytes()));
+  if (auto shared = AllocateShared(matrix->bytes()); shared.ok()) {
+    matrix->weights = std::move(shared->buffer);
+    matrix->handle = std::move(shared->handle);
+  } else {
+    ASSIGN_OR_RETURN(matrix->weights, Allocate(matrix->bytes()));
+  }
   RETURN_IF_ERROR(Copy(matrix->weights.get(), source.weights, matrix->bytes()));
   if (source.bias != nullptr) {
     ASSIGN_OR_RETURN(matrix->bias, Allocate(sizeof(Bf16) * source.outputs));
@@ -127,6 +137,12 @@ void CudaDevice::Run(const ScanPagesOp& op) {
   Queue(SumPageValues{{op}});
   Queue(MergePages{{op}});
   Queue(CountFetched{{op}});
+}
+
+void CudaDevice::Run(const DrawOp& op) {
+  Queue(DrawInColumns{op});
+  Queue(DrawInRows{op});
+  Queue(WeighDraws{op});
 }
 
 // The number of keys plays no part here, so that one graph serves every step of a decode.

@@ -23,6 +23,7 @@ class CudaDevice final : public Device {
   }
   absl::Status ReadRows(const RowTransfer& rows) override { return memory_->MoveRows(rows, false); }
   absl::Status WriteRows(const RowTransfer& rows) override { return memory_->MoveRows(rows, true); }
+  absl::Status Quantize(const QuantizeOp& op) override { return memory_->Quantize(op); }
   absl::StatusOr<SharedBuffer> AllocateShared(size_t bytes) override {
     return memory_->AllocateShared(bytes);
   }
@@ -62,6 +63,7 @@ class CudaDevice final : public Device {
   void Run(const SaveRowsOp& op) override { Queue(SaveRows{op}); }
   void Run(const ExpandRowsOp& op) override { Queue(ExpandRows{op}); }
   void Run(const ScanPagesOp& op) override;
+  void Run(const DrawOp& op) override;
 
  private:
   CudaDevice(int gpu, Program& program) : gpu_(gpu), program_(program) {}

@@ -6,9 +6,11 @@
 #include "kernels/cuda/bodies/attention.h"
 #include "kernels/cuda/bodies/attention_mass.h"
 #include "kernels/cuda/bodies/chunks.h"
+#include "kernels/cuda/bodies/draw.h"
 #include "kernels/cuda/bodies/experts.h"
 #include "kernels/cuda/bodies/fit.h"
 #include "kernels/cuda/bodies/pages.h"
+#include "kernels/cuda/bodies/quantize.h"
 #include "kernels/cuda/bodies/recurrent.h"
 #include "kernels/cuda/bodies/rows.h"
 #include "kernels/cuda/bodies/session.h"
@@ -30,7 +32,8 @@ cudaError_t Launch(const Body& body, cudaStream_t stream);
   X(ApplyKernels) X(Eliminate) X(Coefficients) X(SampleResiduals)                         \
   X(MeanQueries) X(SumKeys) X(SaveRows)                                                   \
   X(ExpandRows) X(EstimateWeights) X(FetchKeys) X(SumPageValues) X(CountFetched)          \
-  X(MergePages)                                                                           \
+  X(MergePages) X(MeasureChannels) X(ScaleChannels) X(QuantizeTokens)                     \
+  X(DrawInColumns) X(DrawInRows) X(WeighDraws)                                            \
   X(PlanAttention) X(MergeAttention) X(AddSinks) X(AddSinksToSums) X(SumWeights) X(AddMass)
 // clang-format on
 

@@ -142,6 +142,18 @@ absl::Status GpuMemory::QueueRows(Lane& lane, const RowTransfer& t, bool to_scat
   return absl::OkStatus();
 }
 
+absl::Status GpuMemory::Quantize(const QuantizeOp& op) {
+  ASSIGN_OR_RETURN(const Buffer squares, Allocate(sizeof(float) * op.blocks() * op.head_dim));
+  cudaStream_t stream = down_.stream.get();
+  const MeasureChannels measure{op, As<float>(squares)};
+  cudaError_t error = Launch(measure, stream);
+  if (error == cudaSuccess) error = Launch(ScaleChannels{measure}, stream);
+  if (error == cudaSuccess) error = Launch(QuantizeTokens{op}, stream);
+  absl::Status status = ToStatus(error, "quantizing");
+  status.Update(ToStatus(cudaStreamSynchronize(stream), "quantizing"));
+  return status;
+}
+
 absl::StatusOr<SharedBuffer> GpuMemory::AllocateShared(size_t bytes) {
   RETURN_IF_FAILED(cudaSetDevice, gpu_);
   // A handle exposes whole 2 MiB pages, so they must hold nothing else.

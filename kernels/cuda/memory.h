@@ -22,6 +22,7 @@ class GpuMemory {
   absl::StatusOr<Buffer> Allocate(size_t bytes);
   absl::Status Copy(void* to, const void* from, size_t bytes);
   absl::Status MoveRows(const RowTransfer& transfer, bool to_scattered);
+  absl::Status Quantize(const QuantizeOp& op);
 
   absl::StatusOr<SharedBuffer> AllocateShared(size_t bytes);
   absl::StatusOr<Buffer> OpenShared(const std::string& handle);

@@ -3,6 +3,7 @@
 
 #include "core/kv/chunk.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/quantize.h"
 #include "kernels/cpu/vector_math.h"
 #include "tests/support/status.h"
 
@@ -14,7 +15,7 @@ std::vector<float> RoundTrip(std::vector<Bf16> values, int dim, int bits) {
   const int tokens = values.size() / dim;
   std::vector<std::byte> bytes(ChunkBlockBytes(bits, tokens, dim));
   const ChunkBlock block{bytes.data(), bits, tokens, dim};
-  QuantizeBlock({reinterpret_cast<std::byte*>(values.data()), kPlainBits, tokens, dim}, block);
+  cpu::QuantizeBlock({reinterpret_cast<std::byte*>(values.data()), kPlainBits, tokens, dim}, block);
   std::vector<float> decoded(values.size());
   for (int token = 0; token < tokens; ++token)
     cpu::Math().decode(block, token, &decoded[token * dim]);

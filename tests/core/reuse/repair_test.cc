@@ -241,13 +241,38 @@ TEST_P(Repairs, ChunksComeBackWholeFromFragmentedHostMemory) {
   for (const char name : names) reuser.Note(name, 1 + random() % 200);
   for (int step = 0; step < 40; ++step) {
     const std::string key(1, names[random() % names.size()]);
-    host->Insert("", key, *reuser.chunks[key], key);
+    host->Insert({"", key, reuser.chunks[key], {key}});
     EXPECT_TRUE(Must(Must(host->Load(key, ""))->ExportPart(0)) ==
                 Must(reuser.chunks[key]->ExportPart(0)));
     if (step % 3 != 0) continue;
     host->index().Drop(key);
     EXPECT_EQ(Must(host->Load(key, "")), nullptr);
   }
+}
+
+TEST_P(Repairs, TheTiersOfChunksAddUpAndAWithdrawalReachesBoth) {
+  const auto model = RandomModel(*backend_);
+  const auto chunk = Must(Chunk::Create(*backend_, SmallConfig().kv(), 32));
+  ASSERT_EQ(chunk->bytes(), HostChunk::kPageBytes);
+  const auto memory = Must(KvMemory::Create(
+      *model,
+      {.pool_rows = 1, .chunk_bytes = 5 * chunk->bytes(), .host_chunk_bytes = 2 * chunk->bytes()}));
+  const auto places = [&] {
+    std::string found;
+    for (const char* key : {"A", "B", "C", "D", "E", "F", "G"}) {
+      const bool on_host = memory->host_chunks().index().Find(key) != nullptr;
+      found +=
+          memory->chunks().Find(key) != nullptr ? (on_host ? '2' : 'd') : (on_host ? 'h' : '-');
+    }
+    return found;
+  };
+  for (const char* key : {"A", "B", "C", "D", "E", "F", "G"})
+    memory->KeepChunk("", key, chunk, key);
+  EXPECT_EQ(places(), "hhddddd");
+  memory->KeepChunk("", "B", chunk, "B");
+  EXPECT_EQ(places(), "hdhdddd");
+  memory->Withdraw({"C"});
+  EXPECT_EQ(places(), "hd-dddd");
 }
 
 TEST(ProbeCount, IsTheCeilingWithoutBinaryError) {
