@@ -56,6 +56,8 @@ void AddServer(Command command, const NodeOptions& defaults) {
 
 void AddServerCommands(Command program) {
   AddServer(program.Subcommand("serve", "Run the store, the corrector and a worker together"), {});
+  AddServer(program.Subcommand("inference", "Run a corrector and a worker together, with no store"),
+            {.roles = {.store = false}, .grpc = {kDefaultCorrectorAddress}});
   AddServer(program.Subcommand("store", "Run the memory store: notes and their KV"),
             {.roles = {.corrector = false, .worker = false}, .http = {kDefaultStoreHttpAddress}});
   AddServer(program.Subcommand("corrector", "Run the corrector: it repairs KV and streams it"),

@@ -97,6 +97,8 @@ void AddEngineFlags(Command command, EngineOptions& options) {
   command.Add("--engine-api-key", options.api_key, "Its API key, if it has one");
   command.Add("--slot-save-path", options.slot_folder,
               "The folder that llama-server was given with the same flag");
+  command.Add("--pass-through", options.passes_through,
+              "Leave a prompt to the engine where that is faster; --pass-through=false never does");
 }
 
 void AddRoleFlags(Command command, NodeOptions& options) {
@@ -105,6 +107,8 @@ void AddRoleFlags(Command command, NodeOptions& options) {
     AddModelFlags(command, options.runtime, /*optional=*/!roles.corrector);
     command.AddBytes("--kv-pool", options.kv_pool,
                      "The KV of running requests and caches; 0 is 1GiB, or an eighth of a GPU");
+    command.Add("--warm-up", options.warm_up,
+                "Run passes of each size on a GPU before serving; --warm-up=false starts sooner");
   }
   if (roles.corrector) AddCorrectorFlags(command, options.corrector);
   if (roles.worker) AddWorkerFlags(command, options.worker);

@@ -141,9 +141,10 @@ absl::StatusOr<v1::StageResponse> CorrectorClient::Stage(const v1::StageRequest&
   return rpc_.Ask<v1::StageResponse>(terms(interrupt), request);
 }
 
-absl::StatusOr<bool> CorrectorClient::Release(const v1::StagedKv& kv) const {
+absl::StatusOr<bool> CorrectorClient::Release(const v1::StagedKv& kv, int answer_tokens) const {
   v1::ReleaseRequest request;
   *request.mutable_kv() = kv;
+  request.set_answer_tokens(answer_tokens);
   ASSIGN_OR_RETURN(const auto response, rpc_.Ask<v1::ReleaseResponse>(
                                             {absl::Now() + kReleaseTimeout, tenant_}, request));
   return response.loaded();

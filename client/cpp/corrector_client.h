@@ -45,7 +45,7 @@ class CorrectorClient {
   absl::StatusOr<v1::StageResponse> Stage(const v1::StageRequest& request,
                                           const Interrupt& interrupt = Uninterrupted) const;
   // Whether every rank of an engine had confirmed its load.
-  absl::StatusOr<bool> Release(const v1::StagedKv& kv) const;
+  absl::StatusOr<bool> Release(const v1::StagedKv& kv, int answer_tokens = 0) const;
   // Succeeds only if every token of every layer has arrived. After a failure, use none of them.
   absl::StatusOr<v1::PrefillTrailer> Prefill(v1::PrefillRequest request,
                                              const PrefillReader& reader) const;

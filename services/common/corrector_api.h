@@ -45,8 +45,8 @@ class KvStager {
                                                   const v1::StageRequest& request) = 0;
   virtual absl::StatusOr<v1::PrefillTrailer> Stream(const v1::PrefillRequest& request,
                                                     const PrefillReader& reader) = 0;
-  // Whether every rank of an engine had confirmed its load.
-  virtual absl::StatusOr<bool> Release(const v1::StagedKv& kv) = 0;
+  // Whether every rank of an engine had confirmed its load. `answer_tokens` is 0 but for an answer.
+  virtual absl::StatusOr<bool> Release(const v1::StagedKv& kv, int answer_tokens) = 0;
 };
 
 }  // namespace memshift

@@ -4,6 +4,7 @@
 #include "absl/time/clock.h"
 #include "core/model/sampler.h"
 #include "core/reuse/answer_guard.h"
+#include "core/reuse/fill.h"
 #include "core/reuse/prompt_prefixes.h"
 #include "proto/limits.h"
 #include "services/common/durations.h"
@@ -18,6 +19,24 @@ namespace {
 
 SessionName SessionOf(const PlannedPrompt& planned) {
   return {planned.options.reuse.tenant, planned.options.reuse.user, planned.session};
+}
+
+Outlook OutlookOf(const PlannedPrompt& planned, const AdmittedPrompt& admitted,
+                  const Chunks& chunks) {
+  const PrefillOptions& reuse = planned.options.reuse;
+  const Prompt& prompt = planned.built.prompt;
+  const std::vector<bool> needed = NeededTokens(reuse, prompt.tokens.size());
+  int stale = 0;
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const PromptMemory& memory = prompt.memories[admitted.wanted()[i]];
+    const auto first = needed.begin() + memory.first;
+    if (chunks[i] != nullptr) stale += std::count(first, first + memory.tokens, false);
+  }
+  const PrefillReport cached = admitted.cached();
+  return {.tokens = static_cast<int>(prompt.tokens.size()),
+          .cached = cached.exact_tokens + cached.session_tokens,
+          .spared = static_cast<int>(stale * (1 - reuse.ChosenRatio())),
+          .is_exact = stale + cached.session_tokens == 0};
 }
 
 }  // namespace
@@ -54,15 +73,24 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   ASSIGN_OR_RETURN(Admission admission, Admit(caller, computed));
   if (delivery.on_admitted) RETURN_IF_ERROR(delivery.on_admitted(planned));
 
-  std::vector<const Note*> missed;
+  std::vector<Note> missed = std::move(planned.history);
   const Chunks chunks = Fetch(caller, admission.prompt->wanted(), planned, missed);
 
-  const absl::Status computing = Compute(caller, request.guards_answer(), std::move(admission),
-                                         chunks, delivery.on_layer, computed);
+  computed.is_declined = delivery.declines && planned.session.empty() &&
+                         delivery.declines(planned, OutlookOf(planned, *admission.prompt, chunks));
+  absl::Status computing;
+  if (computed.is_declined) {
+    ReportDeclined(planned);
+  } else {
+    computing = Compute(caller, request.guards_answer(), std::move(admission), chunks,
+                        delivery.on_layer, computed);
+  }
   // Only now, so that building them does not compete with this request.
-  for (const Note& note : planned.history) missed.push_back(&note);
-  for (const Note* note : missed)
-    state_->encode_queue.AddMissed(*note, planned.options.reuse.notes_read_at);
+  computed.encode_missed = [&queue = state_->encode_queue, missed = std::move(missed),
+                            read_at = planned.options.reuse.notes_read_at] {
+    for (const Note& note : missed) queue.AddMissed(note, read_at);
+  };
+  if (!delivery.defers_encoding || !computing.ok()) std::exchange(computed.encode_missed, {})();
   RETURN_IF_ERROR(computing);
 
   if (!request.guards_answer() && !delivery.keeps_stale) computed.turn.prefill.stale.clear();
@@ -151,14 +179,19 @@ absl::StatusOr<Corrector::Admission> Corrector::Admit(const Caller& caller,
 
 // Gets the chunks of the wanted memories. One that cannot be had is null.
 Chunks Corrector::Fetch(const Caller& caller, const std::vector<int>& wanted,
-                        PlannedPrompt& planned, std::vector<const Note*>& missed) {
+                        PlannedPrompt& planned, std::vector<Note>& missed) {
   const Span span("corrector", "fetch");
   const absl::Time start = absl::Now();
   std::vector<const Note*> notes(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) notes[i] = &planned.built.notes[wanted[i]];
+  const PrefillOptions& reuse = planned.options.reuse;
+  const auto pays = [&](int tokens) {
+    return !reuse.WantsGuard() ||
+           state_->planner.FetchPays(tokens, planned.plan.token_ids_size(), reuse.ChosenRatio());
+  };
   // A store that hangs may use up half of the caller's time; computing in place needs the rest.
-  const auto lookups = state_->chunks.Find(notes, planned.options.reuse.notes_read_at,
-                                           start + (caller.deadline - start) / 2);
+  const auto lookups =
+      state_->chunks.Find(notes, reuse.notes_read_at, start + (caller.deadline - start) / 2, pays);
   Chunks chunks;
   for (size_t i = 0; i < notes.size(); ++i) {
     chunks.push_back(lookups[i].value_or(nullptr));
@@ -166,10 +199,20 @@ Chunks Corrector::Fetch(const Caller& caller, const std::vector<int>& wanted,
     SetFallback(lookups[i].status(), planned.report);
     const PromptMemory& memory = planned.built.prompt.memories[wanted[i]];
     planned.misses.push_back({{memory.first, memory.tokens}, FaultName(lookups[i].status())});
-    if (notes[i]->tokens.size() <= notes[i]->encoder->capacity()) missed.push_back(notes[i]);
+    if (notes[i]->tokens.size() <= notes[i]->encoder->capacity()) missed.push_back(*notes[i]);
   }
   *planned.report.mutable_fetch_time() = ToProto(absl::Now() - start);
   return chunks;
+}
+
+void Corrector::ReportDeclined(PlannedPrompt& planned) const {
+  v1::PrefillReport& report = planned.report;
+  report.clear_guard();
+  report.set_fresh_tokens(planned.plan.token_ids_size());
+  report.set_live_tokens(planned.plan.token_ids_size());
+  report.mutable_fallback()->set_reason("engine_is_faster");
+  report.mutable_fallback()->set_detail("the engine is done with this prompt sooner by itself");
+  state_->metrics.CountReport(report);
 }
 
 // Runs the model, lets the session go, and completes the report.
@@ -188,6 +231,7 @@ absl::Status Corrector::Compute(const Caller& caller, bool checked, Admission ad
     *planned.report.mutable_fetch_time() =
         ToProto(FromProto(planned.report.fetch_time()) + computed.turn.fetch_time);
   } else {
+    state_->planner.LearnPrefill(result.report);
     state_->audit.Offer(planned.built, planned.options.reuse, result.report, checked);
     if (!checked && !on_layer) RETURN_IF_ERROR(CheckOpening(caller, computed));
     if (options_.keep_prompts) {

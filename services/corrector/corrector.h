@@ -25,6 +25,8 @@ struct ComputedPrompt {
   PlannedPrompt planned;
   TurnResult turn;  // Without a session, only its `prefill` is set.
   std::shared_ptr<void> audit_pause;
+  bool is_declined = false;             // Nothing was computed.
+  std::function<void()> encode_missed;  // with Delivery::defers_encoding
 };
 
 // Where a prompt's KV goes.
@@ -36,6 +38,9 @@ struct Delivery {
   int spare_rows = 0;                                  // as in PrefillOptions
   std::function<absl::Status(int tokens)> check_size;  // before any wait for rows; may be null
   bool keeps_stale = false;  // in the result, though nothing checks the answer against them
+  // Asked before a prompt without a session is computed. It may be null.
+  std::function<bool(const PlannedPrompt&, const Outlook&)> declines;
+  bool defers_encoding = false;
 };
 
 // Turns prompts into KV in its pool. Threads may share one.
@@ -70,7 +75,8 @@ class Corrector {
                     PlannedPrompt& planned);
   absl::StatusOr<Admission> Admit(const Caller& caller, ComputedPrompt& computed);
   Chunks Fetch(const Caller& caller, const std::vector<int>& wanted, PlannedPrompt& planned,
-               std::vector<const Note*>& missed);
+               std::vector<Note>& missed);
+  void ReportDeclined(PlannedPrompt& planned) const;
   absl::Status Compute(const Caller& caller, bool checked, Admission admission,
                        const Chunks& chunks, const OnLayer& on_layer, ComputedPrompt& computed);
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "absl/synchronization/notification.h"
 #include "base/watchdog.h"
 #include "memshift/v1/corrector.grpc.pb.h"
 #include "memshift/v1/session.grpc.pb.h"
@@ -40,6 +41,7 @@ struct CorrectorServices::Entrance {
   Corrector* corrector = nullptr;
   HandOver* hand_over = nullptr;
   std::atomic<bool> started = false;
+  absl::Notification stopping;
 };
 
 class CorrectorServices::Prefills final : public v1::CorrectorService::Service {
@@ -79,6 +81,17 @@ class CorrectorServices::Prefills final : public v1::CorrectorService::Service {
     });
   }
 
+  grpc::Status LendWeights(grpc::ServerContext* context, const v1::LendWeightsRequest* request,
+                           grpc::ServerWriter<v1::LendWeightsResponse>* stream) override {
+    return entrance_.Serve("LendWeights", Access::kService, *context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto weights, entrance_.hand_over->DescribeWeights(*request));
+      RETURN_IF_ERROR(Send(*stream, weights));
+      while (!entrance_.stopping.WaitForNotificationWithTimeout(absl::Seconds(1)))
+        RETURN_IF_ERROR(caller.interrupt());
+      return absl::OkStatus();
+    });
+  }
+
  private:
   // A stream holds pool rows until it ends.
   static constexpr absl::Duration kMostStall = absl::Seconds(10);
@@ -109,6 +122,8 @@ CorrectorServices::~CorrectorServices() = default;
 std::vector<grpc::Service*> CorrectorServices::services() {
   return {prefills_.get(), sessions_.get()};
 }
+
+void CorrectorServices::EndLoans() { entrance_->stopping.Notify(); }
 
 void CorrectorServices::Start(Corrector& corrector, HandOver& hand_over) {
   entrance_->corrector = &corrector;

@@ -24,6 +24,8 @@ class CorrectorServices {
 
   // Until this call they answer UNAVAILABLE, so that a port can be taken before a model is loaded.
   void Start(Corrector& corrector, HandOver& hand_over);
+  // Call once, before the host stops, which would wait for the engines that share the weights.
+  void EndLoans();
 
  private:
   struct Entrance;

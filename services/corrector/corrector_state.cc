@@ -64,14 +64,14 @@ CorrectorState::CorrectorState(const Runtime& runtime, const CorrectorOptions& o
       calls(stores, options.store_timeout),
       stored_chunks(*runtime.model, loaded.codec, calls),
       // Short passes, since a request may have to wait for one.
-      chunks(*memory, stored_chunks, metrics, runtime.backend->traits().batch_rows / 4),
+      chunks(*memory, stored_chunks, metrics, planner, runtime.backend->traits().batch_rows / 4),
       detector(options.detect_cache),
       recurring(*runtime.tokenizer, *memory, options.learn_cache, absl::Seconds(options.learn_ttl)),
       prompts(*runtime.tokenizer, *memory),
-      staging(memory->pool().rows().capacity()),
       sessions(runtime, *memory, calls, stored_chunks, std::move(loaded.head), options),
       encode_queue(*memory, chunks, std::bind_front(&CorrectorState::ReadPutNote, this)),
       audit(runtime, *memory, chunks, owners, metrics, options.audit_rate),
+      staging(memory->pool().rows().capacity()),
       watcher(stores, {.on_event = std::bind_front(&CorrectorState::OnEvent, this),
                        .on_reset = std::bind_front(&CorrectorState::OnReset, this),
                        .on_cursor = std::bind_front(&CorrectorState::OnCursor, this)}) {}
@@ -140,9 +140,7 @@ StoreWatcher::Rest CorrectorState::Erase(const v1::NoteEvent& erasure) {
     Withdraw(erasure);
     staging.Erase(erasure);
     recurring.Erase(erasure);
-    const std::string keys = ScopedName(erasure.tenant(), erasure.owner(), "");
-    memory->chunks().EraseWhere({keys});
-    memory->host_chunks().index().EraseWhere({keys});
+    memory->EraseChunks({ScopedName(erasure.tenant(), erasure.owner(), "")});
   };
   std::function<void()> await_end = running.Cancel(erasure);
   drop();

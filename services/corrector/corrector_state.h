@@ -13,6 +13,7 @@
 #include "services/corrector/prompt/recurring_text.h"
 #include "services/corrector/sessions/sessions.h"
 #include "services/corrector/transfer/engine_salts.h"
+#include "services/corrector/transfer/pass_through.h"
 #include "services/corrector/transfer/staging.h"
 
 namespace memshift {
@@ -58,6 +59,7 @@ class CorrectorState {
   TenantEncoders encoders;
   StoreCalls calls;
   ChunkClient stored_chunks;
+  Planner planner{runtime.config};
   ChunkProvider chunks;
   NoteDetector detector;
   RecurringText recurring;
@@ -65,11 +67,12 @@ class CorrectorState {
   RunningWork running;
   OwnerSettings owners;
   EngineSalts salts;
+  PassThrough pass_through{runtime.config, planner};
   // These run threads that use the members above.
-  Staging staging;
   Sessions sessions;
   EncodeQueue encode_queue;
   ShadowAudit audit;
+  Staging staging;
   StoreWatcher watcher;
 };
 

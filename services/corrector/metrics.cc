@@ -8,6 +8,7 @@ namespace memshift {
 std::string FaultName(const absl::Status& status) {
   if (absl::IsNotFound(status)) return "chunk_missing";
   if (absl::IsResourceExhausted(status)) return "out_of_memory";
+  if (absl::IsOutOfRange(status)) return "slow_fetch";
   return absl::IsDataLoss(status) ? "chunk_damaged" : "store_unavailable";
 }
 

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <optional>
 
+#include "core/schedule/warm_up.h"
 #include "services/common/http_errors.h"
 #include "services/common/store_services.h"
 #include "services/common/web_pages.h"
@@ -53,6 +54,7 @@ struct Node::Parts {
     if (worker) worker->Drain(absl::Seconds(options.drain_timeout));
     if (store != nullptr) store->EndWatches();
     if (relay_services) relay_services->EndWatches();
+    if (corrector_services) corrector_services->EndLoans();
     if (grpc != nullptr) grpc->Stop();
     if (http) http->Stop();
   }
@@ -158,10 +160,16 @@ struct Node::Parts {
     return absl::OkStatus();
   }
 
+  absl::Status WarmUpOn(KvPool& pool) const {
+    const bool decodes = options.roles.worker && !options.worker.engine.is_outside();
+    return options.warm_up ? WarmUp(*runtime->scheduler, pool, decodes) : absl::OkStatus();
+  }
+
   absl::Status StartCorrector() {
     RETURN_IF_ERROR(LoadModel());
     ASSIGN_OR_RETURN(auto state,
                      CorrectorState::Create(*runtime, options.corrector, *stores, metrics));
+    RETURN_IF_ERROR(WarmUpOn(state->memory->pool()));
     corrector.emplace(std::move(state), options.corrector);
     corrector_services->Start(*corrector, hand_over.emplace(*corrector));
     own_corrector.emplace(*corrector, *hand_over);
@@ -201,6 +209,7 @@ struct Node::Parts {
     if (!options.worker.engine.is_outside()) {
       RETURN_IF_ERROR(LoadModel());
       ASSIGN_OR_RETURN(remote_kv, MakeRemoteKv(*runtime, options.worker, *correctors));
+      RETURN_IF_ERROR(WarmUpOn(remote_kv->pool().pool()));
       return MakeBuiltInEngine(*runtime, *remote_kv);
     }
     if (address.address.find(',') != std::string::npos)

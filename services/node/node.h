@@ -37,6 +37,7 @@ struct NodeOptions {
   bool allow_no_keys = false;  // beyond loopback
   Credentials credentials;     // For calling other roles. Its certificate is also the listeners'.
   std::string otlp_endpoint;   // where traces go, or empty
+  bool warm_up = true;         // a GPU
   double drain_timeout = 20;   // seconds that running requests get at a stop
 };
 

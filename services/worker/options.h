@@ -16,6 +16,7 @@ struct EngineOptions {
   std::string url;
   std::string api_key;
   std::string slot_folder;  // llama-server's --slot-save-path, as this process sees it
+  bool passes_through = true;
 };
 
 struct WorkerOptions {

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import pytest
 from support.clients import Reflected, answer, chat, eventually, http, kl, metric, note
 from support.processes import MODEL, binary, error_line, run
@@ -18,7 +19,7 @@ needs_cuda_build = pytest.mark.skipif(not MODULE.exists(), reason="it is built o
 
 def simulated(*flags):
     device = ["--device", "cuda", "--cuda-module", SIMULATOR]
-    return [*device, "--random-weights", "--kv-pool", "8MiB", *flags]
+    return [*device, "--random-weights", "--kv-pool", "8MiB", "--warm-up=false", *flags]
 
 
 def probes(server):
@@ -98,9 +99,53 @@ def test_a_chunk_that_leaves_the_gpu_comes_back_from_host_memory(tier, tiny, not
     reuse = {"recompute": 0.1}
     assert chat(server, note(id="home"), "?", user="ana", memshift=reuse)["memshift"]["chunk_hits"]
     assert metric(server, 'corrector_chunk_lookups_total{result="host"}') == 1
+    api.warm("ana", *notes[1:])  # It leaves again.
     held = metric(server, 'corrector_kv_bytes{place="host_cache"}')
     api.call("MemoryService", "DeleteMemory", owner={"user": "ana"}, id="home")
     eventually(lambda: metric(server, 'corrector_kv_bytes{place="host_cache"}') < held)
+
+
+@needs_cuda_build
+def test_after_the_warm_up_each_decode_step_is_one_launch_and_downloads_no_logits(
+    tier, tiny, tmp_path
+):
+    flags = [flag for flag in simulated("--max-context", "256") if flag != "--warm-up=false"]
+    counts = tmp_path / "counts"
+    server = tier.start("serve", *flags, model=tiny, env={"SIMULATOR_COUNTS": str(counts)})
+
+    def cost(tokens, question):
+        before = numpy.fromfile(counts, "uint64")
+        fields = {"max_tokens": tokens, "temperature": 1, "seed": 1, "memshift": {"mode": "full"}}
+        assert chat(server, question, **fields)["usage"]["completion_tokens"] == tokens
+        return numpy.fromfile(counts, "uint64") - before
+
+    # A prefill of a new length is no graph.
+    host_bytes, _, launches = cost(11, "Hi") - cost(1, "H")
+    assert launches == 10
+    assert host_bytes < 10 * 4096
+
+
+@needs_cuda_build
+def test_a_draw_on_the_gpu_does_not_depend_on_logprobs(tier, tiny):
+    server = tier.start("serve", *simulated(), model=tiny)
+    fields = {"temperature": 1, "top_p": 0.7, "max_tokens": 30, "memshift": {"mode": "full"}}
+    first, same, other = (
+        answer(chat(server, "Hi", seed=seed, logprobs=logprobs, **fields))
+        for seed, logprobs in [(1, False), (1, True), (2, False)]
+    )
+    assert first == same != other
+
+
+@needs_cuda_build
+def test_weights_are_lent_only_to_an_engine_that_is_split_alike(tier, tiny):
+    server = tier.start("serve", *simulated("--tensor-parallel", "2"), model=tiny)
+
+    def lent(ranks):
+        loan = Reflected(server).call("CorrectorService", "LendWeights", split={"ranks": ranks})
+        return [(matrix.rows, matrix.columns) for matrix in next(loan).matrices]
+
+    assert lent(1) == []
+    assert lent(2) == [(256, 128), *[(256, 128), (128, 128), (256, 128), (128, 128)] * 3]
 
 
 @needs_cuda_build
@@ -146,6 +191,8 @@ def test_the_bundle_passes_on_the_cpu_in_a_clean_environment(tmp_path):
     code, steps, report = check("--device", "cpu", "--tensor-parallel", "2")
     assert code == 0
     assert [name for name in steps if steps[name] != "passed"] == [
+        "small: vllm",
+        "small: vLLM's weights and KV by IPC",
         "small: CUDA IPC",
         "memcheck",
         "racecheck",

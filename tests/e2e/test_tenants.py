@@ -124,7 +124,8 @@ def test_every_call_is_guarded_by_its_role(tier, keys):
         for method in callers[0].pool.FindServiceByName(f"memshift.v1.{service}").methods:
             least = (
                 3
-                if service in ("ChunkService", "BackupService") or method.name == "KeepAnswer"
+                if service in ("ChunkService", "BackupService")
+                or method.name in ("KeepAnswer", "LendWeights")
                 else 2
                 if method.name in writes
                 else 1

@@ -15,7 +15,8 @@ COMMON = ["--threads", 2, "--ctx-size", 4096]
 
 
 def flags_of(url, slots):
-    return ["--engine", "llama-server", "--engine-url", url, "--slot-save-path", slots]
+    flags = ["--engine", "llama-server", "--engine-url", url, "--slot-save-path", slots]
+    return [*flags, "--pass-through=false"]
 
 
 def refusal(server, flags, log_level="warn"):

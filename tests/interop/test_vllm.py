@@ -26,7 +26,7 @@ BLOCK = 128  # tokens, on the CPU
 
 
 def flags_of(engine):
-    return ["--engine", "vllm", "--engine-url", engine.url]
+    return ["--engine", "vllm", "--engine-url", engine.url, "--pass-through=false"]
 
 
 def counter(engine, name):

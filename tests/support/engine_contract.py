@@ -150,6 +150,17 @@ class EngineContract(OpenAiContract):
         assert metric(worker, 'worker_transfers_total{transfer="none"}') == 1
         assert post_chat(worker, note(id="home"), user="ana").status_code == 503
 
+    def test_by_default_it_times_the_engine_and_either_way_gives_the_exact_answer(
+        self, tier, serve, engine_flags, own, user
+    ):
+        flags = [flag for flag in engine_flags if flag != "--pass-through=false"]
+        worker = tier.worker(serve, *flags, model=None)
+        assert "not timed" not in worker.log()
+        messages = [{"role": "user", "content": "Name a fruit."}]
+        ours, report = predict(worker, messages, user)
+        assert report["loaded_tokens"] or report["fallback"]["reason"] == "engine_is_faster"
+        assert_same("planned", own(messages), ours)
+
     def test_an_engine_of_another_model_is_refused(self, tier, engine_flags, tmp_path):
         other = tier.start("serve", model=tiny_chat_model(tmp_path / "model", "llama"))
         command = ["worker", "--http", "127.0.0.1:0", "--corrector", other.grpc, *engine_flags]

@@ -5,7 +5,9 @@ corrector's own logits.
 """
 
 import json
+import os
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -26,12 +28,19 @@ class ScriptedEngine(ThreadingHTTPServer):
         self.api, self.spellings = Reflected(corrector), spellings
         self.script, self.finish_reason = "Hello.", "stop"
         self.loads = True
+        self.token_seconds, self.load_seconds = 0, 0  # of its own prefill, and of a hand-over
+        self.held = {}  # the last prompt of each salt
         self.body, self.prompt = None, None  # of the last request
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def choices(self, body):
         if ticket := body.get("kv_transfer_params", {}).get("memshift", {}).get("ticket"):
             self.confirm(ticket, body)
+        held = os.path.commonprefix([self.held.get(body["cache_salt"], []), body["prompt"]])
+        self.held[body["cache_salt"]] = body["prompt"]
+        time.sleep(
+            self.load_seconds if ticket else self.token_seconds * (len(body["prompt"]) - len(held))
+        )
         if body.get("logprobs") == 20:
             return [self.prediction(body["prompt"])]
         spelled = (self.spellings.get(t) or bytes([t % 256]) for t in body["prompt"])
@@ -83,9 +92,9 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def write_scripted_model(folder, template=None, special=()):
+def write_scripted_model(folder, template=None, special=(), feed_forward=16):
     """The smallest model that loads, with a token for each byte and each of `special`."""
-    shape = shapes.Shape("scripted", "qwen3", 1, 16, 16, 1, 1, 16, 512, tied=True)
+    shape = shapes.Shape("scripted", "qwen3", 1, 16, feed_forward, 1, 1, 16, 512, tied=True)
     shapes.write_model(shape, folder)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1 << 16}))
@@ -104,13 +113,18 @@ def write_scripted_model(folder, template=None, special=()):
 
 
 @contextmanager
-def scripted_worker(folder, template=None, special=(), name=""):
-    """A worker, whose `engine` is scripted, and the corrector behind it."""
-    spellings = write_scripted_model(folder / "model", template, special)
+def scripted_worker(folder, template=None, special=(), name="", seconds=None):
+    """A worker, whose `engine` is scripted, and the corrector behind it.
+
+    It passes prompts through only with `seconds`, the engine's for a token and for a hand-over.
+    """
+    # The engine's time has no share for attention, so the model must have little.
+    spellings = write_scripted_model(folder / "model", template, special, 4096 if seconds else 16)
     flags = ["--model", folder / "model", "--random-weights", "--data", folder / "data"]
     with Server("serve", *flags) as corrector, ScriptedEngine(corrector, spellings) as engine:
         flags = ["--engine", "vllm", "--engine-url", f"http://127.0.0.1:{engine.server_port}"]
-        flags += ["--served-model-name", name]
+        flags += ["--served-model-name", name, f"--pass-through={bool(seconds)}"]
+        engine.token_seconds, engine.load_seconds = seconds or (0, 0)
         try:
             with Server("worker", "--corrector", corrector.grpc, *flags, grpc=None) as worker:
                 worker.engine, worker.corrector = engine, corrector

@@ -1,12 +1,14 @@
 #include "services/corrector/chunks/chunk_provider.h"
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/time/clock.h"
 
 namespace memshift {
 
 std::vector<ChunkProvider::Lookup> ChunkProvider::Find(std::span<const Note* const> notes,
                                                        KvMemory::Version read_at,
-                                                       absl::Time deadline) {
+                                                       absl::Time deadline,
+                                                       const std::function<bool(int)>& pays) {
   std::vector<Lookup> found;
   std::vector<const Note*> cold;
   absl::flat_hash_map<std::string, size_t> cold_index;  // A prompt may hold a note twice.
@@ -21,7 +23,12 @@ std::vector<ChunkProvider::Lookup> ChunkProvider::Find(std::span<const Note* con
   }
   if (cold.empty()) return found;
 
-  const std::vector<Lookup> read = store_.Read(cold, deadline);
+  int tokens = 0;
+  for (const Note* note : cold) tokens += note->tokens.size();
+  const std::vector<Lookup> read =
+      !pays || pays(tokens)
+          ? Read(cold, deadline)
+          : std::vector<Lookup>(cold.size(), OutOfRange("the store is slower than computing"));
   for (size_t i = 0; i < notes.size(); ++i) {
     if (!found[i].ok() || *found[i] != nullptr) continue;
     found[i] = read[cold_index.at(notes[i]->key)];
@@ -33,10 +40,20 @@ std::vector<ChunkProvider::Lookup> ChunkProvider::Find(std::span<const Note* con
   return found;
 }
 
+std::vector<ChunkProvider::Lookup> ChunkProvider::Read(std::span<const Note* const> notes,
+                                                       absl::Time deadline) {
+  const absl::Time start = absl::Now();
+  std::vector<Lookup> read = store_.Read(notes, deadline);
+  int tokens = 0;
+  for (const Lookup& chunk : read) tokens += chunk.ok() ? (*chunk)->tokens() : 0;
+  planner_.LearnFetch(tokens, absl::Now() - start);
+  return read;
+}
+
 bool ChunkProvider::Adopt(const Note& note, KvMemory::Version read_at) {
   if (note.stays_in_memory()) return false;
   const Note* const one[] = {&note};
-  const Lookup found = store_.Read(one, absl::InfiniteFuture()).front();
+  const Lookup found = Read(one, absl::InfiniteFuture()).front();
   if (!found.ok()) return false;
   Keep(note, *found);
   memory_.DropIfWithdrawn(note.tag, read_at);
@@ -46,21 +63,19 @@ bool ChunkProvider::Adopt(const Note& note, KvMemory::Version read_at) {
 std::shared_ptr<const Chunk> ChunkProvider::FindResident(const Note& note,
                                                          KvMemory::Version read_at) {
   if (auto hot = memory_.chunks().Find(note.key, note.tag)) {
-    memory_.host_chunks().index().Find(note.key, note.tag);  // Its copy ages and goes with it.
     metrics_.CountLookup("hot");
     return hot;
   }
   auto loaded = memory_.host_chunks().Load(note.key, note.tag).value_or(nullptr);
   if (loaded == nullptr) return nullptr;
   metrics_.CountLookup("host");
-  memory_.chunks().Insert(note.tenant, note.key, loaded, loaded->bytes(), note.tag);
+  Keep(note, loaded);
   memory_.DropIfWithdrawn(note.tag, read_at);
   return loaded;
 }
 
 void ChunkProvider::Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk) {
-  memory_.chunks().Insert(note.tenant, note.key, chunk, chunk->bytes(), note.tag);
-  memory_.host_chunks().Insert(note.tenant, note.key, *chunk, note.tag);
+  memory_.KeepChunk(note.tenant, note.key, chunk, note.tag);
 }
 
 absl::Status ChunkProvider::Build(std::span<const Note* const> notes, KvMemory::Version read_at,

@@ -6,6 +6,7 @@
 #include "core/reuse/encoder.h"
 #include "services/corrector/chunks/chunk_client.h"
 #include "services/corrector/metrics.h"
+#include "services/corrector/planner.h"
 
 namespace memshift {
 
@@ -16,12 +17,17 @@ class ChunkProvider {
   using Lookup = ChunkClient::Lookup;
 
   ChunkProvider(KvMemory& memory, const ChunkClient& store, CorrectorMetrics& metrics,
-                int batch_tokens)
-      : memory_(memory), store_(store), metrics_(metrics), batch_tokens_(batch_tokens) {}
+                Planner& planner, int batch_tokens)
+      : memory_(memory),
+        store_(store),
+        metrics_(metrics),
+        planner_(planner),
+        batch_tokens_(batch_tokens) {}
 
-  // The errors are those of ChunkClient::Read.
+  // The errors are those of ChunkClient::Read. If `pays` refuses the tokens that only the store
+  // can have, theirs is OUT_OF_RANGE.
   std::vector<Lookup> Find(std::span<const Note* const> notes, KvMemory::Version read_at,
-                           absl::Time deadline);
+                           absl::Time deadline, const std::function<bool(int tokens)>& pays = {});
 
   // Whether another corrector has built it. It is then resident, and counts as no lookup.
   bool Adopt(const Note& note, KvMemory::Version read_at);
@@ -36,11 +42,13 @@ class ChunkProvider {
 
  private:
   std::shared_ptr<const Chunk> FindResident(const Note& note, KvMemory::Version read_at);
+  std::vector<Lookup> Read(std::span<const Note* const> notes, absl::Time deadline);
   void Keep(const Note& note, const std::shared_ptr<const Chunk>& chunk);
 
   KvMemory& memory_;
   const ChunkClient& store_;
   CorrectorMetrics& metrics_;
+  Planner& planner_;
   const int batch_tokens_;  // of one encoding pass
 };
 

@@ -29,18 +29,22 @@ struct DeviceRing {
 // share it.
 class DeviceRings {
  public:
-  explicit DeviceRings(Device& device) : device_(device) {}
+  explicit DeviceRings(Backend& backend) : backend_(backend), by_rank_(backend.ranks()) {}
 
   // Null if the device shares no memory, or none is free. The ring returns when its holder lets go.
-  std::shared_ptr<const DeviceRing> Take();
+  std::shared_ptr<const DeviceRing> Take(int rank);
 
  private:
-  absl::StatusOr<std::unique_ptr<DeviceRing>> Create() const;
+  struct OfRank {
+    std::vector<std::unique_ptr<DeviceRing>> all;
+    std::vector<const DeviceRing*> idle;
+  };
 
-  Device& device_;
+  static absl::StatusOr<std::unique_ptr<DeviceRing>> Create(Device& device);
+
+  Backend& backend_;
   Mutex mutex_;
-  std::vector<std::unique_ptr<DeviceRing>> all_ GUARDED_BY(mutex_);
-  std::vector<const DeviceRing*> idle_ GUARDED_BY(mutex_);
+  std::vector<OfRank> by_rank_ GUARDED_BY(mutex_);
 };
 
 }  // namespace memshift

@@ -21,15 +21,18 @@ std::string OpeningOf(const v1::Prompt& prompt) {
 std::string EngineSalts::ForExact(const std::string& tenant, const v1::Prompt& prompt,
                                   const v1::SessionOptions& session) {
   if (prompt.user().empty()) return "";
-  const auto secret = secrets_.Insert(tenant, LearnedTag(tenant, OwnerNamed(prompt.user())),
-                                      std::make_shared<const std::string>(NewSecret()), 1);
   return FieldHasher()
-      .Add(*secret)
+      .Add(ForUser(tenant, prompt.user()))
       .Add(OpeningOf(prompt))
       .Add(session.id())
       .Add(std::to_string(session.kv_budget()))
       .Add(session.retention())
       .FinishHex();
+}
+
+std::string EngineSalts::ForUser(const std::string& tenant, const std::string& user) {
+  return *secrets_.Insert(tenant, LearnedTag(tenant, OwnerNamed(user)),
+                          std::make_shared<const std::string>(NewSecret()), 1);
 }
 
 // Guarded KV is as good as other guarded KV of the same tokens if the same passages are stale. A

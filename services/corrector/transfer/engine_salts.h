@@ -19,6 +19,8 @@ class EngineSalts {
   // caller how far their text agrees with another's. Call it before the prompt's notes are read.
   std::string ForExact(const std::string& tenant, const v1::Prompt& prompt,
                        const v1::SessionOptions& session);
+  // The same for all of a user's conversations. No engine is given it.
+  std::string ForUser(const std::string& tenant, const std::string& user);
   // The salt of KV that was prefilled so, or empty if it must serve no other request.
   static std::string For(const std::string& exact, const Prompt& prompt,
                          const PrefillOptions& options, const PrefillResult& result);

@@ -12,11 +12,16 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
   BlockSender::Route route;
   if (request.has_shared_ring()) route.ring = rings_.Find(request.shared_ring());
   if (!request.internal_key_order()) route.key_order = runtime_.config.key_order;
+  const auto running = state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
+  std::shared_ptr<const DenseRows> staged;
+  if (request.has_staged()) {
+    ASSIGN_OR_RETURN(staged, staging_.Find(caller, request.staged()));
+  }
   // The host moves and reorders keys. A device ring later holds other tenants' KV.
-  const bool may_shift = !route.key_order.empty() || request.has_staged() ||
-                         (request.dense() && request.has_session());
+  const bool may_shift = !route.key_order.empty() ||
+                         (staged ? staged->shift != 0 : request.dense() && request.has_session());
   if (route.ring != nullptr && request.takes_cuda_ipc() && caller.is_service && !may_shift) {
-    route.device_ring = device_rings_.Take();
+    route.device_ring = device_rings_.Take(RankBeside(request.split()).value_or(0));
   }
   BlockSender sender(state_.memory->pool(), heads, std::move(route), stream, caller);
   const auto close = [&](v1::PrefillTrailer trailer) {
@@ -26,10 +31,7 @@ absl::Status HandOver::Prefill(const Caller& caller, const v1::PrefillRequest& r
     *closing.mutable_trailer() = std::move(trailer);
     return stream.write(closing);
   };
-  if (request.has_staged()) {
-    const auto running =
-        state_.running.Enter(caller.tenant, request.prompt().user(), caller.cancel);
-    ASSIGN_OR_RETURN(const auto staged, staging_.Find(caller, request.staged()));
+  if (staged != nullptr) {
     if (request.held_tokens() < 0 || request.held_tokens() >= staged->rows.size())
       return InvalidArgument("held_tokens must leave at least one of the staged rows");
     sender.SkipPassedRows(runtime_.config, staged->rows.size(), request.held_tokens());
@@ -75,48 +77,23 @@ absl::Status HandOver::SendTurn(const v1::PrefillRequest& request, const Compute
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::StageResponse> HandOver::Stage(const Caller& caller,
-                                                  const v1::StageRequest& request) {
-  if (runtime_.config.is_hybrid())
-    return Unimplemented("the KV of a model with recurrent layers cannot be staged");
-  const auto check_room = [&, budget = request.session().kv_budget()](int tokens) {
-    return staging_.CheckRoom(caller.tenant, budget > 0 ? std::min<int>(tokens, budget) : tokens);
-  };
-  v1::PrefillRequest prefill;
-  *prefill.mutable_prompt() = request.prompt();
-  *prefill.mutable_reuse() = request.reuse();
-  if (request.has_session()) *prefill.mutable_session() = request.session();
-  const std::string exact_salt = state_.ExactSalt(caller, request.prompt(), request.session());
-  v1::StageResponse response;
-  const auto stage = [&](ComputedPrompt& computed) {
-    TurnResult& turn = computed.turn;
-    const std::vector<TokenId>& all = computed.planned.built.prompt.tokens;
-    DenseRows dense{.rows = std::move(turn.prefill.rows)};
-    for (const int32_t token : turn.live) dense.tokens.push_back(all[token]);
-    if (request.has_session()) {
-      dense.shift = DenseShift(turn);
-    } else {
-      dense.tokens = all;
-    }
-    if (dense.tokens.size() == all.size() && dense.shift == 0) {
-      dense.shared_salt = EngineSalts::For(exact_salt, computed.planned.built.prompt,
-                                           computed.planned.options.reuse, turn.prefill);
-    }
-    response.mutable_token_ids()->Add(dense.tokens.begin(), dense.tokens.end());
-    if (dense.tokens.size() < all.size())
-      response.mutable_logits()->Add(turn.prefill.logits.begin(), turn.prefill.logits.end());
-    *response.mutable_report() = computed.planned.report;
-    response.mutable_report()->set_kv_bytes(dense.tokens.size() *
-                                            runtime_.config.kv().token_bytes());
-    *response.mutable_plan() = std::move(computed.planned.plan);
-    response.mutable_plan()->set_exact_salt(exact_salt);
-    RETURN_IF_ERROR(caller.interrupt());  // Nobody would release it.
-    ASSIGN_OR_RETURN(*response.mutable_kv(),
-                     staging_.Put(caller.tenant, request.prompt().user(), std::move(dense)));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(corrector_.Prefill(
-      caller, prefill, {.deliver = stage, .check_size = check_room, .keeps_stale = true}));
+std::optional<int> HandOver::RankBeside(const v1::HeadSplit& split) const {
+  if (std::max(split.ranks(), 1) != runtime_.backend->ranks()) return std::nullopt;
+  return split.rank();
+}
+
+absl::StatusOr<v1::LendWeightsResponse> HandOver::DescribeWeights(
+    const v1::LendWeightsRequest& request) const {
+  RETURN_IF_ERROR(ParseSplit(request.split(), runtime_.config.kv()).status());
+  v1::LendWeightsResponse response;
+  const std::optional<int> rank = RankBeside(request.split());
+  if (!rank) return response;
+  for (const SharedMatrix& shared : runtime_.model->shard(*rank).shared) {
+    v1::LentMatrix& lent = *response.add_matrices();
+    lent.set_cuda_ipc_handle(shared.handle);
+    lent.set_rows(shared.outputs);
+    lent.set_columns(shared.inputs);
+  }
   return response;
 }
 
@@ -175,7 +152,8 @@ absl::StatusOr<v1::ConfirmLoadResponse> HandOver::ConfirmLoad(
 
 absl::StatusOr<v1::ReleaseResponse> HandOver::Release(const Caller& caller,
                                                       const v1::ReleaseRequest& request) {
-  ASSIGN_OR_RETURN(const bool loaded, staging_.Release(caller, request.kv()));
+  ASSIGN_OR_RETURN(const bool loaded,
+                   staging_.Release(caller, request.kv(), request.answer_tokens()));
   v1::ReleaseResponse response;
   response.set_loaded(loaded);
   return response;

@@ -59,8 +59,8 @@ absl::StatusOr<v1::PrefillTrailer> InProcessCorrector::Stream(const v1::PrefillR
   return trailer;
 }
 
-absl::StatusOr<bool> InProcessCorrector::Release(const v1::StagedKv& kv) {
-  return corrector_.state().staging.Release(AsService({}), kv);
+absl::StatusOr<bool> InProcessCorrector::Release(const v1::StagedKv& kv, int answer_tokens) {
+  return corrector_.state().staging.Release(AsService({}), kv, answer_tokens);
 }
 
 }  // namespace memshift

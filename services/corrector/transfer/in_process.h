@@ -23,7 +23,7 @@ class InProcessCorrector final : public KvSource, public KvStager {
                                           const v1::StageRequest& request) override;
   absl::StatusOr<v1::PrefillTrailer> Stream(const v1::PrefillRequest& request,
                                             const PrefillReader& reader) override;
-  absl::StatusOr<bool> Release(const v1::StagedKv& kv) override;
+  absl::StatusOr<bool> Release(const v1::StagedKv& kv, int answer_tokens) override;
 
  private:
   Corrector& corrector_;

@@ -16,9 +16,12 @@ absl::Status Staging::CheckRoom(const std::string& tenant, int rows) {
 
 absl::Status Staging::CheckShare(const std::string& tenant, int64_t rows) {
   std::map<std::string, int64_t> by_tenant;
-  for (const auto& [ticket, entry] : by_ticket_) by_tenant[entry.tenant] += entry.rows->rows.size();
+  for (const auto& [ticket, entry] : by_ticket_) {
+    if (const int held = entry.rows->rows.size()) by_tenant[entry.tenant] += held;
+  }
   const int64_t own = by_tenant[tenant];
-  if (own == 0 || (own + rows) * (by_tenant.size() + 1) <= pool_rows_) return absl::OkStatus();
+  if (own == 0 || rows == 0 || (own + rows) * (by_tenant.size() + 1) <= pool_rows_)
+    return absl::OkStatus();
   return WithRetryHint(
       ResourceExhausted("the tenant has its share of the pool staged: release some"),
       absl::Seconds(1));
@@ -63,12 +66,16 @@ absl::Status Staging::Confirm(const Caller& caller, const v1::StagedKv& name, in
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Staging::Release(const Caller& caller, const v1::StagedKv& name) {
-  const MutexLock lock(mutex_);
-  ASSIGN_OR_RETURN(const Entry* const entry, Lookup(caller, name));
-  const bool loaded = entry->confirmed.size() == entry->ranks;
-  by_ticket_.erase(name.ticket());
-  return loaded;
+absl::StatusOr<bool> Staging::Release(const Caller& caller, const v1::StagedKv& name,
+                                      int answer_tokens) {
+  Entry entry;
+  {
+    const MutexLock lock(mutex_);
+    RETURN_IF_ERROR(Lookup(caller, name).status());
+    entry = std::move(by_ticket_.extract(name.ticket()).mapped());
+  }
+  if (entry.rows->on_release) entry.rows->on_release(answer_tokens);
+  return entry.confirmed.size() == entry.ranks;
 }
 
 void Staging::Erase(const v1::NoteEvent& erasure) {
@@ -81,7 +88,11 @@ void Staging::Erase(const v1::NoteEvent& erasure) {
 void Staging::DropExpired() {
   const absl::Time now = absl::Now();
   const MutexLock lock(mutex_);
-  std::erase_if(by_ticket_, [&](const auto& entry) { return entry.second.expiry < now; });
+  std::erase_if(by_ticket_, [&](const auto& named) {
+    const Entry& entry = named.second;
+    if (entry.expiry < now && entry.rows->on_release) entry.rows->on_release(0);
+    return entry.expiry < now;
+  });
 }
 
 }  // namespace memshift

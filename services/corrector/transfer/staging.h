@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -23,6 +24,8 @@ struct DenseRows {
   Rows rows;
   int shift = 0;            // the positions that their keys must move by
   std::string shared_salt;  // as StagedKv has it
+  // Called once it is released or has expired, but not if it is erased. It may be null.
+  std::function<void(int answer_tokens)> on_release;
 };
 
 // KV that waits in the pool for an engine to fetch it. An engine's connector knows no tenant, so
@@ -43,7 +46,8 @@ class Staging {
   // `rank` is below `ranks`.
   absl::Status Confirm(const Caller& caller, const v1::StagedKv& name, int rank, int ranks);
   // Whether all ranks had confirmed.
-  absl::StatusOr<bool> Release(const Caller& caller, const v1::StagedKv& name);
+  absl::StatusOr<bool> Release(const Caller& caller, const v1::StagedKv& name,
+                               int answer_tokens = 0);
 
   void Erase(const v1::NoteEvent& erasure);
 

@@ -13,6 +13,7 @@ const REASONS = {
   store_unavailable: "The store was out of reach",
   out_of_memory: "The device had no room for the memory's KV",
   below_break_even: "So few tokens are quicker to compute than to repair",
+  slow_fetch: "Computing the memory was quicker than reading its KV from the store",
   mode: "Repair was off for this request",
 };
 const REFRESH_MS = 5000;

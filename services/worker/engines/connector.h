@@ -51,6 +51,7 @@ class Connector {
   virtual ~Connector() = default;
 
   virtual const char* transfer() const = 0;  // as a report names it
+  virtual bool keeps_prefixes() const = 0;   // for later completions of the same salt
   virtual absl::StatusOr<EngineIdentity> Identify(const Interrupt& interrupt) = 0;
   // Learns how a new engine takes KV. FAILED_PRECONDITION if it cannot.
   virtual absl::Status Prepare(const Interrupt& /*interrupt*/) { return absl::OkStatus(); }

@@ -5,7 +5,7 @@
 
 #include "base/mutex.h"
 #include "core/model/model_text.h"
-#include "services/worker/engines/connector.h"
+#include "services/worker/engines/engine_costs.h"
 
 namespace memshift {
 
@@ -25,8 +25,9 @@ absl::Status CheckHandOver(KvStager& corrector, Connector& connector, const Engi
 // Threads may share one.
 class EngineCheck {
  public:
-  EngineCheck(const ModelText& model, KvStager& corrector, Connector& connector)
-      : model_(model), corrector_(corrector), connector_(connector) {}
+  // `costs` are measured for each engine that passes, unless they are null.
+  EngineCheck(const ModelText& model, KvStager& corrector, Connector& connector, EngineCosts* costs)
+      : model_(model), corrector_(corrector), connector_(connector), costs_(costs) {}
 
   // FAILED_PRECONDITION if the engine must not be used. `fingerprint` is the corrector's, or empty
   // if it has not been heard from.
@@ -36,6 +37,7 @@ class EngineCheck {
   const ModelText& model_;
   KvStager& corrector_;
   Connector& connector_;
+  EngineCosts* const costs_;
 
   Mutex mutex_;
   bool checking_ GUARDED_BY(mutex_) = false;

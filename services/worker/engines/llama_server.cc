@@ -61,6 +61,7 @@ class LlamaServer final : public Connector {
   }
 
   const char* transfer() const override { return "slot_file"; }
+  bool keeps_prefixes() const override { return false; }
 
   absl::StatusOr<EngineIdentity> Identify(const Interrupt& interrupt) override {
     ASSIGN_OR_RETURN(const auto props, EngineCall(engine_, "/props", {}, interrupt).Reply());
@@ -100,7 +101,7 @@ class LlamaServer final : public Connector {
     std::optional<SlotFileName> file;
     if (completion.kv != nullptr) {
       const absl::Status written = Write(completion, file.emplace(engine_.slot_folder).path);
-      corrector_.Release(*completion.kv).IgnoreError();
+      corrector_.Release(*completion.kv, 0).IgnoreError();
       RETURN_IF_ERROR(written);
     }
     ASSIGN_OR_RETURN(const auto slot, TakeSlot(completion.interrupt));

@@ -26,6 +26,30 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
   return {values.data(), static_cast<size_t>(values.size())};
 }
 
+// Tells the corrector when an answer has ended, in whatever way.
+class ReportedAnswer final : public Decoding {
+ public:
+  ReportedAnswer(KvStager& corrector, v1::StagedKv ticket)
+      : corrector_(corrector), ticket_(std::move(ticket)) {}
+  ~ReportedAnswer() override {
+    answer.reset();
+    if (!ticket_.ticket().empty()) corrector_.Release(ticket_, tokens_).IgnoreError();
+  }
+
+  absl::StatusOr<DecodedStep> Next() override {
+    ASSIGN_OR_RETURN(DecodedStep step, answer->Next());
+    tokens_ = step.completion_tokens;
+    return step;
+  }
+
+  std::unique_ptr<Decoding> answer;
+
+ private:
+  KvStager& corrector_;
+  const v1::StagedKv ticket_;
+  int tokens_ = 0;
+};
+
 class OutsideEngine final : public Engine {
  public:
   OutsideEngine(const ModelText& model, EngineOptions options, KvStager& corrector)
@@ -67,7 +91,7 @@ class OutsideEngine final : public Engine {
       ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, TokensWithoutKv(request, why));
       report = OwnPrefillReport(request, tokens, "recurrent_layers", why);
       const auto plan = PlanFor(request);
-      return PrefillInEngine(request, tokens, plan.ok() ? plan->exact_salt() : "", interrupt);
+      return PrefillInEngine(request, tokens, plan.value_or(v1::PlanResponse()), interrupt);
     }
     v1::StageRequest stage;
     *stage.mutable_prompt() = request.prefill.prompt();
@@ -77,6 +101,8 @@ class OutsideEngine final : public Engine {
       ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
       stage.mutable_session()->set_engine_context(engine.context);
     }
+    if (options_.passes_through) *stage.mutable_engine() = costs_.Describe();
+    stage.set_reports_answer(true);
     const absl::StatusOr<v1::StageResponse> staged =
         corrector_.Stage({.tenant = request.tenant, .interrupt = interrupt}, stage);
     if (!staged.ok()) {
@@ -85,16 +111,30 @@ class OutsideEngine final : public Engine {
       ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
                        TokensWithoutKv(request, staged.status()));
       report = OwnPrefillReport(request, tokens, "corrector_unavailable", staged.status());
-      return PrefillInEngine(request, tokens, /*salt=*/"", interrupt);
+      return PrefillInEngine(request, tokens, /*plan=*/{}, interrupt);
     }
-    return HandOver(request, *staged, interrupt, report);
+    auto reported = std::make_unique<ReportedAnswer>(corrector_, staged->answer());
+    ASSIGN_OR_RETURN(reported->answer, staged->has_kv()
+                                           ? HandOver(request, *staged, interrupt, report)
+                                           : PassThrough(request, *staged, interrupt, report));
+    return reported;
+  }
+
+  absl::StatusOr<std::unique_ptr<Decoding>> PassThrough(const ChatRequest& request,
+                                                        const v1::StageResponse& staged,
+                                                        const Interrupt& interrupt,
+                                                        PromptReport& report) {
+    const std::span<const TokenId> tokens = SpanOf(staged.plan().token_ids());
+    report = {staged.report(), static_cast<int>(tokens.size()), "none", 0,
+              request.StartAfter(chat_template_, tokens)};
+    return PrefillInEngine(request, tokens, staged.plan(), interrupt, !staged.has_held_tokens());
   }
 
   absl::StatusOr<std::unique_ptr<Decoding>> HandOver(const ChatRequest& request,
                                                      const v1::StageResponse& staged,
                                                      const Interrupt& interrupt,
                                                      PromptReport& report) {
-    absl::Cleanup release = [&] { corrector_.Release(staged.kv()).IgnoreError(); };
+    absl::Cleanup release = [&] { corrector_.Release(staged.kv(), 0).IgnoreError(); };
     const std::span<const TokenId> whole = SpanOf(staged.plan().token_ids());
     std::vector<TokenId> tokens(staged.token_ids().begin(), staged.token_ids().end());
     ASSIGN_OR_RETURN(const auto engine, check_.Run(staged.plan().model_fingerprint(), interrupt));
@@ -113,7 +153,7 @@ class OutsideEngine final : public Engine {
       --completion.max_tokens;
     }
     std::move(release).Cancel();
-    auto started = connector_->Complete(completion);
+    auto started = costs_.Complete(completion, !staged.has_held_tokens());
     absl::Status fault = started.ok() ? started->hand_over : started.status();
     if (fault.ok()) {
       report.transfer = connector_->transfer();
@@ -128,19 +168,21 @@ class OutsideEngine final : public Engine {
     if (started.ok() && !completion.pruned && (shared_salt.empty() || shared_salt == exact_salt))
       return JoinAnswer(model_, request, {}, std::move(started->decoding));
     started = fault;  // Ends an answer to the live tokens alone, or on an earlier turn's repair.
-    return PrefillInEngine(request, whole, exact_salt, interrupt);
+    return PrefillInEngine(request, whole, staged.plan(), interrupt);
   }
 
   // With no salt from the corrector, which alone hears of erasures, nothing cached is shared.
   absl::StatusOr<std::unique_ptr<Decoding>> PrefillInEngine(const ChatRequest& request,
                                                             std::span<const TokenId> tokens,
-                                                            const std::string& salt,
-                                                            const Interrupt& interrupt) {
-    ASSIGN_OR_RETURN(const auto engine, check_.Run("", interrupt));
+                                                            const v1::PlanResponse& plan,
+                                                            const Interrupt& interrupt,
+                                                            bool is_uncached = false) {
+    const std::string& salt = plan.exact_salt();
+    ASSIGN_OR_RETURN(const auto engine, check_.Run(plan.model_fingerprint(), interrupt));
     ASSIGN_OR_RETURN(Completion completion, Describe(request, engine, tokens, interrupt));
     completion.salt =
         request.prefill.reuse().mode() == v1::MODE_FULL || salt.empty() ? NewSecret() : salt;
-    ASSIGN_OR_RETURN(StartedCompletion started, connector_->Complete(completion));
+    ASSIGN_OR_RETURN(StartedCompletion started, costs_.Complete(completion, is_uncached));
     return JoinAnswer(model_, request, {}, std::move(started.decoding));
   }
 
@@ -220,7 +262,8 @@ class OutsideEngine final : public Engine {
   const EngineOptions options_;
   KvStager& corrector_;
   const std::unique_ptr<Connector> connector_;
-  EngineCheck check_{model_, corrector_, *connector_};
+  EngineCosts costs_{model_, corrector_, *connector_};
+  EngineCheck check_{model_, corrector_, *connector_, options_.passes_through ? &costs_ : nullptr};
 };
 
 }  // namespace

@@ -21,7 +21,9 @@ class RemoteStager final : public KvStager {
                                             const PrefillReader& reader) override {
     return corrector_.Prefill(request, reader);
   }
-  absl::StatusOr<bool> Release(const v1::StagedKv& kv) override { return corrector_.Release(kv); }
+  absl::StatusOr<bool> Release(const v1::StagedKv& kv, int answer_tokens) override {
+    return corrector_.Release(kv, answer_tokens);
+  }
 
  private:
   const CorrectorClient corrector_;

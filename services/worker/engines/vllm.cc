@@ -38,6 +38,7 @@ class Vllm final : public Connector {
       : engine_(engine), config_(config), corrector_(corrector) {}
 
   const char* transfer() const override { return "kv_connector"; }
+  bool keeps_prefixes() const override { return true; }
 
   absl::StatusOr<EngineIdentity> Identify(const Interrupt& interrupt) override {
     ASSIGN_OR_RETURN(const auto models, EngineCall(engine_, "/v1/models", {}, interrupt).Reply());
@@ -52,7 +53,7 @@ class Vllm final : public Connector {
                                          ReadVllmStep);
     const absl::Status begun = relay->AwaitFirst().status();
     const absl::StatusOr<bool> loaded =
-        completion.kv != nullptr ? corrector_.Release(*completion.kv) : false;
+        completion.kv != nullptr ? corrector_.Release(*completion.kv, 0) : false;
     RETURN_IF_ERROR(begun);
     if (!loaded.ok()) return DataLoss("{}", Message(loaded.status()));
     if (*loaded)

@@ -99,6 +99,10 @@ def _name(staged: StagedKv) -> dict[str, str]:
     }
 
 
+def staged_fields(staged: StagedKv) -> dict[str, Any]:
+    return {"staged": _name(staged), "held_tokens": staged.held_tokens, "dense": True}
+
+
 def plan(prompt: Prompt) -> Call[Plan]:
     """A prompt's tokens, with nothing computed."""
     return Call("CorrectorService/Plan", plan_fields(prompt), _read_plan)
@@ -140,6 +144,35 @@ def delete_session(id: str, *, user: str = "") -> Call[None]:
     return Call("SessionService/DeleteSession", {"user": user, "id": id}, nothing)
 
 
+class BlockOrder:
+    """Follows a stream's blocks, of so many rows in each layer."""
+
+    def __init__(self, header: Any, rows: int) -> None:
+        self._layers = header.plan.layout.layers
+        self._row_bytes = 4 * header.heads * header.plan.layout.head_dim
+        self._rows = rows
+        self._skipped = dict(enumerate(header.skipped_rows))
+        self.layer, self._token = 0, self._skipped.get(0, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.layer == self._layers)
+
+    def broken(self) -> Exception:
+        return error_of("DATA_LOSS", f"the KV stream breaks off at layer {self.layer}")
+
+    def take(self, block: Any) -> int:
+        """The size of its payload. Raises an error unless it is the block that is due."""
+        is_due = not self.is_whole and (block.layer, block.first_token) == (self.layer, self._token)
+        if not is_due or not 0 < block.tokens <= self._rows - self._token:
+            raise self.broken()
+        self._token += block.tokens
+        if self._token == self._rows:
+            self.layer += 1
+            self._token = self._skipped.get(self.layer, 0)
+        return int(block.tokens * self._row_bytes)
+
+
 class _Stream:
     """One Prefill call. `logits`, `state` and `report` are set once every layer has been read."""
 
@@ -153,10 +186,7 @@ class _Stream:
     def __init__(
         self, source: Prompt | StagedKv, rank: int, ranks: int, line: Line, timeout: float
     ) -> None:
-        if isinstance(source, Prompt):
-            fields = prefill_fields(source)
-        else:
-            fields = {"staged": _name(source), "held_tokens": source.held_tokens}
+        fields = prefill_fields(source) if isinstance(source, Prompt) else staged_fields(source)
         fields |= {"dense": True, "split": {"rank": rank, "ranks": ranks}}
         self._ring: Ring | None = None
         self._call: Any = None
@@ -196,46 +226,37 @@ class _Stream:
             spans = (ids[s.first_token : s.first_token + s.tokens] for s in header.session.sent)
             self.token_ids = [token for span in spans for token in span]
         self.heads = range(header.first_head, header.first_head + header.heads)
-        self._skipped = dict(enumerate(header.skipped_rows))
-        self._start_layer(0)
-
-    def _start_layer(self, layer: int) -> None:
-        layout = self.plan.layout
-        self._layer, self._token = layer, self._skipped.get(layer, 0)
-        rows = len(self.token_ids) + layout.state_rows
-        self._sides: NDArray[Any] = numpy.zeros((2, rows, len(self.heads), layout.head_dim), "<u2")
+        rows = len(self.token_ids) + self.plan.layout.state_rows
+        self._order = BlockOrder(header, rows)
+        self._sides = numpy.zeros((2, rows, len(self.heads), self.plan.layout.head_dim), "<u2")
 
     def _take(self, message: Any) -> Iterator[KvLayer]:
-        whole = self._layer == self.plan.layout.layers
-        if message and message.HasField("trailer") and whole:
+        if message and message.HasField("trailer") and self._order.is_whole:
             self.logits = numpy.array(message.trailer.logits, numpy.float32)
             by_head = numpy.stack(self._states).transpose(3, 0, 1, 2, 4).copy()
             self.state = by_head.reshape(len(self.heads), by_head[0].size).view("<f4")
             self.report = _read_report(message.trailer.report)
             self._ended = True
             return
-        if not message or whole or not self._copy(message.block):
-            raise error_of("DATA_LOSS", f"the KV stream breaks off at layer {self._layer}")
-        if self._token == self._sides.shape[1]:
+        if not message:
+            raise self._order.broken()
+        self._copy(message.block)
+        if self._order.layer > message.block.layer:
             tokens, state = numpy.split(self._sides, [len(self.token_ids)], axis=1)
             self._states.append(state.copy())
-            self._start_layer(self._layer + 1)
-            yield KvLayer(self._layer - 1, *tokens.view(ml_dtypes.bfloat16))
+            self._sides = numpy.zeros(self._sides.shape, "<u2")
+            yield KvLayer(message.block.layer, *tokens.view(ml_dtypes.bfloat16))
 
-    def _copy(self, block: Any) -> bool:
-        """False unless the block is the one that is due."""
-        rows = self._sides[:, self._token : self._token + block.tokens]
-        payload = block.data
+    def _copy(self, block: Any) -> None:
+        size, payload = self._order.take(block), block.data
         if self._ring and block.HasField("ring_offset"):
-            payload = self._ring.memory[block.ring_offset : block.ring_offset + rows.nbytes]
-        due = (self._layer, self._token, rows.shape[1], rows.nbytes)
-        if (block.layer, block.first_token, block.tokens, len(payload)) != due or not rows.size:
-            return False
+            payload = self._ring.memory[block.ring_offset : block.ring_offset + size]
+        if len(payload) != size:
+            raise self._order.broken()
+        rows = self._sides[:, block.first_token : block.first_token + block.tokens]
         rows[:] = numpy.frombuffer(payload, "<u2").reshape(rows.shape)
-        self._token += block.tokens
         if self._ring:
             self._ring.count_block()
-        return True
 
 
 class KvStream(_Stream):

@@ -11,7 +11,7 @@ FOLDER = Path("/dev/shm")
 
 
 class Ring:
-    """For one stream. Raises OSError where there is no room for it, or no /dev/shm."""
+    """For one stream at a time. Raises OSError where there is no room for it, or no /dev/shm."""
 
     def __init__(self) -> None:
         self._path = FOLDER / f"memshift-{secrets.token_hex(8)}"
@@ -30,6 +30,8 @@ class Ring:
         self.memory[16:32] = secrets.token_bytes(16)
 
     def offer(self) -> dict[str, str | bytes]:
+        """For a new stream. Any earlier one must have reached its trailer."""
+        self._consumed[0] = 0
         return {"name": f"/{self._path.name}", "nonce": bytes(self.memory[16:32])}
 
     def count_block(self) -> None:

@@ -44,7 +44,7 @@ class Call(Generic[Result]):
     def is_for_store(self) -> bool:
         return self.method.startswith("MemoryService/")
 
-    def start(self, line: Line, timeout: float) -> Any:
+    def start(self, line: Line, timeout: float | None) -> Any:
         method = _pool.FindMethodByName("memshift.v1." + self.method.replace("/", "."))
         request = _classes[method.input_type.full_name]
         response = _classes[method.output_type.full_name]

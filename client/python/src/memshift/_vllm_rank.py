@@ -1,15 +1,17 @@
 """The half of the vLLM connector that runs in each tensor-parallel rank."""
 
+from collections.abc import Iterable
 from concurrent import futures
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.logger import init_logger
 
-from memshift import Client, KvLayer, StagedKv
-from memshift._tensors import to_tensor
+from memshift import Client, StagedKv
+from memshift._vllm_fetch import Block, Fetcher
 
 CONCURRENT_LOADS = 4
 
@@ -25,8 +27,16 @@ class Load:
     tokens: range
 
 
+def split_of(config: Any) -> dict[str, int]:
+    ranks = config.parallel_config.tensor_parallel_size
+    return {"rank": get_tensor_model_parallel_rank(), "ranks": ranks}
+
+
 class Rank:
-    """One rank's loads. A thread fetches each, the engine's writes it, and one confirms it."""
+    """One rank's loads. Each runs on a thread and a GPU stream of its own, beside the engine's.
+
+    The scheduler keeps a load's pages out of every step until it hears that the load has ended.
+    """
 
     def __init__(
         self, client: Client, layers: list[tuple[Any, torch.Tensor]], config: Any, block_size: int
@@ -35,18 +45,24 @@ class Rank:
         self._layers = layers
         self._dtype = config.model_config.dtype
         self._block_size = block_size
-        self._split = {
-            "rank": get_tensor_model_parallel_rank(),
-            "ranks": config.parallel_config.tensor_parallel_size,
-        }
-        self._threads = futures.ThreadPoolExecutor(CONCURRENT_LOADS, "memshift")
-        self._confirming = futures.ThreadPoolExecutor(1, "memshift")
-        self._running: dict[futures.Future[Any], Load] = {}
-        self._kept: dict[str, list[KvLayer] | None] = {}
+        self._split = split_of(config)
+        attention, cache = layers[0]
+        self._device = cache.device
+        self._platform = torch.get_device_module(self._device)
+        shape = len(layers), attention.num_kv_heads, attention.head_size
+        self._fetcher = Fetcher(client, self._split, shape, self._device)
+        self._threads = futures.ThreadPoolExecutor(
+            CONCURRENT_LOADS, "memshift", self._platform.set_device, (self._device,)
+        )
+        self._running: dict[futures.Future[list[Block]], Load] = {}
+        self._kept: dict[str, list[Block]] = {}
 
     def start(self, load: Load) -> None:
-        kept = self._kept.setdefault(load.request, None) if load.pruned else None
-        self._running[self._threads.submit(lambda: kept or self._fetch(load))] = load
+        kept = self._kept.setdefault(load.request, []) if load.pruned else []
+        stream = self._platform.Stream()
+        # A step that is still on the GPU may write to these pages for their last owner.
+        stream.wait_stream(self._platform.current_stream())
+        self._running[self._threads.submit(self._load, load, kept, stream)] = load
 
     def wait(self, seconds: float) -> None:
         futures.wait(self._running, seconds, futures.FIRST_COMPLETED)
@@ -59,43 +75,42 @@ class Rank:
         """The requests whose loads have ended, and whether each succeeded."""
         outcomes = {}
         for task in [task for task in self._running if task.done()]:
-            load = self._running.pop(task)
-            try:
-                layers = task.result()
-                if layers:
-                    self._write(load, layers)
-                if not layers or self._kept.get(load.request):
-                    outcomes[load.request] = True
-                    continue
-                if load.request in self._kept:
-                    self._kept[load.request] = layers
-                confirm = self._client.confirm_load
-                self._running[self._confirming.submit(confirm, load.staged, **self._split)] = load
-            except Exception as error:  # Anything that escaped would end the engine.
-                _logger.warning("request %s is prefilled in full: %s", load.request, error)
-                self._kept.pop(load.request, None)
-                outcomes[load.request] = False
+            request = self._running.pop(task).request
+            outcomes[request] = (error := task.exception()) is None
+            if error:
+                _logger.warning("request %s is prefilled in full: %s", request, error)
+                self._kept.pop(request, None)
+            elif request in self._kept:
+                self._kept[request] = task.result()
         return outcomes
 
-    def _fetch(self, load: Load) -> list[KvLayer]:
-        with self._client.prefill(load.staged, **self._split) as stream:
-            attention, _ = self._layers[0]
-            theirs = (stream.plan.layout.layers, len(stream.heads), stream.plan.layout.head_dim)
-            if theirs != (len(self._layers), attention.num_kv_heads, attention.head_size):
-                raise ValueError(f"the corrector runs another model, {stream.plan.model}")
-            return list(stream)
+    def _load(self, load: Load, kept: list[Block], stream: Any) -> list[Block]:
+        """Gives a pruned session's blocks, in host memory."""
+        with torch.inference_mode(), self._platform.stream(stream):
+            if kept:
+                self._write(load, kept)
+                return kept
+            with closing(self._fetcher.blocks(load.staged)) as blocks:
+                if load.pruned:
+                    kept = [replace(b, sides=b.sides.to("cpu", copy=True)) for b in blocks]
+                self._write(load, kept or blocks)
+        self._client.confirm_load(load.staged, **self._split)
+        return kept
 
-    @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def _write(self, load: Load, layers: list[KvLayer]) -> None:
+    def _write(self, load: Load, blocks: Iterable[Block]) -> None:
         """Through each layer's own back end, which alone knows the layout of its pages."""
-        tokens = torch.arange(load.tokens.start, load.tokens.stop)
-        blocks = torch.tensor(load.blocks)[tokens // self._block_size]
-        slots = blocks * self._block_size + tokens % self._block_size
-        for (attention, cache), layer in zip(self._layers, layers, strict=True):
-            keys, values = (
-                to_tensor(rows[load.tokens.start : load.tokens.stop]).to(cache.device, self._dtype)
-                for rows in (layer.keys, layer.values)
-            )
-            attention.impl.do_kv_cache_update(
-                attention, keys, values, cache, slots.to(cache.device)
-            )
+        tokens = torch.arange(load.tokens.stop)
+        pages = torch.tensor(load.blocks)[tokens // self._block_size]
+        slots = (pages * self._block_size + tokens % self._block_size).to(self._device)
+        written = self._platform.Event()
+        for block in blocks:
+            first = max(load.tokens.start, block.first_token)
+            own = slots[first : block.first_token + block.sides.shape[1]]
+            if len(own) == 0:
+                continue
+            rows = block.sides.narrow(1, first - block.first_token, len(own))
+            keys, values = rows.to(self._device, self._dtype)
+            attention, cache = self._layers[block.layer]
+            attention.impl.do_kv_cache_update(attention, keys, values, cache, own)
+            written.record()
+            written.synchronize()  # The corrector may then use the block's memory again.

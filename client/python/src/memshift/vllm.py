@@ -1,7 +1,7 @@
 """A V1 KV connector, through which vLLM fetches the KV that a worker has staged.
 
 The scheduler's half claims what vLLM's own cache lacks of a prompt. Each rank's half then fetches
-its own heads in the background, and writes them to the paged cache once they have all arrived.
+its own heads in the background, and writes them to the paged cache as they arrive.
 """
 
 import os
@@ -17,11 +17,23 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 from vllm.model_executor.models.utils import extract_layer_index
 
 from memshift import Client, StagedKv
+from memshift._vllm_fetch import FETCH_SECONDS
 from memshift._vllm_rank import Load, Rank
 
-FETCH_SECONDS = 30
 # With nothing to compute, the engine spins while it waits, and would starve the fetching threads.
 IDLE_WAIT_SECONDS = 0.005
+
+
+def connect(transfer: Any) -> Client:
+    """With a service's credentials. The key is in the environment, since vLLM logs its config."""
+    files = ("tls_ca", "tls_cert", "tls_key")
+    return Client(
+        transfer.get_from_extra_config("corrector", "127.0.0.1:7471"),
+        api_key=os.environ.get("MEMSHIFT_API_KEY"),
+        model_timeout=FETCH_SECONDS,
+        retries=0,
+        **{name: transfer.get_from_extra_config(name, None) for name in files},
+    )
 
 
 @dataclass
@@ -41,11 +53,6 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
         if parallel.decode_context_parallel_size > 1 or len(kv_cache_config.kv_cache_groups) != 1:
             raise ValueError("memshift needs each rank to hold every token of every layer")
         self._config = vllm_config
-        self._corrector = transfer.get_from_extra_config("corrector", "127.0.0.1:7471")
-        # A service's credentials. The key comes from the environment, since vLLM logs its config.
-        files = ("tls_ca", "tls_cert", "tls_key")
-        self._credentials = {name: transfer.get_from_extra_config(name, None) for name in files}
-        self._credentials["api_key"] = os.environ.get("MEMSHIFT_API_KEY")
         self._block_size = kv_cache_config.kv_cache_groups[0].kv_cache_spec.block_size
         self._claims: dict[str, Load] = {}
         self._tried_at: dict[str, int] = {}  # a request's count of preemptions
@@ -88,7 +95,7 @@ class MemshiftConnector(KVConnectorBase_V1):  # type: ignore[misc]
         layers = self._config.model_config.get_num_layers(self._config.parallel_config)
         names = sorted(kv_caches, key=extract_layer_index)[:layers]
         self._rank = Rank(
-            Client(self._corrector, model_timeout=FETCH_SECONDS, retries=0, **self._credentials),
+            connect(self._config.kv_transfer_config),
             [(attention[name], kv_caches[name]) for name in names],
             self._config,
             self._block_size,

@@ -1,0 +1,66 @@
+#include "services/corrector/transfer/pass_through.h"
+
+#include <algorithm>
+
+#include "absl/hash/hash.h"
+#include "absl/types/span.h"
+
+namespace memshift {
+namespace {
+
+constexpr int kBlockTokens = 16;
+constexpr int kEntryHashes = 64;  // as large as an entry without any
+// Where the two are close the engine gets the prompt, since its answer is exact.
+constexpr double kLeastGain = 1.1;
+
+std::vector<size_t> HashBlocks(const std::string& salt, std::span<const TokenId> tokens) {
+  std::vector<size_t> hashes;
+  size_t hash = absl::HashOf(salt);
+  for (; tokens.size() >= kBlockTokens; tokens = tokens.subspan(kBlockTokens)) {
+    hash = absl::HashOf(hash, absl::MakeConstSpan(tokens.data(), kBlockTokens));
+    hashes.push_back(hash);
+  }
+  return hashes;
+}
+
+}  // namespace
+
+bool PassThrough::IsFaster(const v1::EngineCosts& engine, const Salts& salts,
+                           std::span<const TokenId> tokens, Outlook outlook) {
+  const int size = tokens.size();
+  const int held = engine.keeps_prefixes() ? Held(salts.exact, tokens).value_or(0) : 0;
+  // A start that has passed through before, and that the engine must compute yet again, counts as
+  // cached here. It then is, for the user's later conversations.
+  if (const int recurs = Held(salts.user, tokens).value_or(0); recurs > held + kBlockTokens)
+    outlook.cached = std::max(outlook.cached, std::min(recurs, size - 1 - outlook.spared));
+  const auto alone = SecondsFor(engine.prefill(), PrefillWork(config_, size - held, size));
+  const auto loading = SecondsFor(engine.load(), size - (outlook.is_exact ? held : 0));
+  const auto computing = planner_.SecondsToCompute(outlook);
+  return alone && loading && *alone < kLeastGain * (computing.value_or(0) + *loading);
+}
+
+std::optional<int> PassThrough::Held(const std::string& salt, std::span<const TokenId> tokens) {
+  const auto given = by_salt_.Find(salt);
+  if (given == nullptr) return std::nullopt;
+  const auto end = std::ranges::mismatch(given->hashes, HashBlocks(salt, tokens)).in1;
+  const int held = end == given->hashes.end() ? given->tokens + given->answer_tokens
+                                              : kBlockTokens * (end - given->hashes.begin());
+  return std::min<int>(held, tokens.size() - 1);
+}
+
+void PassThrough::NotePrompt(const std::string& tenant, const std::string& salt,
+                             std::span<const TokenId> tokens) {
+  if (salt.empty()) return;
+  const auto given = std::make_shared<Given>();
+  given->hashes = HashBlocks(salt, tokens);
+  given->tokens = tokens.size();
+  by_salt_.Erase(salt);
+  by_salt_.Insert(tenant, salt, given, given->hashes.size() + kEntryHashes);
+}
+
+void PassThrough::NoteAnswer(const std::string& salt, int tokens) {
+  if (const auto given = by_salt_.Find(salt))
+    given->answer_tokens = std::clamp(tokens, 0, config_.context);
+}
+
+}  // namespace memshift
