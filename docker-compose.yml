@@ -1,6 +1,7 @@
 # The tier on one machine. It has no API keys, so its ports are published on loopback alone.
-#   docker compose up                            chat on port 7480, notes on 7470 and 7481
-#   docker compose --profile gpu up worker-gpu   chat on port 7490
+#   docker compose up                              chat on port 7480, notes on 7470 and 7481
+#   docker compose --profile gpu up worker-gpu     chat on port 7490
+#   docker compose --profile vllm up worker-vllm   chat on port 7491
 name: memshift
 
 x-cpu: &cpu
@@ -15,11 +16,15 @@ x-model: &model
     MEMSHIFT_MODEL: ${MEMSHIFT_MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}
     HF_TOKEN: ${HF_TOKEN:-}
   volumes: [models:/models]
+  depends_on: [store]
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, http://127.0.0.1:7480/healthz]
+    interval: 5s
+    start_period: 30m
 
 x-gpu: &gpu
   <<: *model
   profiles: [gpu]
-  image: memshift:0.1.0-cuda
   deploy:
     resources:
       reservations:
@@ -51,36 +56,44 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
 
-  corrector:
-    <<: *model
-    command: [corrector, --store=store:7470, --grpc=0.0.0.0:7471, --allow-no-keys]
-    depends_on: [store]
-
+  # Each of these is a corrector and a worker in one process, so that no KV is handed over.
   worker:
     <<: *model
-    command: [worker, --corrector=corrector:7471, --http=0.0.0.0:7480, --allow-no-keys]
+    command: [inference, --store=store:7470, --http=0.0.0.0:7480, --allow-no-keys]
     ports: [127.0.0.1:7480:7480]
-    depends_on: [corrector]
-    healthcheck: &ready
-      test: [CMD, curl, --fail, --silent, http://127.0.0.1:7480/healthz]
-      interval: 5s
-      start_period: 30m
-
-  corrector-gpu:
-    <<: *gpu
-    build: {context: ., dockerfile: deploy/Dockerfile, target: cuda}
-    command: [corrector, --device=cuda, --store=store:7470, --grpc=0.0.0.0:7471, --allow-no-keys]
-    ipc: shareable
-    shm_size: 1gb
-    depends_on: [store]
 
   worker-gpu:
     <<: *gpu
-    command: [worker, --device=cuda, --corrector=corrector-gpu:7471, --http=0.0.0.0:7480, --allow-no-keys]
-    ipc: service:corrector-gpu # KV then comes through shared memory.
+    image: memshift:0.1.0-cuda
+    build: {context: ., dockerfile: deploy/Dockerfile, target: cuda}
+    command: [inference, --device=cuda, --store=store:7470, --http=0.0.0.0:7480, --allow-no-keys]
     ports: [127.0.0.1:7490:7480]
-    depends_on: [corrector-gpu]
-    healthcheck: *ready
+
+  # vLLM runs in the same container, with the corrector's weights.
+  worker-vllm:
+    <<: *gpu
+    profiles: [vllm]
+    image: memshift:0.1.0-vllm
+    build: {context: ., dockerfile: deploy/Dockerfile, target: vllm}
+    command:
+      - inference
+      - --device=cuda
+      - --store=store:7470
+      - --http=0.0.0.0:7480
+      - --allow-no-keys
+      - --engine=vllm
+      - --engine-url=http://127.0.0.1:8000
+      - --
+      - ${MEMSHIFT_MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}
+      - --host=127.0.0.1
+      - --load-format=memshift
+      - --gpu-memory-utilization=0.68
+      - --kv-transfer-config
+      - >-
+        {"kv_connector": "MemshiftConnector", "kv_connector_module_path": "memshift.vllm",
+        "kv_role": "kv_consumer", "kv_load_failure_policy": "recompute"}
+    shm_size: 1gb
+    ports: [127.0.0.1:7491:7480]
 
 volumes:
   records:

@@ -40,9 +40,19 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 
+FROM cuda-build AS wheel-build
+RUN ./run wheel
+
+# The CUDA back end takes cuBLASLt and NCCL from that image's Python packages.
 FROM $VLLM_IMAGE AS vllm
-RUN --mount=from=build,source=/src/build/dist,target=/dist \
-    pip install --no-cache-dir /dist/memshift-*.whl && useradd --uid 10001 --create-home memshift
+RUN --mount=from=wheel-build,source=/src/build/wheel,target=/dist \
+    pip install --no-cache-dir /dist/memshift-*.whl \
+    && find "$(python3 -c 'import nvidia; print(nvidia.__path__[0])')" -type d -name lib \
+      >/etc/ld.so.conf.d/nvidia-python.conf && ldconfig \
+    && useradd --uid 10001 --create-home memshift && install -d -o memshift /models
+COPY deploy/beside-vllm.sh /usr/local/bin/
+ENV HF_HOME=/models
+ENTRYPOINT ["beside-vllm.sh"]
 USER 10001
 
 FROM base AS cpu

@@ -119,7 +119,7 @@ def test_it_lints_and_an_api_server_takes_it_as_restricted_pods(kubectl, values,
     assert "unknown field" in kubectl(*apply, objects=objects).stderr
 
 
-def test_the_defaults_ask_for_a_gpu_and_vllm_runs_beside_its_corrector():
+def test_by_default_one_container_with_one_gpu_repairs_and_answers():
     def gpus(values):
         pods = (item["spec"]["template"]["spec"] for item in of_kind(render(values), "Deployment"))
         return [
@@ -130,8 +130,14 @@ def test_the_defaults_ask_for_a_gpu_and_vllm_runs_beside_its_corrector():
             for pod in pods
         ]
 
-    assert gpus({}) == [{"corrector": 1}, {"worker": 1}]
-    assert gpus(VLLM) == [{"corrector": 1, "worker": None, "vllm": 1}]
+    assert gpus({}) == gpus(VLLM) == [{"corrector": 1}]
+    for own_pods in [{"replicas": 1}, SCALED]:
+        assert gpus({"worker": own_pods}) == [{"corrector": 1}, {"worker": 1}]
+    (pod,) = of_kind(render(VLLM), "Deployment")
+    arguments = pod["spec"]["template"]["spec"]["containers"][0]["args"]
+    cut = arguments.index("--")
+    assert {"inference", "--engine=vllm"} <= set(arguments[:cut])
+    assert {"--load-format=memshift", "--max-model-len=4096"} <= set(arguments[cut:])
 
 
 @pytest.mark.parametrize(
@@ -143,23 +149,25 @@ def test_wrong_values_are_refused(values, message):
         render(values)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
 def test_its_pods_answer_over_tls_and_export_all_that_the_dashboard_and_alerts_name(
-    tier, postgres, kubectl, tmp_path, notes
+    tier, postgres, kubectl, tmp_path, notes, workers
 ):
     two = {"replicas": 2, "gpus": 0}
     values = {"model": str(model_folder(MODEL)), "recordsSecret": "records", "tlsSecret": "tls"}
-    values |= {"store": {"replicas": 2}, "corrector": two, "worker": {"gpus": 0}}
+    values |= {"store": {"replicas": 2}, "corrector": two}
+    values |= {"worker": {"gpus": 0, "replicas": workers}}
     objects = render(values | {"env": {"MEMSHIFT_AUDIT_RATE": "1", "MEMSHIFT_KV_POOL": "64MiB"}})
     names = [service["metadata"]["name"] for service in of_kind(objects, "Service")]
     authority = trustme.CA()
-    own = authority.issue_cert(*names, *(f"127.0.7.{number}" for number in (2, 5)))
+    own = authority.issue_cert(*names, *(f"127.0.7.{number}" for number in (2, 4, 5)))
     pems = {
         "ca.crt": authority.cert_pem,
         "tls.crt": own.cert_chain_pems[0],
         "tls.key": own.private_key_pem,
     }
     secrets = {"tls": {name: pem.bytes().decode() for name, pem in pems.items()}}
-    made = make_keys(kubectl, "pods", tmp_path)["data"]
+    made = make_keys(kubectl, f"pods-{workers}", tmp_path)["data"]
     secrets["tier-memshift-keys"] = {k: base64.b64decode(v).decode() for k, v in made.items()}
     cluster = Cluster(
         tier.stack, tmp_path, objects, secrets | {"records": {"url": postgres.new_database()}}

@@ -8,7 +8,7 @@ modelCache:
 
 image:
   repository: memshift
-  # Empty is the chart's appVersion. A pod with a GPU adds "-cuda", and vLLM "-vllm".
+  # Empty is the chart's appVersion. A pod with a GPU adds "-cuda", or with vLLM "-vllm".
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -46,17 +46,18 @@ corrector:
     requests: {cpu: 2, memory: 12Gi}
   nodeSelector: {}
   tolerations: []
-  # `queueDepth` is the prefills that run or wait in a pod. It needs Prometheus's custom metrics API.
+  # `queueDepth` is the requests that run or wait in a pod. It needs Prometheus's custom metrics API.
   autoscaling: {enabled: false, maxReplicas: 8, queueDepth: 4}
 
 worker:
-  # With "vllm", vLLM and a worker run in each corrector's pod, and only `gpus`, `env` and
-  # `resources` apply here, the first and the last to vLLM.
+  # With "vllm", vLLM runs in each corrector's container, on its GPUs and with its weights.
   engine: built-in
   vllmArgs: []
-  replicas: 1
-  gpus: 1
   env: {}
+  # With 0 and no autoscaling, or with vLLM, each corrector answers chats itself, and nothing below
+  # applies. Workers in pods of their own get each prompt's KV over the network.
+  replicas: 0
+  gpus: 1
   resources:
     requests: {cpu: 2, memory: 8Gi}
   nodeSelector: {}

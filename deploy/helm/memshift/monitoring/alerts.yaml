@@ -47,7 +47,7 @@ groups:
           summary: "One chat in twenty waits over 3 seconds for its first token."
       - alert: MemshiftChunksMiss
         expr: >-
-          sum(rate(memshift_worker_fallbacks_total[15m]))
+          sum(rate(memshift_worker_fallbacks_total{reason!="engine_is_faster"}[15m]))
           / sum(rate(memshift_worker_transfers_total[15m])) > 0.25
         for: 30m
         labels: {severity: warning}

@@ -25,7 +25,12 @@ metadata:
 {{ .Values.keysSecret | default (include "memshift.name" (list . "keys")) }}
 {{- end }}
 
+{{/* Empty if each corrector answers chats itself. */}}
+{{- define "memshift.workers" -}}
+{{- with .Values.worker }}{{ if and (eq .engine "built-in") (or (gt (int .replicas) 0) .autoscaling.enabled) }}worker{{ end }}{{ end }}
+{{- end }}
+
 {{/* The roles that have pods of their own. */}}
 {{- define "memshift.pods" -}}
-store corrector{{ if eq .Values.worker.engine "built-in" }} worker{{ end }}
+store corrector{{ with include "memshift.workers" . }} {{ . }}{{ end }}
 {{- end }}

@@ -20,12 +20,12 @@ kind: HorizontalPodAutoscaler
 {{ include "memshift.metadata" $role }}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "memshift.name" $role }}}
-  minReplicas: {{ $values.replicas }}
+  minReplicas: {{ max $values.replicas 1 }}
   maxReplicas: {{ $values.autoscaling.maxReplicas }}
   metrics:
     - type: Pods
       pods:
-        metric: {name: {{ ternary "memshift_worker_running_requests" "memshift_corrector_running_prefills" (eq $name "worker") }}}
+        metric: {name: {{ ternary "memshift_corrector_running_prefills" "memshift_worker_running_requests" (and (eq $name "corrector") (ne (include "memshift.workers" $) "")) }}}
         target: {type: AverageValue, averageValue: {{ $values.autoscaling.queueDepth | quote }}}
 {{- end }}
 {{- end }}

@@ -6,7 +6,7 @@ metadata: {name: {{ $name }}, labels: {{ toJson .Values.monitoring.labels }}}
 spec:
   selector:
     matchLabels: {{- include "memshift.release" . | nindent 6 }}
-    matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [stores, correctors, chat]}]
+    matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [stores, {{ if include "memshift.workers" . }}correctors, {{ end }}chat]}]
   jobLabel: app.kubernetes.io/name
   endpoints:
     - port: http

@@ -12,7 +12,7 @@ kind: Service
 spec:
   selector: {{- include "memshift.labels" (list . (last (splitList " " (include "memshift.pods" .)))) | nindent 4 }}
   ports: [{name: http, port: 7480}]
-{{- range $name, $ports := dict "store" (list 7470 7481) "corrector" (list 7471 7482) }}
+{{- range $name, $ports := dict "store" (list 7470 7481) "corrector" (list 7471 (ternary 7480 7482 (empty (include "memshift.workers" .)))) }}
 ---
 # For the roles, which look up every pod and ask each whether it is ready.
 apiVersion: v1
