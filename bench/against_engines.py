@@ -1,8 +1,7 @@
-"""Times the first token of an engine that takes our KV, against the same engine alone.
+"""Times whole requests through memshift at default settings, against the same engine alone.
 
-Both sides get the same tokens, in turns: notes in a new order, and a question. Alone, the engine
-has its own prefix cache. Ours is timed at the client, with the corrector and the transfer counted.
-For vLLM it also times a chat's next turn, of which both sides have nearly all in their caches.
+Both sides get the same tokens in turns, and draw as many. Alone, an engine has its own prefix cache.
+Ours is timed at the client, with the corrector and the transfer counted.
 """
 
 import argparse
@@ -10,122 +9,172 @@ import json
 import os
 import random
 import statistics
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
-import httpx
 import memshift
-from comparison.contenders import DTYPE, Ours, Setup, Transformers, tuned_vllm
-from comparison.timing import milliseconds
-from comparison.workload import Workload
+from comparison import contenders, trace
+from comparison.contenders import Ours, Peer, Setup
+from comparison.facts import draw_facts, system_message
+from comparison.like_for_like import ENDLESS
+from comparison.timing import Json, milliseconds, spread
+from comparison.workload import USER, Workload
 from memshift.transformers import prefill
 from servers import engines
+from servers.gguf_file import write_gguf
+
+ANSWER = {"role": "assistant", "content": "The notes say so, and that is all I know of it."}
 
 
 @dataclass
 class Sides:
-    alone: Callable[[list[int]], object]
-    ours: Callable[[memshift.Prompt], object]
+    alone: Peer
+    ours: Callable[[memshift.Prompt, int], Json]  # gives the report
 
 
-@contextmanager
-def through_vllm(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    with tuned_vllm(flags.model, flags.threads, corrector, context=8192) as engine:
-        worker_flags = ["--corrector", corrector, "--engine", "vllm", "--engine-url", engine.url]
-        with (
-            engines.memshift("worker", *worker_flags) as worker,
-            memshift.Client(worker=worker.url) as client,
-            httpx.Client(base_url=engine.url, trust_env=False, timeout=600) as http,
-        ):
+def behind_worker(setup: Setup, corrector: str, alone: Peer, *flags: object) -> Sides:
+    worker = setup.stack.enter_context(engines.memshift("worker", "--corrector", corrector, *flags))
+    client = setup.stack.enter_context(memshift.Client(worker=worker.url))
 
-            def alone(tokens: list[int]) -> None:
-                body = {"prompt": tokens, "max_tokens": 1}
-                http.post("/v1/completions", json=body).raise_for_status()
+    def ours(prompt: memshift.Prompt, tokens: int) -> Json:
+        fields = {"max_tokens": tokens, "temperature": 0, "logit_bias": ENDLESS}
+        options = {"mode": prompt.mode or "repair"}
+        reply = client.chat(prompt.messages, user=prompt.user, memshift=options, **fields)
+        return dict(reply["memshift"])
 
-            def ours(prompt: memshift.Prompt) -> None:
-                options = {"method": prompt.method, "mode": prompt.mode}
-                fields = {"max_tokens": 1, "memshift": {k: v for k, v in options.items() if v}}
-                report = client.chat(prompt.messages, user=prompt.user, **fields)["memshift"]
-                if "fallback" in report:
-                    raise SystemExit(f"no hand-over: {report['fallback']}")
-
-            yield Sides(alone, ours)
+    return Sides(alone, ours)
 
 
-@contextmanager
-def through_transformers(flags: argparse.Namespace, corrector: str) -> Iterator[Sides]:
-    alone = Transformers(flags.model, flags.threads)
-    model = alone.model
-    with memshift.Client(corrector) as client:
-        yield Sides(
-            lambda tokens: alone([tokens], 1),
-            lambda p: model.generate(**prefill(client, model, p), max_new_tokens=1),
-        )
+def through_vllm(setup: Setup, corrector: str) -> Sides:
+    engine = contenders.tuned_vllm(setup.model, setup.threads, corrector)
+    url = setup.stack.enter_context(engine).url
+    alone = contenders.over_http(setup, url, lambda _: {"logit_bias": ENDLESS})
+    return behind_worker(setup, corrector, alone, "--engine", "vllm", "--engine-url", url)
 
 
-def new_chat(notes: list[str]) -> list[dict[str, Any]]:
-    parts = [memshift.memory_part(note) for note in random.sample(notes, len(notes))]
-    return [{"role": "user", "content": [*parts, memshift.text_part("Who bought the bicycle?")]}]
+def through_llama_server(setup: Setup, corrector: str) -> Sides:
+    """Two servers, since a worker must be its server's only client."""
+    slots = setup.folder()
+    gguf = write_gguf(engines.model_folder(setup.model), slots / "m.gguf", contenders.HAS_BF16)
+    flags = ["--threads", setup.threads, "--parallel", 1, "--ctx-size", contenders.CONTEXT]
+    lone, fed = (
+        setup.stack.enter_context(
+            engines.llama_server(gguf, slots, *flags, "-fa", "on", "--cache-ram", 0, native=True)
+        ).url
+        for _ in range(2)
+    )
+    own = ["--engine", "llama-server", "--engine-url", fed, "--slot-save-path", slots]
+    return behind_worker(setup, corrector, contenders.over_http(setup, lone, lambda _: {}), *own)
 
 
-def first_turn(notes: list[str]) -> list[memshift.Prompt]:
-    return [memshift.Prompt(new_chat(notes), user="bench", method="cover")]
+def through_transformers(setup: Setup, corrector: str) -> Sides:
+    alone = contenders.Transformers(setup.model, setup.threads)
+    client = setup.stack.enter_context(memshift.Client(corrector))
+
+    def ours(prompt: memshift.Prompt, tokens: int) -> Json:
+        inputs = prefill(client, alone.model, prompt)
+        alone.model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens)
+        return {"transfer": "cache"}
+
+    return Sides(alone, ours)
 
 
-def next_turn(notes: list[str], mode: Literal["repair", "exact"]) -> list[memshift.Prompt]:
-    chat = new_chat(notes)
-    later = [{"role": "assistant", "content": "Ana."}, {"role": "user", "content": "And when?"}]
-    return [memshift.Prompt(turn, user="bench", mode=mode) for turn in (chat, chat + later)]
+class Race:
+    def __init__(self, sides: Sides, client: memshift.Client, flags: argparse.Namespace) -> None:
+        self.sides, self.client, self.flags = sides, client, flags
+        self.filler = Workload(flags.model)
+
+    def time(self, prompt: memshift.Prompt) -> Json:
+        ids, tokens = self.client.plan(prompt).token_ids, self.flags.tokens
+        report: Json = {}
+        alone = milliseconds(partial(self.sides.alone, [ids]), tokens)
+        ours = milliseconds(lambda given: report.update(self.sides.ours(given, tokens)), prompt)
+        is_guarded = bool(report.get("guard", {}).get("steps"))
+        return {"alone": alone, "ours": ours, "way": report["transfer"], "guarded": is_guarded}
+
+    def plain(self, tokens: int) -> Json:
+        text = f"{random.random()} {self.filler.text(tokens)}"
+        return self.time(memshift.Prompt([{"role": "user", "content": text}], user=USER))
+
+    def chat(
+        self, notes: int, turns: int = 1, warm: bool = True, mode: Literal["exact"] | None = None
+    ) -> Json:
+        """Of its last turn."""
+        facts = draw_facts(notes, self.filler)
+        if warm:
+            self.client.warm([fact.note for fact in facts], user=USER)
+        messages = [system_message(facts, True), random.choice(facts).question()]
+        for _ in range(turns):
+            timed = self.time(memshift.Prompt(messages, user=USER, mode=mode))
+            messages = [*messages, ANSWER, {"role": "user", "content": "Say it again."}]
+        return timed
+
+    def trace(self) -> list[Json]:
+        timed = []
+        for user in range(trace.USERS):
+            run = trace.Run.draw(f"user {user}", self.filler)
+            self.client.warm([fact.note for fact in run.stored], user=run.user)
+            history: list[Json] = []
+            for retrieved, asked in run.turns:
+                history.append(asked.question())
+                messages = [system_message(retrieved, True), *history]
+                timed.append(self.time(memshift.Prompt(messages, user=run.user)))
+                history.append(ANSWER)
+        return timed
+
+    def run(self) -> Json:
+        cases: dict[str, Callable[[], Json]] = {
+            "a short prompt": partial(self.plain, 8),
+            "900 new tokens": partial(self.plain, 900),
+            "10 notes without KV": partial(self.chat, 10, warm=False),
+            **{f"{notes} notes": partial(self.chat, notes) for notes in self.flags.notes},
+            "a next turn": partial(self.chat, 10, turns=2),
+            "a next turn, exact": partial(self.chat, 10, turns=2, mode="exact"),
+        }
+        self.chat(10)  # Warms both sides up.
+        rounds = range(self.flags.rounds)
+        found = {name: summarize([case() for _ in rounds]) for name, case in cases.items()}
+        return found | {"the trace": summarize(self.trace())}
 
 
-def compare(
-    sides: Sides, client: memshift.Client, turns: Callable[[], list[memshift.Prompt]], rounds: int
-) -> dict[str, Any]:
-    """Of the last turn."""
-    pairs = []
-    for _ in range(rounds + 1):  # The first warms both sides up.
-        for prompt in turns():
-            tokens = client.plan(prompt).token_ids
-            pair = milliseconds(sides.alone, tokens), milliseconds(sides.ours, prompt)
-        pairs.append(pair)
-    alone, ours = map(statistics.median, zip(*pairs[1:], strict=True))
-    ratios = [round(theirs / mine, 1) for theirs, mine in pairs[1:]]
+def summarize(timed: list[Json]) -> Json:
+    alone, ours = (statistics.mean(one[side] for one in timed) for side in ("alone", "ours"))
+    unguarded = [one["ours"] / one["alone"] for one in timed if not one["guarded"]]
     return {
-        "tokens": len(tokens),
         "alone_ms": round(alone),
-        "memshift_ms": round(ours),
-        "speedup": round(alone / ours, 1),
-        "speedup_range": [min(ratios), max(ratios)],
+        "mean_time_over_alone": round(ours / alone, 2),
+        "each_without_a_guard_step": spread(unguarded) if unguarded else None,
+        "guard_steps": len(timed) - len(unguarded),
+        "transfers": Counter(one["way"] for one in timed),
     }
 
 
 def main() -> None:
-    through = {"vllm": through_vllm, "transformers": through_transformers}
+    through = {
+        "vllm": through_vllm,
+        "llama-server": through_llama_server,
+        "transformers": through_transformers,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--engines", nargs="+", choices=through, default=list(through))
-    parser.add_argument("--notes", type=int, default=40)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--notes", type=int, nargs="+", default=[10, 40])
+    parser.add_argument("--tokens", type=int, default=16, help="of each answer")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     flags = parser.parse_args()
-    random.seed(1)
-    notes = Workload(flags.model).notes(flags.notes)
-    result = {"model": flags.model, "dtype": DTYPE, "threads": flags.threads}
-    with ExitStack() as stack:
-        ours = Ours.serve(Setup(stack, flags.model, flags.threads))
-        ours.client.warm(notes, user="bench")
-        for name in flags.engines:
-            with through[name](flags, ours.address) as sides:
-                cases = {name: partial(first_turn, notes)}
-                if name == "vllm":
-                    cases["vllm, next turn, repair"] = partial(next_turn, notes, "repair")
-                    cases["vllm, next turn, exact"] = partial(next_turn, notes, "exact")
-                for case, turns in cases.items():
-                    result[case] = compare(sides, ours.client, turns, flags.rounds)
-    print(json.dumps(result, indent=2))
+    for name in flags.engines:
+        random.seed(1)
+        with ExitStack() as stack:
+            setup = Setup(stack, flags.model, flags.threads)
+            ours = Ours.serve(setup)
+            found = Race(through[name](setup, ours.address), ours.client, flags).run()
+        facts = {"engine": name, "model": flags.model, "dtype": contenders.DTYPE}
+        print(json.dumps(facts | found, indent=2), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,15 @@
 # network. The host supplies glibc, Python, the driver, cuBLASLt and NCCL.
 set -euo pipefail
 build=$1
+source=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 name=memshift-gpu-check
 bundle=$2/$name
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,lib,tests}
-cp "$(dirname "${BASH_SOURCE[0]}")"/../bench/gpu_check/*.py "$bundle"
+cp "$source"/bench/gpu_check/*.py "$bundle"
+"$source"/.tools/python/bin/uv pip install --quiet --system-certs --no-deps --target "$bundle/python" \
+  --python "$source/.tools/python" --reinstall "$source/client/python" # for vLLM
 cp "$build"/bin/{memshift,device_bench} "$bundle/bin"
 cp "$build"/tests/{kernels,core_model,core_reuse,core_session}_test "$bundle/tests"
 if [[ -f $build/lib/libmemshift_cuda.so ]]; then

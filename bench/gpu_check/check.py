@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from against_vllm import race
 from programs import Command, Programs, Skipped, cuda_library_folders, toolkits
 from shapes import FULL_SIZE, SMALL, Shape, write_model
 
@@ -25,7 +26,7 @@ from services import time_services
 ROOT = Path(__file__).resolve().parent
 MOST_KL = 0.002
 SECONDS = 570
-STEPS = ["tests", "speed", "services", "transformers", "sanitizer"]
+STEPS = ["tests", "vllm", "speed", "services", "transformers", "sanitizer"]
 # By tokens and batch.
 REPAIR_TARGETS = {(2048, 1): 3, (4096, 1): 4.5, (16384, 1): 5, (4096, 16): 6}
 
@@ -148,6 +149,16 @@ class Check:
         data = self.scratch / f"data-{shape.name}"
         return time_services(self.programs, flags, shape.usual_tokens, data)
 
+    def vllm(self, shape: Shape, model: Path) -> Any:
+        record = partial(self.figure, shape)
+        return race(self.programs, shape, model, self.device, self.ranks, record)
+
+    def sharing(self, raced: dict[str, Any] | None) -> None:
+        if self.device != "cuda" or not raced:
+            raise Skipped("it takes vLLM on a GPU")
+        if raced["borrowed_percent"] < 85 or raced["kv_went_through_the_host"]:
+            raise RuntimeError(f"vLLM did not open the corrector's memory: {raced}")
+
     def sum_over_gpus(self) -> Any:
         result = self.tests("kernels_test", "Backends.*Sum")
         if result["skipped"]:
@@ -168,6 +179,9 @@ class Check:
                 return None
             return self.step(f"{shape.name}: {kind}", partial(work, shape, model))
 
+        if "vllm" in self.steps and shape in (FULL_SIZE[0], SMALL):
+            raced = step("vllm", self.vllm)
+            self.step(f"{shape.name}: vLLM's weights and KV by IPC", partial(self.sharing, raced))
         own = step("speed", self.forward_pass)
         served = step("services", self.services)
         theirs = step("transformers", self.transformers)

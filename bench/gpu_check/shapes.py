@@ -36,7 +36,7 @@ FULL_SIZE = [
     Shape("Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 128, 151936, tied=False, against_cpu=False),
     Shape("Qwen2.5-3B", "qwen2", 36, 2048, 11008, 16, 2, 128, 151936, tied=True),
 ]
-SMALL = Shape("small", "qwen3", 3, 128, 256, 4, 2, 64, 512, False, (300, 400, 600), batch=2)
+SMALL = Shape("small", "qwen3", 3, 128, 256, 4, 2, 64, 512, False, (300, 700, 1000), batch=2)
 
 
 def write_model(shape: Shape, folder: Path) -> Path:
@@ -64,6 +64,7 @@ def write_model(shape: Shape, folder: Path) -> Path:
         },
         "added_tokens": [
             {"id": 256 + index, "content": text, "special": True}
+            | dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
             for index, text in enumerate(["<|im_start|>", "<|im_end|>"])
         ],
         "decoder": {"type": "ByteFallback"},
@@ -71,5 +72,6 @@ def write_model(shape: Shape, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE}))
+    settings = {"chat_template": TEMPLATE, "tokenizer_class": "TokenizersBackend"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
