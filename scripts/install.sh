@@ -104,6 +104,22 @@ install_conda() {
   cp scripts/conda.yml .tools/conda/installed.yml
 }
 
+# The build's libraries for Arm, unpacked. Many of them cannot be installed beside this machine's.
+install_arm_libraries() {
+  local wanted root=$PWD/.tools/arm
+  install_packages arm
+  wanted=$(sed -n 's/^build //p' scripts/packages.txt | tr ' ' '\n' | grep -E 'dev$|grpc' | paste -sd,)
+  ! grep -qsxF "$wanted" "$root/unpacked" || return 0
+  echo "Fetching Debian's libraries for Arm" >&2
+  rm -rf "$root"
+  mmdebstrap --quiet --variant=extract --architectures=arm64 --include="$wanted,libgomp1" bookworm "$root"
+  find "$root" -type l -lname '/*' | while read -r link; do
+    ln -sfn "$root$(readlink "$link")" "$link"
+  done
+  find "$root/usr/lib" -name '*.cmake' -exec sed -i "s|\([\";]\)/usr\b|\1$root/usr|g" {} +
+  echo "$wanted" >"$root/unpacked"
+}
+
 install_buf() { install_program buf buf buf; }
 
 # Unpacked, since installing its package would start a Prometheus server.

@@ -1,6 +1,8 @@
 // A safetensors file is a 64-bit length, that many bytes of JSON, and the tensors' bytes.
 #include "core/model/weights/safetensors.h"
 
+#include <ggml.h>
+
 #include <algorithm>
 #include <cstring>
 #include <fstream>
@@ -19,6 +21,13 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
+
+// g++ 12 has no _Float16 on Arm.
+struct Half {
+  explicit operator float() const { return ggml_fp16_to_fp32(bits); }
+
+  ggml_fp16_t bits;
+};
 
 std::string TextModelsName(std::string name) {
   constexpr std::string_view kPart = "language_model.";
@@ -42,11 +51,11 @@ absl::StatusOr<std::vector<Value>> ReadAs(const StoredTensor& tensor) {
     std::vector<Value> converted(count);
     std::ranges::transform(values, converted.begin(), [](Stored value) -> Value {
       if constexpr (std::is_same_v<Value, Bf16>) {
-        return ToBf16(value);
+        return ToBf16(static_cast<float>(value));
       } else if constexpr (std::is_same_v<Stored, Bf16>) {
         return ToFloat(value);
       } else {
-        return value;
+        return static_cast<float>(value);
       }
     });
     return converted;
@@ -58,7 +67,7 @@ absl::StatusOr<std::vector<Value>> ReadTensor(const StoredTensor& tensor,
                                               const std::vector<int64_t>& shape) {
   RETURN_IF_ERROR(tensor.CheckShape(shape));
   if (tensor.type == "BF16") return ReadAs<Value, Bf16>(tensor);
-  if (tensor.type == "F16") return ReadAs<Value, _Float16>(tensor);
+  if (tensor.type == "F16") return ReadAs<Value, Half>(tensor);
   if (tensor.type == "F32") return ReadAs<Value, float>(tensor);
   return Unimplemented("type {} is not supported: use BF16, F16 or F32", tensor.type);
 }
