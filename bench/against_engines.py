@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import signal
 import statistics
 from collections import Counter
 from collections.abc import Callable
@@ -42,7 +43,7 @@ def behind_worker(setup: Setup, corrector: str, alone: Peer, *flags: object) -> 
 
     def ours(prompt: memshift.Prompt, tokens: int) -> Json:
         fields = {"max_tokens": tokens, "temperature": 0, "logit_bias": ENDLESS}
-        options = {"mode": prompt.mode or "repair"}
+        options = {"mode": prompt.mode}
         reply = client.chat(prompt.messages, user=prompt.user, memshift=options, **fields)
         return dict(reply["memshift"])
 
@@ -101,7 +102,11 @@ class Race:
         return self.time(memshift.Prompt([{"role": "user", "content": text}], user=USER))
 
     def chat(
-        self, notes: int, turns: int = 1, warm: bool = True, mode: Literal["exact"] | None = None
+        self,
+        notes: int,
+        turns: int = 1,
+        warm: bool = True,
+        mode: Literal["repair", "exact"] = "repair",
     ) -> Json:
         """Of its last turn."""
         facts = draw_facts(notes, self.filler)
@@ -167,6 +172,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     flags = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers end too.
     for name in flags.engines:
         random.seed(1)
         with ExitStack() as stack:

@@ -1,6 +1,10 @@
 #include "services/corrector/transfer/pass_through.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "absl/hash/hash.h"
 #include "absl/types/span.h"
@@ -36,7 +40,15 @@ bool PassThrough::IsFaster(const v1::EngineCosts& engine, const Salts& salts,
   const auto alone = SecondsFor(engine.prefill(), PrefillWork(config_, size - held, size));
   const auto loading = SecondsFor(engine.load(), size - (outlook.is_exact ? held : 0));
   const auto computing = planner_.SecondsToCompute(outlook);
-  return alone && loading && *alone < kLeastGain * (computing.value_or(0) + *loading);
+  spdlog::debug("of {} tokens the engine would take {:.3f} s, or {:.3f} s after {:.3f} s here",
+                size, alone.value_or(NAN), loading.value_or(NAN), computing.value_or(NAN));
+  if (!alone || !loading || *alone >= kLeastGain * (computing.value_or(0) + *loading)) return false;
+  // A way that is never taken is never measured again, so one slow trial could rule it out for
+  // good. Where reuse ought to win, it is therefore tried at the 1st, 2nd, 4th... refusal of each
+  // size.
+  const bool ought_to_win = 2 * (size - outlook.cached - outlook.spared) < size - held &&
+                            *alone > 2 * engine.load(0).seconds();
+  return !ought_to_win || !std::has_single_bit(++refusals_[std::ilogb(size)]);
 }
 
 std::optional<int> PassThrough::Held(const std::string& salt, std::span<const TokenId> tokens) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <optional>
 #include <span>
@@ -44,6 +45,7 @@ class PassThrough {
   const ModelConfig& config_;
   const Planner& planner_;
   Cache<Given> by_salt_{kMostHashes};
+  std::array<std::atomic<uint64_t>, 32> refusals_{};  // by the prompt's size, in powers of two
 };
 
 }  // namespace memshift

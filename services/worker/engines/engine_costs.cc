@@ -1,5 +1,7 @@
 #include "services/worker/engines/engine_costs.h"
 
+#include <spdlog/spdlog.h>
+
 #include "absl/time/clock.h"
 #include "base/secret.h"
 #include "base/status.h"
@@ -10,8 +12,24 @@ namespace {
 constexpr int kGrowth = 4;
 constexpr int kMostTimedTokens = 8192;
 constexpr int kTries = 2;  // The first of a size may compile or allocate.
-// Once a size takes this long both ways together, a request's fixed cost no longer hides the slope.
-constexpr absl::Duration kLongEnough = absl::Milliseconds(600);
+// Once a size takes this long, a request's fixed cost no longer hides the slope.
+constexpr absl::Duration kLongEnough = absl::Milliseconds(500);
+constexpr absl::Duration kEngineSpin = absl::Seconds(1);  // vLLM's, after a request
+
+// Runs `trial` on ever longer starts of the tokens.
+absl::Status TryEachSize(std::span<const TokenId> tokens,
+                         const std::function<absl::Status(std::span<const TokenId>)>& trial) {
+  absl::Duration best;
+  for (size_t size = kLeastAmount; size <= tokens.size() && best < kLongEnough; size *= kGrowth) {
+    best = absl::InfiniteDuration();
+    for (int attempt = 0; attempt < kTries; ++attempt) {
+      const absl::Time start = absl::Now();
+      RETURN_IF_ERROR(trial(tokens.first(size)));
+      best = std::min(best, absl::Now() - start);
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -19,30 +37,33 @@ absl::Status EngineCosts::Calibrate(const EngineIdentity& engine, const Interrup
   prefill_.Clear();
   load_.Clear();
   ASSIGN_OR_RETURN(const auto words, model_.tokenizer->EncodeText(" One sheep follows another."));
+  std::vector<TokenId> all(
+      std::clamp(std::min(engine.context, model_.config.context) - 1, 0, kMostTimedTokens));
+  for (size_t i = 0; i < all.size(); ++i) all[i] = words[i % words.size()];
   const ChatRequest request{.sampling = {.temperature = 0}};
-  const int most = std::min({engine.context - 1, model_.config.context - 1, kMostTimedTokens});
-  absl::Duration best;
-  for (int size = kLeastAmount; size <= most && best < kLongEnough; size *= kGrowth) {
-    std::vector<TokenId> tokens(size);
-    for (int i = 0; i < size; ++i) tokens[i] = words[i % words.size()];
-    v1::StageRequest stage;
-    stage.mutable_reuse()->set_mode(v1::MODE_FULL);
-    *stage.mutable_prompt()->mutable_segments()->add_parts()->mutable_tokens()->mutable_ids() = {
+  const auto stage = [&](std::span<const TokenId> tokens) {
+    v1::StageRequest asked;
+    asked.mutable_reuse()->set_mode(v1::MODE_FULL);
+    *asked.mutable_prompt()->mutable_segments()->add_parts()->mutable_tokens()->mutable_ids() = {
         tokens.begin(), tokens.end()};
-    best = absl::InfiniteDuration();
-    for (int attempt = 0; attempt < kTries; ++attempt) {
-      const absl::Time start = absl::Now();
-      Completion completion{request, interrupt, engine.model, tokens};
-      completion.salt = NewSecret();
-      RETURN_IF_ERROR(Complete(completion, /*is_uncached=*/true).status());
-      ASSIGN_OR_RETURN(const auto staged, corrector_.Stage({.interrupt = interrupt}, stage));
-      completion.kv = &staged.kv();
-      completion.kv_rows = size;
-      RETURN_IF_ERROR(Complete(completion, /*is_uncached=*/true).status());
-      best = std::min(best, absl::Now() - start);
-    }
-  }
-  return absl::OkStatus();
+    return corrector_.Stage({.interrupt = interrupt}, asked);
+  };
+  RETURN_IF_ERROR(TryEachSize(all, [&](std::span<const TokenId> tokens) {
+    Completion completion{request, interrupt, engine.model, tokens};
+    completion.salt = NewSecret();
+    RETURN_IF_ERROR(Complete(completion, /*is_uncached=*/true).status());
+    ASSIGN_OR_RETURN(const auto staged, stage(tokens));
+    completion.kv = &staged.kv();
+    completion.kv_rows = tokens.size();
+    return Complete(completion, /*is_uncached=*/true).status();
+  }));
+  spdlog::debug("the engine's times: {}", Describe().ShortDebugString());
+  // The corrector once more, by itself: on a CPU, the engine's spinning threads have slowed it.
+  absl::SleepFor(kEngineSpin);
+  return TryEachSize(all, [&](std::span<const TokenId> tokens) {
+    ASSIGN_OR_RETURN(const auto staged, stage(tokens));
+    return corrector_.Release(staged.kv(), 0).status();
+  });
 }
 
 absl::StatusOr<StartedCompletion> EngineCosts::Complete(const Completion& completion,

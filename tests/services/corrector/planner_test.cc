@@ -63,6 +63,17 @@ TEST_F(Planning, AFasterEngineGetsAllButThePromptsWithMuchToReuse) {
   EXPECT_FALSE(Passes({.tokens = 4000}));
 }
 
+TEST_F(Planning, ReuseThatWasMeasuredAsSlowIsTriedAgainEverMoreRarely) {
+  planner_.LearnPrefill(
+      {.repaired_tokens = 3500, .probe_tokens = 500, .compute_time = Milliseconds(900)});
+  std::string ways;
+  for (int i = 0; i < 9; ++i) ways += Passes({.tokens = 4000, .spared = 3500}) ? 'p' : 'r';
+  EXPECT_EQ(ways, "rrprppprp");
+  planner_.LearnPrefill(
+      {.repaired_tokens = 3500, .probe_tokens = 500, .compute_time = Milliseconds(30)});
+  EXPECT_FALSE(Passes({.tokens = 4000, .spared = 3500}));
+}
+
 TEST_F(Planning, WhatTheEngineHoldsOfAConversationCountsForIt) {
   const Outlook turn{.tokens = 6000, .cached = 3000, .spared = 1800};
   passing_.NotePrompt("tenant", "chat", First(3000));

@@ -1,5 +1,6 @@
 """The half of the vLLM connector that runs in each tensor-parallel rank."""
 
+import ctypes
 from collections.abc import Iterable
 from concurrent import futures
 from contextlib import closing
@@ -51,9 +52,7 @@ class Rank:
         self._platform = torch.get_device_module(self._device)
         shape = len(layers), attention.num_kv_heads, attention.head_size
         self._fetcher = Fetcher(client, self._split, shape, self._device)
-        self._threads = futures.ThreadPoolExecutor(
-            CONCURRENT_LOADS, "memshift", self._platform.set_device, (self._device,)
-        )
+        self._threads = futures.ThreadPoolExecutor(CONCURRENT_LOADS, "memshift", self._begin)
         self._running: dict[futures.Future[list[Block]], Load] = {}
         self._kept: dict[str, list[Block]] = {}
 
@@ -83,6 +82,12 @@ class Rank:
             elif request in self._kept:
                 self._kept[request] = task.result()
         return outcomes
+
+    def _begin(self) -> None:
+        """With OpenMP teams of these threads beside it, the engine's would sleep at its barriers."""
+        self._platform.set_device(self._device)
+        torch.get_num_threads()  # A thread's first call sets its number.
+        ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)
 
     def _load(self, load: Load, kept: list[Block], stream: Any) -> list[Block]:
         """Gives a pruned session's blocks, in host memory."""
