@@ -1,6 +1,6 @@
 """Times whole requests through memshift at default settings, against the same engine alone.
 
-Both sides get the same tokens in turns, and draw as many. Alone, an engine has its own prefix cache.
+Both sides get the same tokens in turns, and draw as many. Alone, an engine has its prefix cache.
 Ours is timed at the client, with the corrector and the transfer counted.
 """
 

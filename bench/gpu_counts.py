@@ -1,5 +1,5 @@
-"""Counts what each kind of work asks of a GPU, on the simulator: bytes to or from the host, waits and
-launches. The model has the KV and the vocabulary of Qwen3-8B, and little else."""
+"""Counts what each kind of work asks of a GPU, on the simulator: bytes to or from the host, waits
+and launches. The model has the KV and the vocabulary of Qwen3-8B, and little else."""
 
 import argparse
 import json

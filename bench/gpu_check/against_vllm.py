@@ -1,4 +1,4 @@
-"""vLLM alone, against the same vLLM fed by a corrector on its GPU, and against the built-in worker."""
+"""vLLM alone, against itself fed by a corrector on its GPU, and against the built-in worker."""
 
 import importlib.util
 import json

@@ -1,4 +1,4 @@
-"""write_weights.py FOLDER OUT DEVICE: saves that shape with seeded weights, for two engines to load."""
+"""write_weights.py FOLDER OUT DEVICE: saves that shape with seeded weights."""
 
 import shutil
 import sys

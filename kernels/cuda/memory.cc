@@ -145,9 +145,9 @@ absl::Status GpuMemory::QueueRows(Lane& lane, const RowTransfer& t, bool to_scat
 absl::Status GpuMemory::Quantize(const QuantizeOp& op) {
   ASSIGN_OR_RETURN(const Buffer squares, Allocate(sizeof(float) * op.blocks() * op.head_dim));
   cudaStream_t stream = down_.stream.get();
-  const MeasureChannels measure{op, As<float>(squares)};
-  cudaError_t error = Launch(measure, stream);
-  if (error == cudaSuccess) error = Launch(ScaleChannels{measure}, stream);
+  const EachChannel channels{op, As<float>(squares)};
+  cudaError_t error = Launch(MeasureChannels{channels}, stream);
+  if (error == cudaSuccess) error = Launch(ScaleChannels{channels}, stream);
   if (error == cudaSuccess) error = Launch(QuantizeTokens{op}, stream);
   absl::Status status = ToStatus(error, "quantizing");
   status.Update(ToStatus(cudaStreamSynchronize(stream), "quantizing"));

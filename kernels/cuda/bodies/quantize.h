@@ -8,8 +8,13 @@
 
 namespace memshift::gpu {
 
-struct MeasureChannels : QuantizeOp {
+struct EachChannel : QuantizeOp {
   MEMSHIFT_HOST_DEVICE Extent extent() const { return {blocks(), head_dim}; }
+
+  float* squares;  // [blocks, head_dim]
+};
+
+struct MeasureChannels : EachChannel {
   MEMSHIFT_HOST_DEVICE void operator()(int block, int channel) const {
     const ChunkBlock from = Plain(block);
     float sum = 0;
@@ -22,11 +27,9 @@ struct MeasureChannels : QuantizeOp {
     }
     squares[block * head_dim + channel] = sum;
   }
-
-  float* squares;  // [blocks, head_dim]
 };
 
-struct ScaleChannels : MeasureChannels {
+struct ScaleChannels : EachChannel {
   MEMSHIFT_HOST_DEVICE void operator()(int block, int channel) const {
     const ChunkBlock to = Coded(block);
     const float* own = squares + block * head_dim;

@@ -228,7 +228,8 @@ class _Stream:
         self.heads = range(header.first_head, header.first_head + header.heads)
         rows = len(self.token_ids) + self.plan.layout.state_rows
         self._order = BlockOrder(header, rows)
-        self._sides = numpy.zeros((2, rows, len(self.heads), self.plan.layout.head_dim), "<u2")
+        shape = 2, rows, len(self.heads), self.plan.layout.head_dim
+        self._sides: NDArray[Any] = numpy.zeros(shape, "<u2")
 
     def _take(self, message: Any) -> Iterator[KvLayer]:
         if message and message.HasField("trailer") and self._order.is_whole:

@@ -84,7 +84,7 @@ class Rank:
         return outcomes
 
     def _begin(self) -> None:
-        """With OpenMP teams of these threads beside it, the engine's would sleep at its barriers."""
+        """Beside OpenMP teams of these threads, the engine's would sleep at its barriers."""
         self._platform.set_device(self._device)
         torch.get_num_threads()  # A thread's first call sets its number.
         ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)
