@@ -5,7 +5,7 @@
 
 namespace memshift {
 
-double PrefillWork(const ModelConfig& config, int tokens, int prompt_tokens) {
+double PrefillWork(const ModelConfig& config, double tokens, double prompt_tokens) {
   const HeadShape& heads = config.heads;
   double weights = 0;
   for (const auto& [attention, feed_forward] : config.layers) {
@@ -14,7 +14,7 @@ double PrefillWork(const ModelConfig& config, int tokens, int prompt_tokens) {
     weights += (heads.qkv_width() + heads.query_width() + 3.0 * inner) * config.width;
   }
   const double for_each_key = 2.0 * heads.query_width() * config.depth();
-  return tokens * (1 + (prompt_tokens - tokens / 2.0) * for_each_key / weights);
+  return tokens * (1 + (prompt_tokens - tokens / 2) * for_each_key / weights);
 }
 
 std::optional<double> SecondsFor(const CostPoints& points, double amount) {

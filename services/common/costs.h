@@ -17,7 +17,7 @@ using CostPoints = google::protobuf::RepeatedPtrField<v1::CostPoint>;
 inline constexpr int kLeastAmount = 8;
 
 // Of computing a prompt's last `tokens`, in tokens that attend to nothing.
-double PrefillWork(const ModelConfig& config, int tokens, int prompt_tokens);
+double PrefillWork(const ModelConfig& config, double tokens, double prompt_tokens);
 
 // On the line through the points. Nothing if they are none, or all far larger than `amount`.
 std::optional<double> SecondsFor(const CostPoints& points, double amount);

@@ -10,6 +10,7 @@ import pytest
 import requests
 import trustme
 from memshift import Prompt, memory_part
+from memshift._kv import offer
 from support.clients import Reflected, eventually, http, metric, post_chat
 from support.processes import error_line, run
 
@@ -46,6 +47,19 @@ def code_of(call, *args, **kwargs):
     except grpc.RpcError as error:
         return error.code().name
     return "OK"
+
+
+def test_a_tenant_puts_off_its_encoding_for_so_many_answers_only(tier, keys):
+    server = tier.start("serve", "--keys", keys.file)
+    a, ab = (memshift.Client(server.grpc, api_key=key) for key in (keys.a, keys.ab))
+    prompt = {"segments": {"parts": [{"tokens": {"ids": [5]}}]}}
+    costs = {"prefill": [{"amount": 8, "seconds": 0}], "load": [{"amount": 8, "seconds": 9}]}
+    call = offer({"prompt": prompt, "engine": costs, "reports_answer": True})
+    endings = [a._run(call).ending for _ in range(257)]
+    assert all(endings[:-1]) and not endings[-1]
+    assert ab._run(call).ending
+    a._run(endings[0])
+    assert a._run(call).ending
 
 
 def test_two_tenants_with_the_same_text_share_nothing(tier, keys, notes):

@@ -27,17 +27,29 @@ std::vector<size_t> HashBlocks(const std::string& salt, std::span<const TokenId>
   return hashes;
 }
 
+bool MayHold(const v1::EngineCosts& engine, const std::string& salt) {
+  return engine.keeps_prefixes() &&
+         (!engine.has_kept() || std::ranges::count(engine.kept().salts(), salt) > 0);
+}
+
+CostPoints ByWork(const ModelConfig& config, CostPoints by_tokens) {
+  for (v1::CostPoint& point : by_tokens)
+    point.set_amount(PrefillWork(config, point.amount(), point.amount()));
+  return by_tokens;
+}
+
 }  // namespace
 
 bool PassThrough::IsFaster(const v1::EngineCosts& engine, const Salts& salts,
                            std::span<const TokenId> tokens, Outlook outlook) {
   const int size = tokens.size();
-  const int held = engine.keeps_prefixes() ? Held(salts.exact, tokens).value_or(0) : 0;
+  const int held = MayHold(engine, salts.exact) ? Held(salts.exact, tokens).value_or(0) : 0;
   // A start that has passed through before, and that the engine must compute yet again, counts as
   // cached here. It then is, for the user's later conversations.
   if (const int recurs = Held(salts.user, tokens).value_or(0); recurs > held + kBlockTokens)
     outlook.cached = std::max(outlook.cached, std::min(recurs, size - 1 - outlook.spared));
-  const auto alone = SecondsFor(engine.prefill(), PrefillWork(config_, size - held, size));
+  const auto alone =
+      SecondsFor(ByWork(config_, engine.prefill()), PrefillWork(config_, size - held, size));
   const auto loading = SecondsFor(engine.load(), size - (outlook.is_exact ? held : 0));
   const auto computing = planner_.SecondsToCompute(outlook);
   spdlog::debug("of {} tokens the engine would take {:.3f} s, or {:.3f} s after {:.3f} s here",

@@ -5,6 +5,9 @@
 namespace memshift {
 namespace {
 
+// An answer's ticket holds its missed notes, and no rows that would count against a share.
+constexpr int kMostTickets = 256;
+
 // One call.
 class Stager {
  public:
@@ -20,13 +23,14 @@ class Stager {
     *prefill.mutable_prompt() = request_.prompt();
     *prefill.mutable_reuse() = request_.reuse();
     if (request_.has_session()) *prefill.mutable_session() = request_.session();
-    RETURN_IF_ERROR(
-        corrector.Prefill(caller_, prefill,
-                          {.deliver = std::bind_front(&Stager::Deliver, this),
-                           .check_size = std::bind_front(&Stager::CheckRoom, this),
-                           .keeps_stale = true,
-                           .declines = std::bind_front(&Stager::Declines, this),
-                           .defers_encoding = request_.reports_answer() && caller_.is_service}));
+    RETURN_IF_ERROR(corrector.Prefill(
+        caller_, prefill,
+        {.deliver = std::bind_front(&Stager::Deliver, this),
+         .check_size = std::bind_front(&Stager::CheckRoom, this),
+         .keeps_stale = true,
+         .declines = std::bind_front(&Stager::Declines, this),
+         .defers_encoding =
+             request_.reports_answer() && state_.staging.Count(caller_.tenant) < kMostTickets}));
     return std::move(response_);
   }
 
@@ -63,7 +67,9 @@ class Stager {
       engine_.NotePrompt(caller_.tenant, salt, all);
     }
     if (!computed.encode_missed) return absl::OkStatus();
-    const auto on_release = [&engine = engine_, salt, pause = computed.audit_pause,
+    // The audit is all tenants'.
+    const auto on_release = [&engine = engine_, salt,
+                             pause = caller_.is_service ? computed.audit_pause : nullptr,
                              encode = std::move(computed.encode_missed)](int answer_tokens) {
       engine.NoteAnswer(salt, answer_tokens);
       encode();

@@ -14,6 +14,12 @@ absl::Status Staging::CheckRoom(const std::string& tenant, int rows) {
   return CheckShare(tenant, rows);
 }
 
+int Staging::Count(const std::string& tenant) {
+  const MutexLock lock(mutex_);
+  return std::ranges::count_if(by_ticket_,
+                               [&](const auto& named) { return named.second.tenant == tenant; });
+}
+
 absl::Status Staging::CheckShare(const std::string& tenant, int64_t rows) {
   std::map<std::string, int64_t> by_tenant;
   for (const auto& [ticket, entry] : by_ticket_) {

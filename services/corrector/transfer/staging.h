@@ -39,6 +39,7 @@ class Staging {
   // Staged rows cannot be evicted, so a tenant gets a share of the pool: half while no other has
   // any, and always room for one prompt. Past that it is RESOURCE_EXHAUSTED, in both.
   absl::Status CheckRoom(const std::string& tenant, int rows);
+  int Count(const std::string& tenant);  // of its open tickets
   absl::StatusOr<v1::StagedKv> Put(const std::string& tenant, const std::string& user,
                                    DenseRows rows);
   absl::StatusOr<std::shared_ptr<const DenseRows>> Find(const Caller& caller,

@@ -72,7 +72,7 @@ absl::StatusOr<StartedCompletion> EngineCosts::Complete(const Completion& comple
   ASSIGN_OR_RETURN(StartedCompletion started, connector_.Complete(completion));
   const int tokens = completion.tokens.size();
   if (is_uncached && completion.kv == nullptr) {
-    prefill_.Add(PrefillWork(model_.config, tokens, tokens), absl::Now() - start);
+    prefill_.Add(tokens, absl::Now() - start);
   } else if (is_uncached && started.hand_over.ok()) {
     load_.Add(tokens, absl::Now() - start);
   }

@@ -86,6 +86,15 @@ TEST_F(Planning, WhatTheEngineHoldsOfAConversationCountsForIt) {
   EXPECT_FALSE(Passes(turn));
 }
 
+TEST_F(Planning, AConversationThatTheEngineHasDroppedDoesNot) {
+  const Outlook turn{.tokens = 6000, .cached = 5900};
+  passing_.NotePrompt("tenant", "chat", First(5900));
+  engine_.mutable_kept()->add_salts("another chat");
+  EXPECT_FALSE(Passes(turn));
+  engine_.mutable_kept()->add_salts("chat");
+  EXPECT_TRUE(Passes(turn));
+}
+
 TEST_F(Planning, AStartThatRecursInAnotherConversationIsWorthCaching) {
   for (const char* salt : {"chat", "user"}) passing_.NotePrompt("tenant", salt, First(3500));
   EXPECT_TRUE(Passes({.tokens = 4000}));
