@@ -24,7 +24,7 @@ from comparison.facts import draw_facts, system_message
 from comparison.like_for_like import ENDLESS
 from comparison.timing import Json, milliseconds, spread
 from comparison.workload import USER, Workload
-from memshift.transformers import prefill
+from memshift.transformers import Engine
 from servers import engines
 from servers.gguf_file import write_gguf
 
@@ -74,12 +74,14 @@ def through_llama_server(setup: Setup, corrector: str) -> Sides:
 
 def through_transformers(setup: Setup, corrector: str) -> Sides:
     alone = contenders.Transformers(setup.model, setup.threads)
-    client = setup.stack.enter_context(memshift.Client(corrector))
+    engine = Engine(setup.stack.enter_context(memshift.Client(corrector)), alone.model)
 
     def ours(prompt: memshift.Prompt, tokens: int) -> Json:
-        inputs = prefill(client, alone.model, prompt)
-        alone.model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens)
-        return {"transfer": "cache"}
+        with engine.inputs(prompt) as inputs:
+            alone.model.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens)
+        assert inputs.report, "the hand-over has failed"
+        is_passed = inputs.report.get("fallback", {}).get("reason") == "engine_is_faster"
+        return inputs.report | {"transfer": "none" if is_passed else "cache"}
 
     return Sides(alone, ours)
 

@@ -1,3 +1,4 @@
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec
@@ -121,6 +122,11 @@ class Client(BaseClient):
                 raise from_grpc(error) from None
 
         return _retry(self._attempts(call), attempt)
+
+    def _tell(self, call: Call[Any]) -> None:
+        """One short try, for a call whose effect comes by itself in time."""
+        with contextlib.suppress(grpc.RpcError):
+            call.start(self._line(self._target(call)), 1)
 
     def _post(self, messages: Sequence[Json], fields: Json, stream: bool) -> httpx.Response:
         def attempt(timeout: float) -> httpx.Response:

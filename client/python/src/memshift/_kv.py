@@ -63,6 +63,18 @@ class StagedKv:
         return hashlib.sha256(b"".join(struct.pack("<Q", len(f)) + f for f in fields)).hexdigest()
 
 
+@dataclass(frozen=True)
+class Offer:
+    """The corrector's reply to an engine that has told it its costs."""
+
+    plan: Plan
+    kv: StagedKv | None  # or the engine is to prefill
+    exact_salt: str
+    logits: NDArray[numpy.float32]  # only if `kv` leaves tokens out
+    report: dict[str, Any]
+    ending: Call[None] | None  # says that the answer has ended
+
+
 def _read_plan(plan: Any) -> Plan:
     return Plan(
         list(plan.token_ids),
@@ -126,6 +138,24 @@ def stage(prompt: Prompt) -> Call[StagedKv]:
         prefill_fields(prompt),
         lambda reply: StagedKv(reply.kv.ticket, list(reply.token_ids)),
     )
+
+
+def offer(fields: dict[str, Any]) -> Call[Offer]:
+    """`fields` are those of a StageRequest."""
+
+    def read(reply: Any) -> Offer:
+        kv = StagedKv(reply.kv.ticket, list(reply.token_ids), reply.kv.shared_salt)
+        ending = Call("CorrectorService/Release", {"kv": reply.answer}, nothing)
+        return Offer(
+            _read_plan(reply.plan),
+            kv if kv.ticket else None,
+            reply.plan.exact_salt,
+            numpy.array(reply.logits, numpy.float32),
+            _read_report(reply.report),
+            ending if reply.answer.ticket else None,
+        )
+
+    return Call("CorrectorService/Stage", fields, read)
 
 
 def confirm_load(staged: StagedKv, *, rank: int = 0, ranks: int = 1) -> Call[None]:

@@ -1,73 +1,39 @@
 """Hands a prompt's KV to a model of Hugging Face transformers."""
 
+import contextlib
 import logging
-import math
-import weakref
-from collections.abc import Iterable
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from transformers import (
-    DynamicCache,
-    LogitsProcessor,
-    LogitsProcessorList,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
+from transformers import DynamicCache, LogitsProcessorList, PreTrainedModel, PreTrainedTokenizerBase
+
+from memshift import Client, InvalidRequestError, MemshiftError, NotFoundError, Prompt, _kv
+from memshift._prompts import parts_of, prefill_fields, role_of
+from memshift._transformers_cache import (
+    FirstStep,
+    Rows,
+    cache_of,
+    layers_of,
+    read_cache,
+    read_state,
 )
+from memshift._transformers_check import ModelMismatchError, check_model
+from memshift._transformers_costs import measure_costs
 
-from memshift import Client, InvalidRequestError, KvLayer, MemshiftError, NotFoundError, Prompt
-from memshift._prompts import parts_of, role_of
-from memshift._tensors import to_tensor
-
-MOST_MODEL_KL = 0.01
-# On the first, even two tunings of one model part ways. The answer to the second rests on its KV.
-PROBES = [
-    Prompt([{"role": "user", "content": text}], mode="full")
-    for text in (
-        "Tell me a story.",
-        "Wren keeps bees. Odile mends violins. Kasper sells lanterns. Who mends violins?",
-    )
-]
+__all__ = ["Engine", "Inputs", "ModelMismatchError", "prefill"]
 
 _logger = logging.getLogger("memshift")
-# The fingerprint of the corrector that each model was last found to match.
-_matched: "weakref.WeakKeyDictionary[PreTrainedModel, bytes]" = weakref.WeakKeyDictionary()
 
 
-class ModelMismatchError(Exception):
-    """The corrector runs another model."""
+class Inputs(dict[str, Any]):
+    """The keywords of one call of `model.generate`."""
 
-
-class _PromptCache(DynamicCache):  # type: ignore[misc]
-    """One prompt's KV. Its device and the number of beams are known only when a layer runs."""
-
-    def update(
-        self, keys: torch.Tensor, values: torch.Tensor, index: int, *args: Any, **kwargs: Any
-    ) -> Any:
-        if index < len(self.layers) and (layer := self.layers[index]).get_seq_length():
-            layer.keys, layer.values = (
-                side.to(keys.device).expand(len(keys), -1, -1, -1)
-                for side in (layer.keys, layer.values)
-            )
-        return super().update(keys, values, index, *args, **kwargs)
-
-
-class _FirstStep(LogitsProcessor):  # type: ignore[misc]
-    """A turn's last token attended to rows that were then dropped, so the model cannot compute it
-    again. After the model's try, this puts the corrector's logits and row in its place."""
-
-    def __init__(self, cache: DynamicCache, logits: torch.Tensor, rows: list[list[Any]]) -> None:
-        self._cache = cache
-        self._logits = logits
-        self._rows = rows
-
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        rows, self._rows = self._rows, []
-        if not rows:
-            return scores
-        for layer, (key, value) in zip(self._cache.layers, rows, strict=True):
-            layer.keys[:, :, -1], layer.values[:, :, -1] = key, value
-        return torch.where(scores.isinf(), scores, self._logits.log_softmax(0).to(scores))
+    report: dict[str, Any] | None = None  # the corrector's, or None after a fault
+    kept_tokens = 0  # whose KV is that of an earlier call
 
 
 def prefill(
@@ -76,7 +42,7 @@ def prefill(
     prompt: Prompt,
     *,
     tokenizer: PreTrainedTokenizerBase | None = None,
-) -> dict[str, Any]:
+) -> Inputs:
     """The inputs of one call of `model.generate`, with a cache of all tokens but the last.
 
     After a fault they are the whole prompt and no cache, so that the model prefills it. With
@@ -86,106 +52,136 @@ def prefill(
     try:
         with client.prefill(prompt) as stream:
             planned = stream.plan
-            cache, last_rows = _read_cache(model, stream)
-        if _matched.get(model) != planned.model_fingerprint:
-            _matched[model] = _check_model(client, model)
-        _read_state(model, stream.state, cache)
-        inputs = _inputs(model, stream.token_ids) | {"past_key_values": cache}
+            cache, last_rows = read_cache(model, stream)
+        check_model(client, model, planned.model_fingerprint)
+        read_state(model, stream.state, cache)
+        inputs = _inputs(model, stream.token_ids, past_key_values=cache)
         if len(stream.token_ids) < len(planned.token_ids):
-            first_step = _FirstStep(cache, torch.from_numpy(stream.logits), last_rows)
-            inputs["logits_processor"] = LogitsProcessorList([first_step])
+            _replace_first_step(inputs, stream.logits, last_rows)
+        inputs.report = stream.report
         return inputs
     except (InvalidRequestError, NotFoundError):
         raise
     except MemshiftError as error:
         tokens = planned.token_ids if planned else _tokenize(client, prompt, tokenizer)
-        if len(tokens) >= model.config.get_text_config().max_position_embeddings:
+        return _after_fault(model, tokens, error)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    tokens: list[int]
+    layers: list[Rows]
+
+
+class Engine:
+    """A model that takes the corrector's KV only where that is quicker than its own prefill.
+
+    The KV of the last `kept` prompts stays on the model's device, for their next turns. `tokenizer`
+    is as in `prefill`. Threads may share one.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        model: PreTrainedModel,
+        *,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        kept: int = 1,
+    ) -> None:
+        self._client, self._model, self._tokenizer = client, model, tokenizer
+        self._is_hybrid = bool(layers_of(model, recurrent=True))
+        # A sliding layer forgets its first rows.
+        self._most_kept = 0 if any(cache_of(model, []).is_sliding) else kept
+        self._costs: dict[str, Any] | None = None
+        self._kept: dict[str, _Kept] = {}  # by salt, the oldest first
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def inputs(self, prompt: Prompt) -> Iterator[Inputs]:
+        """Call `generate` within the block: the corrector puts its other work off until it ends."""
+        if self._is_hybrid:
+            yield prefill(self._client, self._model, prompt, tokenizer=self._tokenizer)
+            return
+        with contextlib.ExitStack() as answering:
+            inputs, salt = self._prepare(prompt, answering)
+            tokens, cache = inputs["input_ids"][0].tolist(), inputs.get("past_key_values")
+            yield inputs
+            if salt and cache is not None and cache.get_seq_length():
+                self._keep(salt, tokens, cache)
+
+    def _prepare(self, prompt: Prompt, answering: contextlib.ExitStack) -> tuple[Inputs, str]:
+        """With the salt of the prompt's KV, which is empty if no other prompt may use it."""
+        client, model = self._client, self._model
+        try:
+            offer = client._run(_kv.offer(prefill_fields(prompt) | self._describe()))
+        except (InvalidRequestError, NotFoundError):
             raise
-        _logger.warning("the model prefills by itself: %s", error)
-        return _inputs(model, tokens)
+        except MemshiftError as error:
+            return _after_fault(model, _tokenize(client, prompt, self._tokenizer), error), ""
+        if offer.ending:
+            answering.callback(client._tell, offer.ending)
+        exact_salt = "" if prompt.mode == "full" else offer.exact_salt
+        salt = offer.kv.shared_salt if offer.kv else exact_salt
+        try:
+            inputs = self._take(offer, salt)
+        except MemshiftError as error:
+            return _after_fault(model, offer.plan.token_ids, error), ""
+        finally:
+            if offer.kv:
+                client._tell(_kv.release(offer.kv))
+        inputs.report = offer.report
+        return inputs, salt
+
+    def _describe(self) -> dict[str, Any]:
+        with self._lock:
+            if self._costs is None:
+                self._costs = measure_costs(self._client, self._model)
+            cache = {"keeps_prefixes": self._most_kept > 0, "kept": {"salts": list(self._kept)}}
+        return {"engine": self._costs | cache, "reports_answer": True}
+
+    def _take(self, offer: _kv.Offer, salt: str) -> Inputs:
+        model = self._model
+        check_model(self._client, model, offer.plan.model_fingerprint)
+        tokens = list(offer.kv.token_ids) if offer.kv else offer.plan.token_ids
+        kept = self._kept.get(salt, _Kept([], []))
+        count = len(os.path.commonprefix([tokens[:-1], kept.tokens]))
+        held = [[side[:, :, :count] for side in rows] for rows in kept.layers if count]
+        if offer.kv is None:
+            inputs = _inputs(model, tokens, past_key_values=cache_of(model, held))
+        else:
+            with self._client.prefill(replace(offer.kv, held_tokens=count)) as stream:
+                cache, last_rows = read_cache(model, stream, held)
+            inputs = _inputs(model, tokens, past_key_values=cache)
+            if len(tokens) < len(offer.plan.token_ids):
+                _replace_first_step(inputs, offer.logits, last_rows)
+        inputs.kept_tokens = count
+        return inputs
+
+    def _keep(self, salt: str, tokens: list[int], cache: DynamicCache) -> None:
+        """Beams differ only past the prompt, so the first stands for all."""
+        layers: list[Rows] = [[layer.keys[:1], layer.values[:1]] for layer in cache.layers]
+        with self._lock:
+            self._kept.pop(salt, None)
+            self._kept[salt] = _Kept(tokens[: cache.get_seq_length()], layers)
+            if len(self._kept) > self._most_kept:
+                del self._kept[next(iter(self._kept))]
 
 
-def _read_cache(
-    model: PreTrainedModel, stream: Iterable[KvLayer]
-) -> tuple[DynamicCache, list[list[Any]]]:
-    """All rows but the last, and then each layer's last key and value."""
-    cache = _PromptCache(config=model.config)
-    last_rows, attending = [], _layers(model, recurrent=False)
-    for layer in stream:
-        keys, values = (
-            to_tensor(rows).to(model.device, model.dtype).transpose(0, 1)[None]
-            for rows in (layer.keys, layer.values)
-        )
-        if layer.index < len(attending):
-            cache.update(keys[:, :, :-1], values[:, :, :-1], attending[layer.index])
-            last_rows.append([side[:, :, -1].clone() for side in (keys, values)])
-    return cache, last_rows
-
-
-def _layers(model: PreTrainedModel, *, recurrent: bool) -> list[int]:
-    config = model.config.get_text_config()
-    kinds = getattr(config, "layer_types", None) or [""] * config.num_hidden_layers
-    return [i for i, kind in enumerate(kinds) if (kind == "linear_attention") == recurrent]
-
-
-def _read_state(model: PreTrainedModel, state: Any, cache: DynamicCache) -> None:
-    """Unpacks a hybrid's state, whose layout docs/reference/formats.md gives."""
-    if not (layers := _layers(model, recurrent=True)):
-        return
-    config = model.config.get_text_config()
-    heads, taps = config.linear_num_key_heads, config.linear_conv_kernel_dim
-    key, value = config.linear_key_head_dim, config.linear_value_head_dim
-    values = config.linear_num_value_heads // heads * value
-    sizes = [(taps - 1) * (2 * key + values), key * values]
-    shape = (len(layers), heads // len(state), sum(sizes))
-    floats = torch.from_numpy(state)[:, : math.prod(shape)].unflatten(1, shape).to(model.device)
-    for index, own in zip(layers, floats.unbind(1), strict=True):
-        inputs, matrices = own.flatten(0, 1).split(sizes, 1)
-        parts = inputs.unflatten(1, (taps - 1, -1)).split([key, key, values], 2)
-        channels = torch.cat([part.transpose(1, 2).flatten(0, 1) for part in parts])
-        padded = torch.nn.functional.pad(channels, (1, 0))[None].to(model.dtype)
-        cache.update_conv_state(padded, index, conv_kernel_size=taps)
-        cache.update_recurrent_state(matrices.reshape(1, -1, key, value), index)
-
-
-def _inputs(model: PreTrainedModel, tokens: list[int]) -> dict[str, Any]:
+def _inputs(model: PreTrainedModel, tokens: list[int], **others: Any) -> Inputs:
     ids = torch.tensor([tokens], device=model.device)
-    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    return Inputs(input_ids=ids, attention_mask=torch.ones_like(ids), **others)
 
 
-def _check_model(client: Client, model: PreTrainedModel) -> bytes:
-    """Two checkpoints can agree on every prediction and still lay out their KV differently, so the
-    model predicts both by itself and from the corrector's KV."""
-    for probe in PROBES:
-        with client.prefill(probe) as stream:
-            layers = list(stream)
-        tokens, kl = stream.token_ids, float("inf")
-        if (len(layers), len(stream.logits)) == (
-            len(_layers(model, recurrent=False)),
-            model.config.get_text_config().vocab_size,
-        ):
-            kl = _kl(model, tokens, None, stream.logits)
-        if kl <= MOST_MODEL_KL:
-            cache = _read_cache(model, layers)[0]
-            _read_state(model, stream.state, cache)
-            kl = _kl(model, tokens[-1:], cache, stream.logits)
-        if not kl <= MOST_MODEL_KL:
-            raise ModelMismatchError(
-                f"the corrector runs {stream.plan.model}, "
-                f"whose predictions differ by a KL of {kl:.3f}"
-            )
-    return stream.plan.model_fingerprint
+def _replace_first_step(inputs: Inputs, logits: Any, last_rows: list[list[Any]]) -> None:
+    first_step = FirstStep(inputs["past_key_values"], torch.from_numpy(logits), last_rows)
+    inputs["logits_processor"] = LogitsProcessorList([first_step])
 
 
-def _kl(
-    model: PreTrainedModel, tokens: list[int], cache: DynamicCache | None, logits: Any
-) -> float:
-    with torch.inference_mode():
-        output = model(torch.tensor([tokens], device=model.device), past_key_values=cache)
-    ours = output.logits[0, -1].float().log_softmax(0)
-    return float(
-        (ours.exp() * (ours - torch.from_numpy(logits).to(ours.device).log_softmax(0))).sum()
-    )
+def _after_fault(model: PreTrainedModel, tokens: list[int], error: MemshiftError) -> Inputs:
+    if len(tokens) >= model.config.get_text_config().max_position_embeddings:
+        raise error
+    _logger.warning("the model prefills by itself: %s", error)
+    return _inputs(model, tokens)
 
 
 def _tokenize(
