@@ -9,20 +9,25 @@ import random
 import re
 import shlex
 import signal
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from comparison import against_itself, contenders
+from comparison import against_itself, contenders, like_for_like
 from comparison.against_peers import Race
 from comparison.chart import draw
-from comparison.divergence import Reference
-from comparison.like_for_like import MIXES, PREFILLED, LikeForLike
-from comparison.timing import CLIENTS, Json
+from comparison.divergence import predictions
+from comparison.like_for_like import FIGURES, MIXES, LikeForLike
+from comparison.timing import Json
 from servers import engines
 from servers.gguf_file import quantize, write_gguf
 
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
-PEERS = ["transformers", "vLLM"]  # Beside llama.cpp, which the decode figure needs.
+# Only the unquantized race of `like` can do without llama.cpp.
+PEERS = [contenders.LLAMA, "vLLM", "transformers"]
 
 
 def cpu_name() -> str:
@@ -41,32 +46,33 @@ def against_peers(setup: contenders.Setup, flags: argparse.Namespace) -> Json:
     return Race(setup, peers, flags.rounds).run(flags.notes, flags.tokens)
 
 
-def like_for_like(setup: contenders.Setup, flags: argparse.Namespace) -> Json:
-    reference = Reference(setup.model)
+def at_each_precision(setup: contenders.Setup, flags: argparse.Namespace) -> Json:
     folder = setup.folder()
     plain = write_gguf(
         engines.model_folder(setup.model), folder / "plain.gguf", contenders.HAS_BF16
     )
-    found = {}
+    if "kl" in flags.figures:
+        predictions(setup.model, "float32")  # While memory is free.
+    notes = [n for n in flags.notes if n >= 10]
+    found: Json = {}
     for kind in flags.quantize:
         gguf = plain
         if mix := MIXES[kind]:
             quantize(plain, gguf := folder / f"{mix}.gguf", mix)
-        with ExitStack() as stack:
-            own = contenders.Setup(stack, setup.model, setup.threads)
-            race = LikeForLike(own, kind, gguf, shlex.split(flags.llama_flags))
-            if mix is None and "vLLM" in flags.peers:
-                race.peers["vLLM"] = contenders.vllm(own)
-            if mix is None and "transformers" in flags.peers:
-                race.peers["transformers"] = contenders.Transformers(setup.model, setup.threads)
-            race.prefill(64, rounds=1)  # Warms every side up.
-            found[kind] = {
-                "kl_from_float32": race.divergence(reference),
-                "first_token": [race.first_token(n, flags.rounds) for n in flags.notes if n >= 10],
-                "prefill": race.prefill(PREFILLED, flags.rounds),
-                "decode": [race.decode(n, flags.rounds) for n in (1, CLIENTS)],
-                "trace": race.trace() if flags.trace else None,
-            }
+        own = shlex.split(flags.llama_flags)
+        rivals: dict[str, Callable[[contenders.Setup], like_for_like.Rival]] = {
+            contenders.LLAMA: partial(like_for_like.llama_cpp, gguf=gguf, flags=own),
+            "vLLM": like_for_like.vllm,
+            "transformers": like_for_like.transformers,
+        }
+        found[kind] = {}
+        with ExitStack() as ours:
+            race = LikeForLike(replace(setup, stack=ours), kind)
+            for name in [contenders.LLAMA] if mix else flags.peers:
+                with ExitStack() as theirs:
+                    rival = rivals[name](replace(setup, stack=theirs))
+                    found[kind][name] = race.race(rival, flags.figures, notes, flags.rounds)
+                print(kind, name, json.dumps(found[kind][name]), file=sys.stderr, flush=True)
     return found
 
 
@@ -78,7 +84,7 @@ def measure(model: str, part: str, flags: argparse.Namespace) -> Json:
         if part == "peers":
             return facts | against_peers(setup, flags)
         if part == "like":
-            return facts | like_for_like(setup, flags)
+            return facts | at_each_precision(setup, flags)
         return facts | against_itself.FIGURES[part](setup, 2 * flags.rounds + 1)
 
 
@@ -91,7 +97,7 @@ def main() -> None:
     parser.add_argument("--notes", type=int, nargs="+", default=[1, 3, 10, 40])
     parser.add_argument("--tokens", type=int, nargs="*", default=[1000, 4000])
     parser.add_argument("--quantize", nargs="+", choices=MIXES, default=list(MIXES))
-    parser.add_argument("--trace", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--figures", nargs="+", choices=FIGURES, default=FIGURES, help="of `like`")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--llama-flags", default="-fa on", help="for llama-server")
