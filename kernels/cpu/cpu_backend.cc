@@ -136,8 +136,9 @@ class CpuDevice final : public Device {
   const bool bf16_;
   const bool integers_;
   const int threads_;
-  const std::unique_ptr<cpu::Multiplier> multiplier_ =
-      bf16_ ? cpu::MakeBf16Multiplier(*this) : cpu::MakeFloatMultiplier(*this);
+  const std::unique_ptr<cpu::Multiplier> multiplier_ = bf16_ && cpu::HasBf16Tiles()
+                                                           ? cpu::MakeOneDnnMultiplier(*this)
+                                                           : cpu::MakePanelMultiplier(*this, bf16_);
   absl::Status status_;
 };
 

@@ -50,8 +50,22 @@ void MultiplyPanel(const PanelProduct& product) {
 }
 
 #if HWY_TARGET == HWY_AVX3
-template <int kRows>
-void PairRows(const PairProduct& p, int64_t row) {
+// Highway's target does not have this instruction. Given an array's element itself, the compiler
+// would keep the whole array in memory.
+HWY_INLINE Floats AddPairs(Floats sum, hn::Vec<Integers> left, hn::Vec<Integers> right) {
+  __m512 raw = sum.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(left.raw), "v"(right.raw));
+  return {raw};
+}
+
+// Asks for `step` bytes from `next` on, for each pair of inputs.
+struct ReadAhead {
+  const char* next;
+  int64_t step;
+};
+
+template <int kRows, bool kReadsAhead>
+void PairRows(const PairProduct& p, int64_t row, ReadAhead ahead) {
   const Wide d;
   Floats sums[2 * kRows];
 #pragma GCC unroll 24
@@ -60,37 +74,50 @@ void PairRows(const PairProduct& p, int64_t row) {
   const Bf16* in = p.in + row * p.in_stride;
   const int64_t stride = p.in_stride;
   for (int k = p.depth; k > 0; k -= 2, in += 2, weights += 2 * kMostLanes) {
+    if constexpr (kReadsAhead) {
+      __builtin_prefetch(ahead.next, 0, 2);
+      __builtin_prefetch(ahead.next + ahead.step / 2, 0, 2);
+      ahead.next += ahead.step;
+    }
     const auto even = hn::LoadU(Integers(), weights);
     const auto odd = hn::LoadU(Integers(), weights + kMostLanes);
 #pragma GCC unroll 12
     for (int r = 0; r < kRows; ++r) {
       int32_t two = 0;
       std::memcpy(&two, in + r * stride, sizeof two);
-      // Highway's target does not have this instruction.
-      const auto add = [factors = hn::Set(Integers(), two)](auto pairs, Floats& sum) HWY_ATTR {
-        asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(pairs.raw), "v"(factors.raw));
-      };
-      add(even, sums[2 * r]);
-      add(odd, sums[2 * r + 1]);
+      sums[2 * r] = AddPairs(sums[2 * r], even, hn::Set(Integers(), two));
+      sums[2 * r + 1] = AddPairs(sums[2 * r + 1], odd, hn::Set(Integers(), two));
     }
   }
 #pragma GCC unroll 12
   for (int r = 0; r < kRows; ++r) StorePanelRow(sums[2 * r], sums[2 * r + 1], p.out, row + r);
 }
 
+// Each tile of rows reads its share of the next panel ahead, so that memory works while we
+// multiply. A lone tile reads only a little ahead, as the next panel may be another thread's.
+template <bool kAhead>
 void MultiplyPairs(const PairProduct& product) {
-  constexpr void (*kByRows[])(const PairProduct&, int64_t) = {PairRows<1>, PairRows<2>, PairRows<3>,
-                                                              PairRows<4>, PairRows<5>, PairRows<6>,
-                                                              PairRows<7>, PairRows<8>};
+  constexpr void (*kByRows[])(const PairProduct&, int64_t, ReadAhead) = {
+      PairRows<1, kAhead>, PairRows<2, kAhead>, PairRows<3, kAhead>, PairRows<4, kAhead>,
+      PairRows<5, kAhead>, PairRows<6, kAhead>, PairRows<7, kAhead>, PairRows<8, kAhead>};
   constexpr int kMostRows = std::size(kByRows);
-  for (int row = 0; row < product.rows; row += kMostRows)
-    kByRows[std::min(kMostRows, product.rows - row) - 1](product, row);
+  constexpr int64_t kPairBytes = sizeof(int32_t) * 2 * kMostLanes;
+  constexpr int64_t kLittle = 4096;
+  const int tiles = std::max(1, (product.rows + kMostRows - 1) / kMostRows);
+  const int pairs = product.depth / 2;
+  ReadAhead ahead{
+      reinterpret_cast<const char*>(product.weights) + (tiles == 1 ? kLittle : pairs * kPairBytes),
+      (kPairBytes + tiles - 1) / tiles};
+  for (int row = 0; row < product.rows; row += kMostRows, ahead.next += pairs * ahead.step)
+    kByRows[std::min(kMostRows, product.rows - row) - 1](product, row, ahead);
 }
 
-PanelMath MakePanelMath() { return {MultiplyPanel, MultiplyPairs, 2 * kMostLanes}; }
+PanelMath MakePanelMath() {
+  return {MultiplyPanel, MultiplyPairs<false>, MultiplyPairs<true>, 2 * kMostLanes};
+}
 #else
 PanelMath MakePanelMath() {
-  return {MultiplyPanel, nullptr, 2 * static_cast<int>(hn::Lanes(Wide()))};
+  return {MultiplyPanel, nullptr, nullptr, 2 * static_cast<int>(hn::Lanes(Wide()))};
 }
 #endif
 

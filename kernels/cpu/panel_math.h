@@ -40,7 +40,9 @@ struct PairProduct {
 struct PanelMath {
   void (*multiply)(const PanelProduct& product);
   void (*multiply_pairs)(const PairProduct& product);  // null, or needs AVX-512 bf16
-  int width;                                           // two vectors
+  // The same for panels that lie one after another, and are not in the cache yet.
+  void (*stream_pairs)(const PairProduct& product);
+  int width;  // two vectors
 };
 
 const PanelMath& Panels();

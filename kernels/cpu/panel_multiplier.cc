@@ -16,19 +16,21 @@ constexpr int kRowPadding = 16;
 struct PanelMatrix : Matrix {
   size_t bytes() const override { return sizeof(Bf16) * bias.size() * inputs; }
 
-  Buffer panels;            // each as PanelProduct::weights
+  Buffer panels;            // each as the weights of a PairProduct, or else of a PanelProduct
   std::vector<float> bias;  // padded to whole panels
+  bool pairs = false;
   int outputs = 0;
   int inputs = 0;
   DataType output_type = DataType::kBf16;
 };
 
-class FloatMultiplier final : public Multiplier {
+class PanelMultiplier final : public Multiplier {
  public:
-  explicit FloatMultiplier(Device& memory) : memory_(memory) {}
+  PanelMultiplier(Device& memory, bool pairs) : memory_(memory), pairs_(pairs) {}
 
   absl::StatusOr<std::unique_ptr<Matrix>> Pack(const MatrixSource& source) override {
     auto matrix = std::make_unique<PanelMatrix>();
+    matrix->pairs = pairs_ && Panels().stream_pairs != nullptr && source.inputs % 2 == 0;
     matrix->outputs = source.outputs;
     matrix->inputs = source.inputs;
     matrix->output_type = source.output_type;
@@ -39,9 +41,11 @@ class FloatMultiplier final : public Multiplier {
 #pragma omp parallel for
     for (int64_t output = 0; output < padded; ++output) {
       const int column = output % width_;
-      Bf16* to = As<Bf16>(matrix->panels) + (output - column) * source.inputs + column;
+      const int place = matrix->pairs ? column % 2 * width_ + column / 2 * 2 : column;
+      const int odd_place = matrix->pairs ? 1 : width_;
+      Bf16* to = As<Bf16>(matrix->panels) + (output - column) * source.inputs + place;
       for (int64_t k = 0; k < source.inputs; ++k) {
-        to[k * width_] =
+        to[k / 2 * 2 * width_ + k % 2 * odd_place] =
             output < source.outputs ? source.weights[output * source.inputs + k] : Bf16{};
       }
     }
@@ -53,45 +57,52 @@ class FloatMultiplier final : public Multiplier {
     MEMSHIFT_CHECK(op.in.columns == matrix.inputs && op.out.columns == matrix.outputs &&
                    op.out.type == matrix.output_type);
     const int stride = matrix.inputs + kRowPadding;
-    wide_.resize(std::max<size_t>(wide_.size(), std::min(op.in.rows, kSliceRows) * stride));
-    const bool narrow = matrix.output_type == DataType::kBf16;
+    if (!matrix.pairs)
+      wide_.resize(std::max<size_t>(wide_.size(), std::min(op.in.rows, kSliceRows) * stride));
 #pragma omp parallel
     for (int64_t first = 0; first < op.in.rows; first += kSliceRows) {
       const int rows = std::min<int>(kSliceRows, op.in.rows - first);
+      if (!matrix.pairs) {
 #pragma omp for
-      for (int row = 0; row < rows; ++row) {
-        Math().widen(op.in.Row(first + row), matrix.inputs, &wide_[row * stride]);
+        for (int row = 0; row < rows; ++row)
+          Math().widen(op.in.Row(first + row), matrix.inputs, &wide_[row * stride]);
       }
 #pragma omp for schedule(guided)
       for (int64_t output = 0; output < matrix.outputs; output += width_) {
-        const int64_t at = first * matrix.outputs + output;
-        const PanelOut out{.bias = &matrix.bias[output],
-                           .narrow = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
-                           .wide = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
-                           .stride = matrix.outputs,
-                           .columns = std::min<int>(width_, matrix.outputs - output)};
-        Panels().multiply({.in = wide_.data(),
-                           .weights = As<Bf16>(matrix.panels) + output * matrix.inputs,
-                           .out = out,
-                           .in_stride = stride,
-                           .weight_stride = width_,
-                           .rows = rows,
-                           .depth = matrix.inputs});
+        const Bf16* weights = As<Bf16>(matrix.panels) + output * matrix.inputs;
+        const PanelOut out = OutOf(op, matrix, first, output);
+        if (matrix.pairs) {
+          Panels().stream_pairs(
+              {op.in.Row(first), weights, out, matrix.inputs, rows, matrix.inputs});
+        } else {
+          Panels().multiply({wide_.data(), weights, out, stride, width_, rows, matrix.inputs});
+        }
       }
     }
     return absl::OkStatus();
   }
 
  private:
+  PanelOut OutOf(const MatMulOp& op, const PanelMatrix& matrix, int64_t row, int output) const {
+    const bool narrow = matrix.output_type == DataType::kBf16;
+    const int64_t at = row * matrix.outputs + output;
+    return {.bias = &matrix.bias[output],
+            .narrow = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
+            .wide = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
+            .stride = matrix.outputs,
+            .columns = std::min(width_, matrix.outputs - output)};
+  }
+
   Device& memory_;
+  const bool pairs_;
   const int width_ = Panels().width;
   std::vector<float> wide_;
 };
 
 }  // namespace
 
-std::unique_ptr<Multiplier> MakeFloatMultiplier(Device& memory) {
-  return std::make_unique<FloatMultiplier>(memory);
+std::unique_ptr<Multiplier> MakePanelMultiplier(Device& memory, bool pairs) {
+  return std::make_unique<PanelMultiplier>(memory, pairs);
 }
 
 }  // namespace memshift::cpu

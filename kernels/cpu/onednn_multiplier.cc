@@ -38,9 +38,9 @@ struct Product {
   dnnl::memory bias;
 };
 
-class Bf16Multiplier final : public Multiplier {
+class OneDnnMultiplier final : public Multiplier {
  public:
-  explicit Bf16Multiplier(Device& memory) : memory_(memory) {
+  explicit OneDnnMultiplier(Device& memory) : memory_(memory) {
     dnnl::set_primitive_cache_capacity(0);
   }
 
@@ -129,15 +129,19 @@ class Bf16Multiplier final : public Multiplier {
   std::map<Key, Product> products_;
 };
 
-}  // namespace
-
-bool HasBf16() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+bool Has(dnnl::cpu_isa instructions) {
+  const auto wanted = static_cast<unsigned>(instructions);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
-std::unique_ptr<Multiplier> MakeBf16Multiplier(Device& memory) {
-  return std::make_unique<Bf16Multiplier>(memory);
+}  // namespace
+
+bool HasBf16() { return Has(dnnl::cpu_isa::avx512_core_bf16); }
+
+bool HasBf16Tiles() { return Has(dnnl::cpu_isa::avx512_core_amx); }
+
+std::unique_ptr<Multiplier> MakeOneDnnMultiplier(Device& memory) {
+  return std::make_unique<OneDnnMultiplier>(memory);
 }
 
 }  // namespace memshift::cpu
