@@ -87,5 +87,5 @@ def test_sigterm_ends_a_watch_and_exits_cleanly(store: Server) -> None:
     stream = watch(request())
     assert next(stream).HasField("heartbeat")
     assert store.stop() == 0
-    with pytest.raises(grpc.RpcError, match="the store is stopping"):
+    with pytest.raises(grpc.RpcError, match="the server is stopping"):
         list(stream)

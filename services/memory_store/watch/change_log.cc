@@ -47,7 +47,7 @@ absl::StatusOr<ChangeLog::Batch> ChangeLog::Read(const std::string& cursor,
   mutex_.Await([&]() REQUIRES(mutex_) { return closed_ || !ours || position <= end_; },
                absl::Seconds(1));
   mutex_.Await([&]() REQUIRES(mutex_) { return closed_ || !ours || position != end_; }, patience);
-  if (closed_) return Unavailable("the store is stopping");
+  if (closed_) return Unavailable("the server is stopping");
 
   Batch batch;
   const uint64_t begin = end_ - events_.size();
