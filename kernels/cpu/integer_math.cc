@@ -106,9 +106,11 @@ HWY_INLINE void AddQuad(hn::Vec<Integers> codes, int32_t inputs, hn::Vec<Integer
 #endif
 #if HWY_TARGET == HWY_NEON
   if constexpr (kSigned) codes = hn::Xor(codes, hn::Set(Integers(), 0x80808080));
+  int32x4_t raw = sum.raw;  // See AddProducts.
   asm(".arch armv8.2-a+crypto+dotprod\nsdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sum.raw)
+      : "+w"(raw)
       : "w"(codes.raw), "w"(hn::Set(Integers(), inputs).raw));
+  sum = hn::Vec<Integers>(raw);
 #else
   AddProducts<kVnni>(codes, inputs, sum);
 #endif

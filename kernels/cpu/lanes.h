@@ -89,7 +89,10 @@ HWY_INLINE void AddProducts(hn::Vec<Integers> codes, int32_t factors, hn::Vec<In
   const Integers d;
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kVnni) {  // which Highway's target does not have
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(hn::Set(d, factors).raw));
+    // Given an array's element itself, the compiler would keep the whole array in memory.
+    __m512i raw = sum.raw;
+    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(codes.raw), "v"(hn::Set(d, factors).raw));
+    sum = {raw};
   } else {
     const __m512i pairs = _mm512_maddubs_epi16(codes.raw, hn::Set(d, factors).raw);
     sum = hn::Add(sum, {_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))});
