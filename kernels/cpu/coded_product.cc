@@ -78,11 +78,7 @@ class CodedProduct {
     float bias[2 * kMostLanes] = {};
     if (matrix_.bias != nullptr)
       Math().widen(matrix_.bias + int64_t{expert} * matrix_.outputs + output, columns, bias);
-    const int64_t at = int64_t{first} * op_.out.columns + op_.first_output + output;
-    const bool narrow = op_.out.type == DataType::kBf16;
-    const PanelOut out{bias, narrow ? static_cast<Bf16*>(op_.out.data) + at : nullptr,
-                       narrow ? nullptr : static_cast<float*>(op_.out.data) + at, op_.out.columns,
-                       columns};
+    const auto out = PanelOut::In(op_.out, first, op_.first_output + output, columns, bias);
     if (integers_.multiply != nullptr)
       return integers_.multiply(matrix_, panel, rounded_, rows, out, integers_.tiles);
     if (rows > kFewRows) {
@@ -101,7 +97,7 @@ class CodedProduct {
       loops_.multiply_row(matrix_, panel, wide_ + row * stride_, wide_ + row * stride_ + depth_,
                           sums);
       for (int i = 0; i < columns; ++i) sums[i] += bias[i];
-      if (narrow) {
+      if (out.narrow != nullptr) {
         Math().narrow(sums, columns, out.narrow + row * op_.out.columns);
       } else {
         std::copy_n(sums, columns, out.wide + row * op_.out.columns);

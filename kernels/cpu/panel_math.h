@@ -4,11 +4,21 @@
 #include <cstdint>
 
 #include "kernels/cpu/vector_math.h"
+#include "kernels/views.h"
 
 namespace memshift::cpu {
 
 // Where the sums of up to PanelMath::width outputs go.
 struct PanelOut {
+  // Of the outputs from `first` on, in the rows from `row` on.
+  static PanelOut In(const NumberView& out, int64_t row, int first, int columns,
+                     const float* bias) {
+    const int64_t at = row * out.columns + first;
+    if (out.type == DataType::kBf16)
+      return {bias, static_cast<Bf16*>(out.data) + at, nullptr, out.columns, columns};
+    return {bias, nullptr, static_cast<float*>(out.data) + at, out.columns, columns};
+  }
+
   const float* bias;  // [width]
   Bf16* narrow;       // [rows, columns], or null
   float* wide;        // the same, used in its place

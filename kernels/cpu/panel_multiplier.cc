@@ -70,7 +70,8 @@ class PanelMultiplier final : public Multiplier {
 #pragma omp for schedule(guided)
       for (int64_t output = 0; output < matrix.outputs; output += width_) {
         const Bf16* weights = As<Bf16>(matrix.panels) + output * matrix.inputs;
-        const PanelOut out = OutOf(op, matrix, first, output);
+        const int columns = std::min<int>(width_, matrix.outputs - output);
+        const auto out = PanelOut::In(op.out, first, output, columns, &matrix.bias[output]);
         if (matrix.pairs) {
           Panels().stream_pairs(
               {op.in.Row(first), weights, out, matrix.inputs, rows, matrix.inputs});
@@ -83,16 +84,6 @@ class PanelMultiplier final : public Multiplier {
   }
 
  private:
-  PanelOut OutOf(const MatMulOp& op, const PanelMatrix& matrix, int64_t row, int output) const {
-    const bool narrow = matrix.output_type == DataType::kBf16;
-    const int64_t at = row * matrix.outputs + output;
-    return {.bias = &matrix.bias[output],
-            .narrow = narrow ? static_cast<Bf16*>(op.out.data) + at : nullptr,
-            .wide = narrow ? nullptr : static_cast<float*>(op.out.data) + at,
-            .stride = matrix.outputs,
-            .columns = std::min(width_, matrix.outputs - output)};
-  }
-
   Device& memory_;
   const bool pairs_;
   const int width_ = Panels().width;
