@@ -13,7 +13,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -21,12 +21,12 @@ import memshift
 from comparison import contenders, trace
 from comparison.contenders import Ours, Peer, Setup
 from comparison.facts import draw_facts, system_message
-from comparison.like_for_like import ENDLESS
+from comparison.like_for_like import ENDLESS, MIXES
 from comparison.timing import Json, milliseconds, spread
 from comparison.workload import USER, Workload
 from memshift.transformers import Engine
 from servers import engines
-from servers.gguf_file import write_gguf
+from servers.gguf_file import quantize, write_gguf
 
 ANSWER = {"role": "assistant", "content": "The notes say so, and that is all I know of it."}
 
@@ -34,11 +34,13 @@ ANSWER = {"role": "assistant", "content": "The notes say so, and that is all I k
 @dataclass
 class Sides:
     alone: Peer
+    client: memshift.Client  # of the corrector
     ours: Callable[[memshift.Prompt, int], Json]  # gives the report
 
 
-def behind_worker(setup: Setup, corrector: str, alone: Peer, *flags: object) -> Sides:
-    worker = setup.stack.enter_context(engines.memshift("worker", "--corrector", corrector, *flags))
+def behind_worker(setup: Setup, corrector: Ours, alone: Peer, *flags: object) -> Sides:
+    flags += ("--corrector", corrector.address)
+    worker = setup.stack.enter_context(engines.memshift("worker", *flags))
     client = setup.stack.enter_context(memshift.Client(worker=worker.url))
 
     def ours(prompt: memshift.Prompt, tokens: int) -> Json:
@@ -47,20 +49,24 @@ def behind_worker(setup: Setup, corrector: str, alone: Peer, *flags: object) -> 
         reply = client.chat(prompt.messages, user=prompt.user, memshift=options, **fields)
         return dict(reply["memshift"])
 
-    return Sides(alone, ours)
+    return Sides(alone, corrector.client, ours)
 
 
-def through_vllm(setup: Setup, corrector: str) -> Sides:
-    engine = contenders.tuned_vllm(setup.model, setup.threads, corrector)
+def through_vllm(setup: Setup) -> Sides:
+    corrector = Ours.serve(setup)
+    engine = contenders.tuned_vllm(setup.model, setup.threads, corrector.address)
     url = setup.stack.enter_context(engine).url
     alone = contenders.over_http(setup, url, lambda _: {"logit_bias": ENDLESS})
     return behind_worker(setup, corrector, alone, "--engine", "vllm", "--engine-url", url)
 
 
-def through_llama_server(setup: Setup, corrector: str) -> Sides:
+def through_llama_server(setup: Setup, mix: str | None = None) -> Sides:
     """Two servers, since a worker must be its server's only client."""
     slots = setup.folder()
     gguf = write_gguf(engines.model_folder(setup.model), slots / "m.gguf", contenders.HAS_BF16)
+    if mix:
+        quantize(gguf, gguf := slots / f"{mix}.gguf", mix)
+    corrector = Ours.serve(replace(setup, model=str(gguf)) if mix else setup)
     flags = ["--threads", setup.threads, "--parallel", 1, "--ctx-size", contenders.CONTEXT]
     lone, fed = (
         setup.stack.enter_context(
@@ -72,9 +78,10 @@ def through_llama_server(setup: Setup, corrector: str) -> Sides:
     return behind_worker(setup, corrector, contenders.over_http(setup, lone, lambda _: {}), *own)
 
 
-def through_transformers(setup: Setup, corrector: str) -> Sides:
+def through_transformers(setup: Setup) -> Sides:
+    client = Ours.serve(setup).client
     alone = contenders.Transformers(setup.model, setup.threads)
-    engine = Engine(setup.stack.enter_context(memshift.Client(corrector)), alone.model)
+    engine = Engine(client, alone.model)
 
     def ours(prompt: memshift.Prompt, tokens: int) -> Json:
         with engine.inputs(prompt) as inputs:
@@ -83,12 +90,12 @@ def through_transformers(setup: Setup, corrector: str) -> Sides:
         is_passed = inputs.report.get("fallback", {}).get("reason") == "engine_is_faster"
         return inputs.report | {"transfer": "none" if is_passed else "cache"}
 
-    return Sides(alone, ours)
+    return Sides(alone, client, ours)
 
 
 class Race:
-    def __init__(self, sides: Sides, client: memshift.Client, flags: argparse.Namespace) -> None:
-        self.sides, self.client, self.flags = sides, client, flags
+    def __init__(self, sides: Sides, flags: argparse.Namespace) -> None:
+        self.sides, self.client, self.flags = sides, sides.client, flags
         self.filler = Workload(flags.model)
 
     def time(self, prompt: memshift.Prompt) -> Json:
@@ -161,14 +168,16 @@ def summarize(timed: list[Json]) -> Json:
 
 
 def main() -> None:
-    through = {
+    through: dict[str, Callable[[Setup], Sides]] = {
         "vllm": through_vllm,
         "llama-server": through_llama_server,
         "transformers": through_transformers,
+        **{mix: partial(through_llama_server, mix=mix) for mix in MIXES.values() if mix},
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--engines", nargs="+", choices=through, default=list(through))
+    mixes = "Q8_0 and Q4_K_M are llama-server, with that file for the corrector too"
+    parser.add_argument("--engines", nargs="+", choices=through, default=list(through), help=mixes)
     parser.add_argument("--notes", type=int, nargs="+", default=[10, 40])
     parser.add_argument("--tokens", type=int, default=16, help="of each answer")
     parser.add_argument("--rounds", type=int, default=5)
@@ -178,9 +187,7 @@ def main() -> None:
     for name in flags.engines:
         random.seed(1)
         with ExitStack() as stack:
-            setup = Setup(stack, flags.model, flags.threads)
-            ours = Ours.serve(setup)
-            found = Race(through[name](setup, ours.address), ours.client, flags).run()
+            found = Race(through[name](Setup(stack, flags.model, flags.threads)), flags).run()
         facts = {"engine": name, "model": flags.model, "dtype": contenders.DTYPE}
         print(json.dumps(facts | found, indent=2), flush=True)
 
