@@ -1,6 +1,7 @@
 import memshift
 import pytest
 import requests
+from safetensors.torch import load_file, save_file
 from servers import engines
 from servers.gguf_file import quantize, write_gguf
 from servers.process import free_port
@@ -114,6 +115,36 @@ def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family
         assert report["loaded_tokens"] == report["live_tokens"] - 1
         exact = predict(worker, messages, "ana", mode="full")[0]
         assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, exact)
+
+
+def k_quants_with_outliers(folder, name):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "tie_word_embeddings": False}
+    tiny_chat_model(folder, "llama", attention_bias=False, mlp_bias=False, sureness=1.5, **sizes)
+    tensors = load_file(folder / "model.safetensors")
+    for key, tensor in tensors.items():
+        if "post_attention_layernorm" in key:
+            tensor[0] = 130
+        elif "gate_proj" in key or "up_proj" in key:
+            tensor[:, 0] = 0
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    quantize(write_gguf(folder, folder / "plain.gguf"), folder / name, "Q6_K")
+    return folder / name
+
+
+def test_k_quants_may_differ_by_the_servers_rounding_only_under_one_name(tier, tmp_path, slots):
+    file = k_quants_with_outliers(tmp_path / "model", "q.gguf")
+    server = tier.start("serve", model=file)
+    with engines.llama_server(file, slots, *COMMON) as engine:
+        worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
+        assert predict(worker, [{"role": "user", "content": "Hi"}], "ana")[1]["loaded_tokens"]
+    (tmp_path / "other.gguf").hardlink_to(file)
+    with engines.llama_server(tmp_path / "other.gguf", slots, *COMMON) as engine:
+        assert "at most 0.01 " in refusal(server, flags_of(engine.url, slots), "error")
+    turned = with_values_turned(file.parent, tmp_path / "turned")
+    quantize(write_gguf(turned, turned / "plain.gguf"), turned / file.name, "Q6_K")
+    with engines.llama_server(turned / file.name, slots, *COMMON) as engine:
+        message = refusal(server, flags_of(engine.url, slots), "error")
+        assert "from the corrector's KV" in message and "at most 0.2 " in message
 
 
 def test_sliding_layers_are_handed_over_in_a_cache_of_their_own(tier, tmp_path, slots, notes):

@@ -175,6 +175,9 @@ absl::StatusOr<ModelConfig> ReadGgufConfig(const std::filesystem::path& path, in
     ASSIGN_OR_RETURN(config, GgufSettings(file).Read(max_context));
     return absl::OkStatus();
   }));
+  config.quantization.has_k_quants = std::ranges::any_of(file.tensors, [](const auto& tensor) {
+    return tensor.second.kind >= GGML_TYPE_Q2_K && tensor.second.kind <= GGML_TYPE_Q6_K;
+  });
   return config;
 }
 

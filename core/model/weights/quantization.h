@@ -17,6 +17,7 @@ struct Quantization {
   int zero_shortfall = 0;  // GPTQ's first format stores each zero less 1.
   int block_rows = 0;      // that share a scale, or 0 if unknown
   int block_columns = 0;
+  bool has_k_quants = false;  // of a GGUF file
 };
 
 // Whether the file has `name`, which ends in ".weight", in a quantized form.

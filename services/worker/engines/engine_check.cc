@@ -34,7 +34,7 @@ absl::StatusOr<EngineIdentity> EngineCheck::Run(const std::string& fingerprint,
       RETURN_IF_ERROR(same.status());
       RETURN_IF_ERROR(connector_.Prepare(interrupt));
       if (model_.config.is_hybrid()) return absl::OkStatus();  // The engine prefills by itself.
-      RETURN_IF_ERROR(CheckHandOver(corrector_, connector_, *engine, interrupt));
+      RETURN_IF_ERROR(CheckHandOver(model_.config, corrector_, connector_, *engine, interrupt));
       if (costs_ == nullptr) return absl::OkStatus();
       if (const absl::Status timed = costs_->Calibrate(*engine, interrupt); !timed.ok())
         spdlog::info("the engine's longer prompts are not timed: {}", Message(timed));

@@ -18,8 +18,8 @@ absl::StatusOr<std::string> CheckSameModel(const ModelText& model, KvStager& cor
 
 // FAILED_PRECONDITION unless a prepared engine loads staged KV, and predicts from it what the
 // corrector does. Two checkpoints can agree on every prediction, and still lay out KV differently.
-absl::Status CheckHandOver(KvStager& corrector, Connector& connector, const EngineIdentity& engine,
-                           const Interrupt& interrupt);
+absl::Status CheckHandOver(const ModelConfig& config, KvStager& corrector, Connector& connector,
+                           const EngineIdentity& engine, const Interrupt& interrupt);
 
 // Remembers that an engine and a corrector run one model, until either seems to have changed.
 // Threads may share one.

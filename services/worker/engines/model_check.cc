@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "base/secret.h"
 #include "base/status.h"
@@ -12,6 +13,9 @@ namespace {
 
 // Engines and number formats differ by about 0.0002.
 constexpr double kMostModelKl = 0.01;
+// For K-quants llama.cpp rounds 256 activations to bytes under one scale, so an outlier among them
+// takes it far from what its own file predicts.
+constexpr double kMostKQuantKl = 0.2;
 // Open questions, on which even two tunings of one model part ways.
 constexpr const char* kProbeQuestions[] = {
     "Tell me a story.", "What should I cook tonight, with 3 eggs and a leek?",
@@ -43,6 +47,12 @@ absl::StatusOr<Prediction> Predict(KvStager& corrector, const v1::Part& part,
   ASSIGN_OR_RETURN(const auto trailer, corrector.Stream(request, reader));
   prediction.logits.assign(trailer.logits().begin(), trailer.logits().end());
   return prediction;
+}
+
+double MostKl(const ModelConfig& config, const EngineIdentity& engine, const Prediction& ours) {
+  using std::filesystem::path;
+  const bool is_named_alike = path(engine.model).filename() == path(ours.plan.model()).filename();
+  return config.quantization.has_k_quants && is_named_alike ? kMostKQuantKl : kMostModelKl;
 }
 
 // KL(engine || corrector) over the engine's likeliest tokens, with all the others as one.
@@ -122,19 +132,20 @@ absl::StatusOr<std::string> CheckSameModel(const ModelText& model, KvStager& cor
     total += CoarseKl(*theirs, ours.logits);
     answered += theirs->empty() ? 0 : 1;
   }
-  if (const double kl = total / answered; !(kl <= kMostModelKl)) {
+  const double most = MostKl(model.config, engine, first);
+  if (const double kl = total / answered; !(kl <= most)) {
     return FailedPrecondition(
         "the engine runs {}, another model than the corrector's {}: their predictions differ by a "
         "KL of {:.3f}, and at most {} is allowed",
-        engine.model, plan.model(), kl, kMostModelKl);
+        engine.model, plan.model(), kl, most);
   }
   spdlog::info("the engine's {} matches the corrector, with a KL of {:.4f}", engine.model,
                total / answered);
   return plan.model_fingerprint();
 }
 
-absl::Status CheckHandOver(KvStager& corrector, Connector& connector, const EngineIdentity& engine,
-                           const Interrupt& interrupt) {
+absl::Status CheckHandOver(const ModelConfig& config, KvStager& corrector, Connector& connector,
+                           const EngineIdentity& engine, const Interrupt& interrupt) {
   v1::StageRequest request;
   v1::Part& part = *request.mutable_prompt()->mutable_segments()->add_parts();
   part.set_text(kHandOverProbe);
@@ -146,11 +157,13 @@ absl::Status CheckHandOver(KvStager& corrector, Connector& connector, const Engi
   ASSIGN_OR_RETURN(const auto theirs,
                    AskEngine(connector, engine, tokens, interrupt, &staged.kv()));
   const double kl = CoarseKl(theirs, ours.logits);
-  if (kl <= kMostModelKl) return absl::OkStatus();
+  const double most = MostKl(config, engine, ours);
+  spdlog::debug("from the corrector's KV, the engine's prediction differs by a KL of {:.4f}", kl);
+  if (kl <= most) return absl::OkStatus();
   return FailedPrecondition(
       "the engine runs {}, another model than the corrector's {}: from the corrector's KV, its "
       "prediction differs by a KL of {:.3f}, and at most {} is allowed",
-      engine.model, ours.plan.model(), kl, kMostModelKl);
+      engine.model, ours.plan.model(), kl, most);
 }
 
 }  // namespace memshift
