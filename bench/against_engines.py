@@ -65,7 +65,8 @@ def through_llama_server(setup: Setup, mix: str | None = None) -> Sides:
     slots = setup.folder()
     gguf = write_gguf(engines.model_folder(setup.model), slots / "m.gguf", contenders.HAS_BF16)
     if mix:
-        quantize(gguf, gguf := slots / f"{mix}.gguf", mix)
+        plain, gguf = gguf, slots / f"{mix}.gguf"
+        quantize(plain, gguf, mix)
     corrector = Ours.serve(replace(setup, model=str(gguf)) if mix else setup)
     flags = ["--threads", setup.threads, "--parallel", 1, "--ctx-size", contenders.CONTEXT]
     lone, fed = (
