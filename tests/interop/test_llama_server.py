@@ -1,6 +1,12 @@
+import json
+import re
+import shutil
+from string import ascii_uppercase
+
 import memshift
 import pytest
 import requests
+import torch
 from safetensors.torch import load_file, save_file
 from servers import engines
 from servers.gguf_file import quantize, write_gguf
@@ -117,34 +123,56 @@ def test_both_sides_load_one_quantized_file(tier, tmp_path, slots, notes, family
         assert_same(family, predict(server, messages, "ana", method="naive")[0], ours, exact)
 
 
-def k_quants_with_outliers(folder, name):
+def with_outliers(folder):
+    """Rounded activations spoil its capitalized words, of which no check's prompt ends in one."""
     sizes = {"hidden_size": 256, "intermediate_size": 512, "tie_word_embeddings": False}
     tiny_chat_model(folder, "llama", attention_bias=False, mlp_bias=False, sureness=1.5, **sizes)
+    ids = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
     tensors = load_file(folder / "model.safetensors")
     for key, tensor in tensors.items():
-        if "post_attention_layernorm" in key:
+        if "embed_tokens" in key:
+            tensor[:, 0] = 0
+            tensor[[i for text, i in ids.items() if text.lstrip("Ġ")[:1] in ascii_uppercase], 0] = 1
+        elif "o_proj" in key or "down_proj" in key:
+            tensor[0] = 0
+        elif "layernorm" in key:
             tensor[0] = 130
-        elif "gate_proj" in key or "up_proj" in key:
+        elif "_proj" in key:
             tensor[:, 0] = 0
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    quantize(write_gguf(folder, folder / "plain.gguf"), folder / name, "Q6_K")
-    return folder / name
+    return folder
 
 
-def test_k_quants_may_differ_by_the_servers_rounding_only_under_one_name(tier, tmp_path, slots):
-    file = k_quants_with_outliers(tmp_path / "model", "q.gguf")
-    server = tier.start("serve", model=file)
-    with engines.llama_server(file, slots, *COMMON) as engine:
+def tuned(folder, other):
+    """Each weight of the attention's output has moved by about a quarter."""
+    tensors = load_file(folder / "model.safetensors")
+    torch.manual_seed(2)
+    for key in [key for key in tensors if "o_proj" in key]:
+        tensors[key] *= 1 + 0.25 * torch.randn_like(tensors[key])
+    save_file(tensors, shutil.copytree(folder, other) / "model.safetensors", {"format": "pt"})
+    return other
+
+
+@pytest.mark.parametrize("native", [False, pytest.param(True, marks=NATIVE)], ids=["v2", "v4"])
+def test_k_quants_are_told_apart_by_their_weights_and_not_by_name(tier, tmp_path, slots, native):
+    def start(folder, file):
+        quantize(write_gguf(folder, tmp_path / "plain.gguf"), tmp_path / "new.gguf", "Q6_K")
+        file = (tmp_path / "new.gguf").replace(file)
+        # BLAS would take larger batches, and round nothing.
+        return engines.llama_server(file, slots, *COMMON, "--ubatch-size", 16, native=native)
+
+    folder, file = with_outliers(tmp_path / "model"), tmp_path / "q.gguf"
+    with start(folder, tmp_path / "renamed.gguf") as engine:
+        server = tier.start("serve", model=shutil.copy(tmp_path / "renamed.gguf", file))
         worker = tier.worker(server, *flags_of(engine.url, slots), model=None)
+        assert float(re.search(r"is a KL of (\S+)", worker.log())[1]) > 0.01, "its own prefill's"
         assert predict(worker, [{"role": "user", "content": "Hi"}], "ana")[1]["loaded_tokens"]
-    (tmp_path / "other.gguf").hardlink_to(file)
-    with engines.llama_server(tmp_path / "other.gguf", slots, *COMMON) as engine:
-        assert "at most 0.01 " in refusal(server, flags_of(engine.url, slots), "error")
-    turned = with_values_turned(file.parent, tmp_path / "turned")
-    quantize(write_gguf(turned, turned / "plain.gguf"), turned / file.name, "Q6_K")
-    with engines.llama_server(turned / file.name, slots, *COMMON) as engine:
-        message = refusal(server, flags_of(engine.url, slots), "error")
-        assert "from the corrector's KV" in message and "at most 0.2 " in message
+    for change in tuned, with_values_turned:
+        with start(change(folder, tmp_path / change.__name__), file) as engine:
+            message = refusal(server, flags_of(engine.url, slots), "error")
+            assert "from the corrector's KV" in message
+            if change is tuned:
+                assert float(re.search(r"KL of ([\d.]+)", message)[1]) < 0.1, "a near tuning"
 
 
 def test_sliding_layers_are_handed_over_in_a_cache_of_their_own(tier, tmp_path, slots, notes):

@@ -15,10 +15,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 
-def http(server, method, path, **options):
+def http(server, method, path, timeout=300, **options):
     with requests.Session() as session:
         session.trust_env = False
-        return session.request(method, f"http://{server.http}{path}", timeout=300, **options)
+        return session.request(method, f"http://{server.http}{path}", timeout=timeout, **options)
 
 
 def page(server, path):

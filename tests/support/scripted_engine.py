@@ -28,6 +28,8 @@ class ScriptedEngine(ThreadingHTTPServer):
         self.api, self.spellings = Reflected(corrector), spellings
         self.script, self.finish_reason = "Hello.", "stop"
         self.loads = True
+        self.weights = "m"  # A worker checks again when this changes.
+        self.error = lambda is_handed_over: 0  # added to the logits of a check's prompt
         self.token_seconds, self.load_seconds = 0, 0  # of its own prefill, and of a hand-over
         self.held = {}  # the last prompt of each salt
         self.body, self.prompt = None, None  # of the last request
@@ -42,7 +44,7 @@ class ScriptedEngine(ThreadingHTTPServer):
             self.load_seconds if ticket else self.token_seconds * (len(body["prompt"]) - len(held))
         )
         if body.get("logprobs") == 20:
-            return [self.prediction(body["prompt"])]
+            return [self.prediction(body["prompt"], self.error(bool(ticket)))]
         spelled = (self.spellings.get(t) or bytes([t % 256]) for t in body["prompt"])
         self.body, self.prompt = body, b"".join(spelled).decode()
         text = self.script(self.prompt) if callable(self.script) else self.script
@@ -59,9 +61,9 @@ class ScriptedEngine(ThreadingHTTPServer):
         if self.loads:
             self.api.call("CorrectorService", "ConfirmLoad", kv=kv)
 
-    def prediction(self, tokens):
+    def prediction(self, tokens, error):
         prompt = {"segments": {"parts": [{"tokens": {"ids": tokens}}]}}
-        logits = numpy.array(self.api.prefill(prompt)[2].logits, dtype=float)
+        logits = numpy.array(self.api.prefill(prompt)[2].logits, dtype=float) + error
         values = logits - numpy.logaddexp.reduce(logits)
         top = {f"token_id:{token}": values[token] for token in numpy.argsort(-values)[:20]}
         name, value = next(iter(top.items()))
@@ -71,7 +73,8 @@ class ScriptedEngine(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.reply(json.dumps({"data": [{"id": "m", "root": "m", "max_model_len": 1 << 20}]}))
+        model = {"id": "m", "root": self.server.weights, "max_model_len": 1 << 20}
+        self.reply(json.dumps({"data": [model]}))
 
     def do_POST(self):
         choices = self.server.choices(

@@ -36,6 +36,9 @@ struct Completion {
   bool pruned = false;               // `tokens` alone are not the prompt
   // Without `kv`: completions of one salt may share the engine's exact KV.
   std::string salt;
+  // For the model check: unless 0, it seeds a change to the last bit of `kv`'s values. Only an
+  // engine that rounds its activations coarsely needs that.
+  uint32_t nudge = 0;
 };
 
 struct StartedCompletion {

@@ -2,6 +2,8 @@
 // answer, and an answer without our KV reads no cache.
 #include <spdlog/spdlog.h>
 
+#include <random>
+
 #include "absl/time/clock.h"
 #include "base/file.h"
 #include "base/mutex.h"
@@ -44,6 +46,12 @@ absl::StatusOr<DecodedStep> ReadLlamaStep(const nlohmann::json& event) {
     }
   }
   return step;
+}
+
+std::vector<Bf16> Nudged(std::span<const Bf16> values, std::mt19937& random) {
+  std::vector<Bf16> nudged(values.begin(), values.end());
+  for (Bf16& value : nudged) value.bits ^= random() & 1;
+  return nudged;
 }
 
 class LlamaServer final : public Connector {
@@ -171,13 +179,16 @@ class LlamaServer final : public Connector {
     SlotWriter writer(path, format, config_, completion.tokens.first(completion.tokens.size() - 1));
     v1::PrefillRequest request;
     *request.mutable_staged() = *completion.kv;
+    std::mt19937 random(completion.nudge);
     const PrefillReader reader{
         .on_header = [](const v1::PrefillHeader&) { return absl::OkStatus(); },
         .on_block =
             [&](const v1::KvBlock& block, std::span<const std::byte> payload) {
-              writer.Add(
-                  block.layer(), block.first_token(),
-                  {reinterpret_cast<const Bf16*>(payload.data()), payload.size() / sizeof(Bf16)});
+              std::span<const Bf16> values(reinterpret_cast<const Bf16*>(payload.data()),
+                                           payload.size() / sizeof(Bf16));
+              std::vector<Bf16> nudged;
+              if (completion.nudge != 0) values = nudged = Nudged(values, random);
+              writer.Add(block.layer(), block.first_token(), values);
               return absl::OkStatus();
             },
         .interrupt = completion.interrupt};

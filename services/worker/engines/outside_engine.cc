@@ -76,7 +76,8 @@ class OutsideEngine final : public Engine {
 
   absl::Status Readiness() override {
     const Interrupt late = [end = absl::Now() + kCheckPatience] {
-      return absl::Now() < end ? absl::OkStatus() : Unavailable("the engine is slow to answer");
+      return absl::Now() < end ? absl::OkStatus()
+                               : Unavailable("the engine is slow to answer, or is being checked");
     };
     return check_.Run("", late).status();
   }
