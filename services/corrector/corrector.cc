@@ -142,7 +142,7 @@ absl::Status Corrector::Plan(const Caller& caller, const v1::PrefillRequest& req
   }
   // A session aligns its turns by their memories, which must not come and go.
   if (mode == Mode::kRepair && planned.session.empty() && Detects(request.prompt()))
-    MarkRecurring(learns, planned);
+    MarkRecurring(request.prompt().chat(), learns, planned);
   planned.plan = DescribePlan(runtime_, planned.built.prompt);
   if (!request.plan_hash().empty() && request.plan_hash() != planned.plan.plan_hash()) {
     return Aborted("the prompt has changed since it was planned");
@@ -262,10 +262,11 @@ bool Corrector::Detects(const v1::Prompt& prompt) const {
 }
 
 // Makes memories of the text that the owner has sent before, past what the exact cache has.
-void Corrector::MarkRecurring(bool learns, PlannedPrompt& planned) {
+void Corrector::MarkRecurring(const v1::Chat& chat, bool learns, PlannedPrompt& planned) {
   BuiltPrompt& built = planned.built;
   const PrefillOptions& reuse = planned.options.reuse;
-  auto [known, unknown, history] = state_->recurring.Find(reuse.tenant, reuse.user, built, learns);
+  auto [known, unknown, history] =
+      state_->recurring.Find(reuse.tenant, reuse.user, chat, built, learns);
   for (const TokenSpan& span : history)
     planned.history.push_back(RecurringText::NoteOf(reuse.tenant, reuse.user, built, span));
   for (const TokenSpan& span : unknown) planned.misses.push_back({span, "first_sighting"});

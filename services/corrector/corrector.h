@@ -83,7 +83,7 @@ class Corrector {
   absl::StatusOr<BuiltPrompt> Build(const Caller& caller, const v1::Prompt& prompt,
                                     const v1::SessionOptions& session);
   bool Detects(const v1::Prompt& prompt) const;
-  void MarkRecurring(bool learns, PlannedPrompt& planned);
+  void MarkRecurring(const v1::Chat& chat, bool learns, PlannedPrompt& planned);
   absl::Status ChooseGuard(bool checked, PlannedPrompt& planned) const;
   absl::Status CheckOpening(const Caller& caller, ComputedPrompt& computed);
 

@@ -66,7 +66,8 @@ CorrectorState::CorrectorState(const Runtime& runtime, const CorrectorOptions& o
       // Short passes, since a request may have to wait for one.
       chunks(*memory, stored_chunks, metrics, planner, runtime.backend->traits().batch_rows / 4),
       detector(options.detect_cache),
-      recurring(*runtime.tokenizer, *memory, options.learn_cache, absl::Seconds(options.learn_ttl)),
+      recurring(*runtime.tokenizer, *runtime.chat_template, *memory, options.learn_cache,
+                absl::Seconds(options.learn_ttl)),
       prompts(*runtime.tokenizer, *memory),
       sessions(runtime, *memory, calls, stored_chunks, std::move(loaded.head), options),
       encode_queue(*memory, chunks, std::bind_front(&CorrectorState::ReadPutNote, this)),

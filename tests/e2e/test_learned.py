@@ -8,6 +8,8 @@ import pytest
 from support.chunks import files_with
 from support.clients import answer, chat, eventually, http, metric, note
 from support.processes import MODEL, Server
+from support.real_templates import real_template
+from support.scripted_engine import scripted_worker
 
 NAMES = ["Ana", "Bo", "Cy", "Dee", "Eli", "Flo", "Gus", "Hal"]
 FACTS = [
@@ -106,16 +108,39 @@ def test_each_layout_is_learned_and_keeps_its_tokens(serve, user, layout):
     assert plain.json()["input_tokens"] == reply["usage"]["prompt_tokens"]
 
 
-def test_tool_definitions_are_reused_behind_a_changed_system_prompt(serve, user):
-    tools = [
-        {"type": "function", "function": {"name": name, "description": f"Calls {name} at home."}}
-        for name in NAMES[:3]
-    ]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": f"Calls {name} at home. Use it only when the user asks for {name}.",
+            "parameters": {"type": "object", "properties": {"why": {"type": "string"}}},
+        },
+    }
+    for name in NAMES[:3]
+]
+
+
+def test_tools_are_computed_behind_a_changed_system_prompt(serve, user):
     for hour in 1, 2, 3:
         messages = [says("system", f"It is {hour}."), says("user", "Hi")]
-        hits, misses = lookups(serve, messages, tools=tools, user=user)
-    assert hits >= len(tools)
-    assert misses == 0
+        assert lookups(serve, messages, tools=TOOLS, user=user) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Qwen3-0.6B", "Qwen3-Coder", "Llama-3.1-8B-Instruct", "Nemo-Instruct-2407", "gpt-oss-120b"],
+)
+def test_beside_any_templates_tools_only_the_notes_are_reused(tmp_path, name):
+    with scripted_worker(tmp_path, real_template(name)) as worker:
+        hits = {}
+        for user, tools in ("plain", []), ("tools", TOOLS):
+            for turn in range(3):
+                system = f"It is {turn}.\n\n" + LAYOUTS["bullets"](turned(turn)) + f"\nEnd {turn}."
+                messages = [says("system", system), says("user", "Hi")]
+                hits[user] = chat(worker, messages=messages, tools=tools, user=user)["memshift"]
+                settle(worker.corrector)
+        assert hits["tools"]["chunk_hits"] == hits["plain"]["chunk_hits"] == len(FACTS)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
+#include "base/status.h"
 #include "core/reuse/question.h"
 #include "core/text/words/text_units.h"
 #include "services/corrector/prompt/printed_run.h"
@@ -98,9 +99,10 @@ class RecurringText::Sightings {
   absl::flat_hash_set<uint64_t> older_ GUARDED_BY(mutex_);
 };
 
-RecurringText::RecurringText(const Tokenizer& tokenizer, KvMemory& memory, size_t budget_bytes,
-                             absl::Duration life)
+RecurringText::RecurringText(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                             KvMemory& memory, size_t budget_bytes, absl::Duration life)
     : tokenizer_(tokenizer),
+      chat_template_(chat_template),
       memory_(memory),
       room_(budget_bytes / 4),
       seed_(absl::BitGen()()),
@@ -110,8 +112,33 @@ RecurringText::RecurringText(const Tokenizer& tokenizer, KvMemory& memory, size_
         owners_.EraseIf([&](const Sightings& seen) { return seen.since() < oldest; });
       }) {}
 
+uint64_t RecurringText::HashOf(std::string_view unit) const {
+  const std::string_view core = CoreOf(unit);
+  return XXH3_64bits_withSeed(core.data(), core.size(), seed_);
+}
+
+// The template's own wording and the tools' definitions, of which a repaired copy spoils calls.
+// Templates put them in any message, so they are found by rendering them with no other text.
+absl::StatusOr<absl::flat_hash_set<uint64_t>> RecurringText::HashTemplateText(
+    const v1::Chat& chat) const {
+  absl::flat_hash_set<uint64_t> hashes;
+  std::vector<ChatMessage> messages{{"user", {{"?"}}}};
+  if (chat.messages(0).role() == "system") messages.insert(messages.begin(), {"system", {{"."}}});
+  const std::vector tools(chat.tools().begin(), chat.tools().end());
+  ASSIGN_OR_RETURN(const auto segments, chat_template_.Render(messages, {tools}));
+  for (const PrintedRun& run : PrintedRuns(Prompt::OfChat(segments, tokenizer_), tokenizer_)) {
+    for (const TextUnit& unit : CutIntoUnits(run.text)) {
+      hashes.insert(HashOf(unit.in(run.text)));
+      for (const TextUnit& piece : CutIntoPieces(run.text, unit))
+        hashes.insert(HashOf(piece.in(run.text)));
+    }
+  }
+  return hashes;
+}
+
 RecurringText::Units RecurringText::Find(const std::string& tenant, const std::string& user,
-                                         const BuiltPrompt& built, bool learns) {
+                                         const v1::Chat& chat, const BuiltPrompt& built,
+                                         bool learns) {
   if (room_ < kBytesPerOwner) return {};
   const std::string key = ScopedName(tenant, OwnerNamed(user), "");
   auto seen = owners_.Find(key);
@@ -121,6 +148,8 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
         tenant, key, std::make_shared<Sightings>(memory_, LearnedTag(tenant, OwnerNamed(user))),
         kBytesPerOwner);
   }
+  const auto template_text = HashTemplateText(chat);
+  if (!template_text.ok()) return {};
   const int longest = std::min(kLongestUnit, built.encoder->capacity());
   const int last_question =
       built.roles.rend() - std::find(built.roles.rbegin(), built.roles.rend(), "user") - 1;
@@ -139,11 +168,13 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
       const std::string_view core = CoreOf(unit.in(run.text));
       if (span.tokens < shortest || span.tokens > longest || core.size() < kShortestUnitBytes)
         return;
-      hashes.push_back(XXH3_64bits_withSeed(core.data(), core.size(), seed_));
-      if (!reusable || span.first + 1 < taken || !seen->Has(hashes.back())) return;
+      const uint64_t hash = HashOf(unit.in(run.text));
+      if (template_text->contains(hash)) return;
+      hashes.push_back(hash);
+      if (!reusable || span.first + 1 < taken || !seen->Has(hash)) return;
       if (span.first < taken) span = {taken, span.tokens - 1};  // A token joins the two.
       taken = found.known.emplace_back(span).end();
-      if (const uint64_t given = ~hashes.back(); is_history) {
+      if (const uint64_t given = ~hash; is_history) {
         if (!seen->Has(given)) found.history.push_back(span);
         hashes.push_back(given);
       }
@@ -152,6 +183,7 @@ RecurringText::Units RecurringText::Find(const std::string& tenant, const std::s
     const auto [first, end] = ReusableUnits(built, run, units, last_question);
     if (in_system && first < end) system_units += end - first;
     for (size_t i = 0; i < units.size(); ++i) {
+      if (template_text->contains(HashOf(units[i].in(run.text)))) continue;
       const bool reusable = first <= i && i < end;
       const size_t before = found.known.size();
       sight(units[i], kShortestUnit, reusable);

@@ -3,8 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/cache.h"
 #include "base/ticker.h"
+#include "memshift/v1/corrector.pb.h"
 #include "services/corrector/prompt/built_prompt.h"
 
 namespace memshift {
@@ -25,12 +27,13 @@ class RecurringText {
 
   // One owner may take a quarter of the budget. All that was learned of an owner goes `life` after
   // their first prompt, with its KV in `memory`.
-  RecurringText(const Tokenizer& tokenizer, KvMemory& memory, size_t budget_bytes,
-                absl::Duration life);
+  RecurringText(const Tokenizer& tokenizer, const ChatTemplate& chat_template, KvMemory& memory,
+                size_t budget_bytes, absl::Duration life);
 
-  // The units outside the prompt's memories. With `learns`, all are known from then on.
-  Units Find(const std::string& tenant, const std::string& user, const BuiltPrompt& built,
-             bool learns);
+  // The units outside the prompt's memories, the chat's tools and the template's own wording. With
+  // `learns`, all are known from then on.
+  Units Find(const std::string& tenant, const std::string& user, const v1::Chat& chat,
+             const BuiltPrompt& built, bool learns);
 
   static Note NoteOf(const std::string& tenant, const std::string& user, const BuiltPrompt& built,
                      TokenSpan unit);
@@ -46,7 +49,11 @@ class RecurringText {
  private:
   class Sightings;
 
+  uint64_t HashOf(std::string_view unit) const;
+  absl::StatusOr<absl::flat_hash_set<uint64_t>> HashTemplateText(const v1::Chat& chat) const;
+
   const Tokenizer& tokenizer_;
+  const ChatTemplate& chat_template_;
   KvMemory& memory_;
   const size_t room_;
   const uint64_t seed_;
