@@ -62,6 +62,17 @@ class Connector {
   virtual absl::StatusOr<StartedCompletion> Complete(const Completion& completion) = 0;
 };
 
+// Stages a full prefill of a trial's tokens.
+inline absl::StatusOr<v1::StageResponse> StageInFull(KvStager& corrector,
+                                                     std::span<const TokenId> tokens,
+                                                     const Interrupt& interrupt) {
+  v1::StageRequest request;
+  request.mutable_reuse()->set_mode(v1::MODE_FULL);
+  *request.mutable_prompt()->mutable_segments()->add_parts()->mutable_tokens()->mutable_ids() = {
+      tokens.begin(), tokens.end()};
+  return corrector.Stage({.interrupt = interrupt}, request);
+}
+
 // The arguments must outlive the result.
 std::unique_ptr<Connector> ConnectVllm(const EngineOptions& engine, const ModelConfig& config,
                                        KvStager& corrector);

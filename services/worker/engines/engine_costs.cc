@@ -41,18 +41,11 @@ absl::Status EngineCosts::Calibrate(const EngineIdentity& engine, const Interrup
       std::clamp(std::min(engine.context, model_.config.context) - 1, 0, kMostTimedTokens));
   for (size_t i = 0; i < all.size(); ++i) all[i] = words[i % words.size()];
   const ChatRequest request{.sampling = {.temperature = 0}};
-  const auto stage = [&](std::span<const TokenId> tokens) {
-    v1::StageRequest asked;
-    asked.mutable_reuse()->set_mode(v1::MODE_FULL);
-    *asked.mutable_prompt()->mutable_segments()->add_parts()->mutable_tokens()->mutable_ids() = {
-        tokens.begin(), tokens.end()};
-    return corrector_.Stage({.interrupt = interrupt}, asked);
-  };
   RETURN_IF_ERROR(TryEachSize(all, [&](std::span<const TokenId> tokens) {
     Completion completion{request, interrupt, engine.model, tokens};
     completion.salt = NewSecret();
     RETURN_IF_ERROR(Complete(completion, /*is_uncached=*/true).status());
-    ASSIGN_OR_RETURN(const auto staged, stage(tokens));
+    ASSIGN_OR_RETURN(const auto staged, StageInFull(corrector_, tokens, interrupt));
     completion.kv = &staged.kv();
     completion.kv_rows = tokens.size();
     return Complete(completion, /*is_uncached=*/true).status();
@@ -61,7 +54,7 @@ absl::Status EngineCosts::Calibrate(const EngineIdentity& engine, const Interrup
   // The corrector once more, by itself: on a CPU, the engine's spinning threads have slowed it.
   absl::SleepFor(kEngineSpin);
   return TryEachSize(all, [&](std::span<const TokenId> tokens) {
-    ASSIGN_OR_RETURN(const auto staged, stage(tokens));
+    ASSIGN_OR_RETURN(const auto staged, StageInFull(corrector_, tokens, interrupt));
     return corrector_.Release(staged.kv(), 0).status();
   });
 }

@@ -188,10 +188,7 @@ absl::Status CheckHandOver(const ModelText& model, KvStager& corrector, Connecto
   double kl = 0;
   for (int tries = 1; tries <= kMostTries; ++tries) {
     for (Probe& probe : probes) {
-      v1::StageRequest request;
-      *request.mutable_prompt()->mutable_segments()->add_parts() = PartOf(probe.tokens());
-      request.mutable_reuse()->set_mode(v1::MODE_FULL);
-      ASSIGN_OR_RETURN(const auto staged, corrector.Stage({.interrupt = interrupt}, request));
+      ASSIGN_OR_RETURN(const auto staged, StageInFull(corrector, probe.tokens(), interrupt));
       RETURN_IF_ERROR(AskEngine(connector, engine, probe, interrupt, &staged.kv(), tries - 1));
     }
     kl = MeanKl(probes);
