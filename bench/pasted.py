@@ -12,18 +12,16 @@ import statistics
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
-import httpx
 from comparison.timing import in_turns, milliseconds, ratio, spread
 from gpu_check import shapes
-from servers import engines
-from servers.process import Running
+from servers import chat
+from servers.chat import Server
 
 Json = dict[str, Any]
 Fact = tuple[str, str, str]  # A note, its question and its value.
@@ -133,38 +131,8 @@ def langgraph_program(notes: list[str], marked: bool, _: ExitStack) -> Program:
     return ask
 
 
-class Server:
-    def __init__(self, running: Running, http: httpx.Client) -> None:
-        self.running, self.http = running, http
-
-    def chat(self, messages: list[Any], max_tokens: int = 1, **fields: Any) -> Any:
-        body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0} | fields
-        return self.http.post("/v1/chat/completions", json=body).raise_for_status().json()
-
-    def await_encoding(self) -> None:
-        while "memshift_corrector_encode_queue 0\n" not in self.http.get("/metrics").text:
-            time.sleep(0.05)
-
-
-@contextmanager
-def serve(model: object, *flags: object) -> Iterator[Server]:
-    with (
-        tempfile.TemporaryDirectory() as data,
-        engines.memshift(
-            "serve",
-            "--model",
-            model,
-            "--data",
-            data,
-            "--grpc",
-            "127.0.0.1:0",
-            "--audit-rate",
-            0,
-            *flags,
-        ) as running,
-        httpx.Client(base_url=running.url, timeout=600, trust_env=False) as http,
-    ):
-        yield Server(running, http)
+def serve(model: object, *flags: object) -> AbstractContextManager[Server]:
+    return chat.serve(model, "--audit-rate", 0, *flags)
 
 
 def time_program(sides: dict[Server, Program], questions: list[str]) -> Json:

@@ -3,13 +3,10 @@
 import argparse
 import json
 import random
-import tempfile
-import time
 from collections import Counter
 from typing import Any
 
-import httpx
-from servers import engines
+from servers.chat import serve
 
 # A tool's name, description and argument, and a request for it with two values.
 TOOLS = [
@@ -50,30 +47,16 @@ def main() -> None:
     draw = random.Random(options.seed)
     outcomes: Counter[tuple[bool, bool]] = Counter()
     repaired = 0
-    with (
-        tempfile.TemporaryDirectory() as data,
-        engines.memshift(
-            "serve", "--model", options.model, "--grpc", "127.0.0.1:0", "--data", data
-        ) as server,
-        httpx.Client(base_url=server.url, trust_env=False, timeout=600) as client,
-    ):
+    with serve(options.model) as server:
 
-        def ask(text: str, tools: list[Any], system: str, **fields: object) -> Any:
-            body = {
-                "messages": [
-                    {"role": "system", "content": system},
-                    {"role": "user", "content": text},
-                ],
-                "tools": [definition(*tool[:3]) for tool in tools],
-                "temperature": 0,
-                "max_tokens": 48,
-            }
-            return client.post("/v1/chat/completions", json=body | fields).raise_for_status().json()
+        def ask(text: str, tools: list[Any], system: str, tokens: int = 48, **fields: Any) -> Any:
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+            definitions = [definition(*tool[:3]) for tool in tools]
+            return server.chat(messages, tokens, tools=definitions, **fields)
 
         for system in "Be brief.", "Be kind.":
-            ask("Hello", TOOLS, system, max_tokens=1)
-        while "memshift_corrector_encode_queue 0" not in client.get("/metrics").text:
-            time.sleep(0.1)
+            ask("Hello", TOOLS, system, tokens=1)
+        server.await_encoding()
         for number in range(options.requests):
             tools = draw.sample(TOOLS, draw.randint(1, 6))
             name, _, argument, request, values = draw.choice(tools)
