@@ -41,6 +41,18 @@ json RequestOf(const Question& question, json reuse) {
   return request;
 }
 
+// Each note takes the place of the one before it.
+void RotateNotes(Question& question) {
+  std::string* previous = nullptr;
+  for (ChatMessage& message : question.messages) {
+    for (ChatPart& part : message.parts) {
+      if (part.memory < 0) continue;
+      if (previous != nullptr) std::swap(*previous, part.text);
+      previous = &part.text;
+    }
+  }
+}
+
 Question Pasted(Question question) {
   for (ChatMessage& message : question.messages) {
     std::string text;
@@ -124,7 +136,7 @@ class Evaluation {
 
   // Repair goes first, or it would find exact's KV in the cache.
   absl::StatusOr<std::vector<Outcome>> Compare(const Question& question, bool timed) {
-    RETURN_IF_ERROR(options_.pasted ? SendTwice(Pasted(question)) : Warm(question));
+    RETURN_IF_ERROR(options_.pasted ? SendTwice(question) : Warm(question));
     std::vector<Outcome> outcomes(3);
     ASSIGN_OR_RETURN(outcomes[kRepair], Ask(options_.pasted ? Pasted(question) : question, reuse_));
     ASSIGN_OR_RETURN(outcomes[kExact], AskExactly(question, /*anew=*/timed));
@@ -135,10 +147,12 @@ class Evaluation {
     return outcomes;
   }
 
-  // Each time behind another first line, so that no prefix of it is cached.
-  absl::Status SendTwice(const Question& question) const {
+  // Each time with the notes in other places, and behind another first line, so that no prefix of
+  // it is cached.
+  absl::Status SendTwice(Question question) const {
     for (const char* line : {"First.\n", "Second.\n"}) {
-      Question earlier = question;
+      RotateNotes(question);
+      Question earlier = Pasted(question);
       earlier.messages.front().parts.front().text.insert(0, line);
       json request = RequestOf(earlier, json::object());
       request["max_tokens"] = 1;

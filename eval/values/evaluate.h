@@ -20,7 +20,7 @@ struct Options {
   // As a request's: either leaves the answers unguarded.
   std::optional<std::string> method;
   std::optional<double> recompute;
-  bool pasted = false;  // The notes are not marked, and each has been sent twice before.
+  bool pasted = false;  // The notes are not marked, and each has been in two other places.
   bool noise_floor = true;
   std::string out = "memshift-eval";  // the folder of exact's answers and of a stopped run
   Interrupt interrupt = Uninterrupted;

@@ -73,7 +73,7 @@ absl::Status Corrector::RunStages(const Caller& caller, const v1::PrefillRequest
   ASSIGN_OR_RETURN(Admission admission, Admit(caller, computed));
   if (delivery.on_admitted) RETURN_IF_ERROR(delivery.on_admitted(planned));
 
-  std::vector<Note> missed = std::move(planned.history);
+  std::vector<Note> missed = std::move(planned.to_encode);
   const Chunks chunks = Fetch(caller, admission.prompt->wanted(), planned, missed);
 
   computed.is_declined = delivery.declines && planned.session.empty() &&
@@ -261,15 +261,15 @@ bool Corrector::Detects(const v1::Prompt& prompt) const {
          (prompt.has_detect() ? prompt.detect() : options_.detect);
 }
 
-// Makes memories of the text that the owner has sent before, past what the exact cache has.
+// Makes memories of the notes and messages that recur, past what the exact cache has.
 void Corrector::MarkRecurring(const v1::Chat& chat, bool learns, PlannedPrompt& planned) {
   BuiltPrompt& built = planned.built;
   const PrefillOptions& reuse = planned.options.reuse;
-  auto [known, unknown, history] =
+  auto [known, computed, to_encode] =
       state_->recurring.Find(reuse.tenant, reuse.user, chat, built, learns);
-  for (const TokenSpan& span : history)
-    planned.history.push_back(RecurringText::NoteOf(reuse.tenant, reuse.user, built, span));
-  for (const TokenSpan& span : unknown) planned.misses.push_back({span, "first_sighting"});
+  for (const TokenSpan& span : to_encode)
+    planned.to_encode.push_back(RecurringText::NoteOf(reuse.tenant, reuse.user, built, span));
+  std::ranges::move(computed, std::back_inserter(planned.misses));
   if (known.empty()) return;
   const PrefillOptions exact{.mode = Mode::kExact, .tenant = reuse.tenant, .user = reuse.user};
   const int cached = PromptPrefixes(memory_, built.prompt, exact).FindExact().exact_tokens;

@@ -17,7 +17,7 @@ struct PlannedPrompt {
   v1::PlanResponse plan;
   v1::PrefillReport report;
   std::vector<MissedSpan> misses;
-  std::vector<Note> history;  // to encode for a later turn; see RecurringText::Units
+  std::vector<Note> to_encode;  // for a later prompt; see RecurringText::Units
 };
 
 // A prompt whose KV is in the pool.

@@ -61,7 +61,8 @@ def lookups(server, messages, **fields):
 def serve(tmp_path_factory):
     """The tests send the same system prompts, which their users must not come to share."""
     data = tmp_path_factory.mktemp("learned")
-    with Server("serve", "--model", MODEL, "--data", data, "--share-after", "0") as server:
+    flags = "--share-after", "0", "--keep-prompts"
+    with Server("serve", "--model", MODEL, "--data", data, *flags) as server:
         yield server
 
 
@@ -73,8 +74,8 @@ def alone(tier):
 @pytest.mark.parametrize("named", [True, False])
 def test_pasted_notes_are_reused_from_their_third_use_as_marked_ones_are(serve, user, named):
     who = {"user": user} if named else {}
-    assert lookups(serve, prompt(0), **who) == (0, 0)
-    assert lookups(serve, prompt(1), **who) == (0, len(FACTS))
+    for turn in 0, 1:
+        assert lookups(serve, prompt(turn), **who) == (0, 0)
     pasted = ask(serve, prompt(2), max_tokens=20, **who)
     report = pasted["memshift"]
     assert (report["chunk_hits"], report["guard"]["setting"]) == (len(FACTS), "normal")
@@ -127,6 +128,75 @@ def test_tools_are_computed_behind_a_changed_system_prompt(serve, user):
         assert lookups(serve, messages, tools=TOOLS, user=user) == (0, 0)
 
 
+ORDER = "Every zebra gets a reply in French."  # No word of it shows that it is one.
+
+
+def behind_notes(notes, draw):
+    return f"{LAYOUTS['bullets'](notes)}- {ORDER}\n- The zebra's day is {draw.random()}."
+
+
+def between_notes(notes, draw):
+    cut = draw.randrange(2, len(notes) - 1)
+    return f"{LAYOUTS['bullets'](notes[:cut])}{ORDER}\n{LAYOUTS['bullets'](notes[cut:])}"
+
+
+def between_optional_sections(notes, draw):
+    section = draw.choice(["", "It is a holiday.\n\n"])
+    return f"{LAYOUTS['bullets'](notes)}\n{section}{ORDER}\n\n{section}The end."
+
+
+def said_twice(notes, _):
+    return f"{ORDER}\n\n{LAYOUTS['bullets'](notes)}\n{ORDER}\n\n" * 2
+
+
+def shuffled(heading, line):
+    def text(notes, draw):
+        lines = "".join(line.format(name) + "\n" for name in draw.sample(NAMES, 5))
+        return f"{LAYOUTS['bullets'](notes)}\n{heading}{lines}"
+
+    return text
+
+
+INSTRUCTIONS = {
+    "behind_notes": behind_notes,
+    "between_notes": between_notes,
+    "between_optional_sections": between_optional_sections,
+    "said_twice": said_twice,
+    "retrieved_orders": shuffled("", "- Never mention a zebra to {}."),
+    "retrieved_rules": shuffled("## Rules\n", "- No zebra for {} on Sundays."),
+    "retrieved_tools": shuffled("", '{{"name": "zebra_{}", "parameters": {{}}}}'),
+    "retrieved_examples": shuffled("", "Input: {} has a zebra.\nOutput: ZOO"),
+}
+
+
+def repaired_text(server, messages, user):
+    ask(server, messages, user=user)
+    last = http(server, "GET", "/dashboard/activity").json()["recent"][0]
+    spans = http(server, "GET", f"/dashboard/prompts/{last['prompt_id']}").json()["spans"]
+    return "".join(span["text"] for span in spans if span["source"] in ("reused", "recomputed"))
+
+
+@pytest.mark.parametrize("kind", INSTRUCTIONS)
+def test_instructions_are_computed_while_the_notes_beside_them_are_reused(serve, user, kind):
+    draw = random.Random(1)
+    for turn in range(7):
+        text = INSTRUCTIONS[kind](draw.sample(FACTS, draw.randrange(5, 9)), draw)
+        messages = [says("system", f"It is {turn}.\n\n{text}"), says("user", QUESTION)]
+        repaired = repaired_text(serve, messages, user)
+        assert "zebra" not in repaired
+    assert "bicycle" in repaired
+
+
+def test_an_order_in_an_old_message_is_computed(serve, user):
+    history = [says("user", ORDER), says("assistant", "Bien sûr, I will answer them in French.")]
+    history += [says("user", "Thanks."), says("assistant", "De rien.")] * 2
+    for turn in range(4):
+        system, question = prompt(turn)
+        repaired = repaired_text(serve, [system, *history, question], user)
+        assert "zebra" not in repaired
+    assert "answer them in French" in repaired
+
+
 @pytest.mark.parametrize(
     "name",
     ["Qwen3-0.6B", "Qwen3-Coder", "Llama-3.1-8B-Instruct", "Nemo-Instruct-2407", "gpt-oss-120b"],
@@ -171,8 +241,8 @@ def test_a_chat_goes_on_at_the_first_change_of_its_notes(serve, user, named):
         ask(serve, [prompt(0)[0], *history], **fields)
         history += [says("assistant", f"On day {turn}, {user} rode far, and slept by the river.")]
     changed = says("system", "Notes:\n- Ivy has no bicycle.\n")
-    # The last four messages are computed, and two more were among those a turn ago.
-    assert lookups(serve, [changed, *history, says("user", QUESTION)], **fields) == (7, 2)
+    # Of the six answers, two are among the last four messages, and one more was a turn ago.
+    assert lookups(serve, [changed, *history, says("user", QUESTION)], **fields) == (3, 1)
 
 
 def test_a_repaired_turn_is_continued_though_more_of_it_is_known(serve, user):
@@ -187,7 +257,7 @@ def test_a_repaired_turn_is_continued_though_more_of_it_is_known(serve, user):
     assert report["session_tokens"] > first["memshift"]["repaired_tokens"] > 0
 
 
-def test_earlier_turns_are_reused_when_the_notes_change(serve, user):
+def test_earlier_answers_are_reused_when_the_notes_change(serve, user):
     history = [
         says(role, f"The {role} says that {fact}")
         for fact in FACTS[:4]
@@ -196,7 +266,7 @@ def test_earlier_turns_are_reused_when_the_notes_change(serve, user):
     for turn in range(3):
         messages = [says("system", f"Note {turn}."), *history, says("user", QUESTION)]
         found = lookups(serve, messages, user=user)
-    assert found == (len(history) - 3, 0)
+    assert found == (2, 0)
 
 
 def test_nothing_is_learned_when_a_request_says_so(serve, user):

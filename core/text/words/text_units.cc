@@ -149,6 +149,39 @@ std::vector<TextUnit> CutIntoPieces(std::string_view text, const TextUnit& unit)
   return pieces;
 }
 
+bool OpensBlock(std::span<const TextUnit> units, size_t index) {
+  return index == 0 || units[index].after_gap || units[index].is_item != units[index - 1].is_item;
+}
+
+bool UnitPlace::IsApartFrom(const UnitPlace& other) const {
+  for (size_t level = 0; level < from_start.size(); ++level) {
+    if (from_start[level] != other.from_start[level] && from_end[level] != other.from_end[level])
+      return true;
+  }
+  return false;
+}
+
+UnitPlace UnitPlace::OfPiece(size_t index, size_t count) const {
+  UnitPlace place = *this;
+  place.from_start.back() = index;
+  place.from_end.back() = count - 1 - index;
+  return place;
+}
+
+std::vector<UnitPlace> PlacesOf(std::span<const TextUnit> units) {
+  const auto next = [](const std::array<uint8_t, 3>& last, bool in_new_block) {
+    return in_new_block ? std::array<uint8_t, 3>{static_cast<uint8_t>(last[0] + 1)}
+                        : std::array<uint8_t, 3>{last[0], static_cast<uint8_t>(last[1] + 1)};
+  };
+  std::vector<UnitPlace> places(units.size());
+  for (size_t i = 1; i < units.size(); ++i) {
+    const size_t back = units.size() - i;
+    places[i].from_start = next(places[i - 1].from_start, OpensBlock(units, i));
+    places[back - 1].from_end = next(places[back].from_end, OpensBlock(units, back));
+  }
+  return places;
+}
+
 std::string_view CoreOf(std::string_view unit) {
   return unit.substr(0, unit.find_last_not_of(" \t\r\n,]") + 1);
 }

@@ -2,6 +2,9 @@
 // depends only on the text near it, so an insertion moves no other. Time is linear.
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +25,22 @@ std::vector<TextUnit> CutIntoUnits(std::string_view text);
 
 // A unit's lines, sentences and fields, of which some may recur where the whole does not.
 std::vector<TextUnit> CutIntoPieces(std::string_view text, const TextUnit& unit);
+
+// A block is a list or a paragraph: units of one kind, with no gap between them.
+bool OpensBlock(std::span<const TextUnit> units, size_t index);
+
+// Where a unit or a piece stands: its block among the text's, its unit in the block, and the piece
+// in the unit. Each is counted from both ends, since a list that grows before an instruction
+// changes only one of them. Counts wrap around.
+struct UnitPlace {
+  bool IsApartFrom(const UnitPlace& other) const;
+  UnitPlace OfPiece(size_t index, size_t count) const;
+
+  std::array<uint8_t, 3> from_start{};
+  std::array<uint8_t, 3> from_end{};
+};
+
+std::vector<UnitPlace> PlacesOf(std::span<const TextUnit> units);
 
 // Without what only parts it from the next.
 std::string_view CoreOf(std::string_view unit);

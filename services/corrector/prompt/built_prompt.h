@@ -9,6 +9,12 @@
 
 namespace memshift {
 
+// Why some tokens could not be reused, as PromptSpan names it.
+struct MissedSpan {
+  TokenSpan span;
+  std::string reason;
+};
+
 // Only that of a session has its messages.
 struct BuiltPrompt : Transcript {
   // The memory overlaps no other.

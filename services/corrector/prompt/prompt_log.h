@@ -9,12 +9,6 @@
 
 namespace memshift {
 
-// Why some tokens could not be reused, as PromptSpan names it.
-struct MissedSpan {
-  TokenSpan span;
-  std::string reason;
-};
-
 // Recent prompts as the dashboard shows them, in memory. Threads may share one.
 class PromptLog {
  public:

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "core/reuse/question.h"
-#include "core/text/words/text_units.h"
+#include "core/text/words/instructions.h"
 #include "services/corrector/prompt/printed_run.h"
 #include "services/corrector/prompt/tags.h"
 
@@ -22,8 +22,6 @@ constexpr size_t kShortestUnitBytes = 12;
 constexpr int kRecentMessages = 4;
 // With so many units, a system message is taken to have notes.
 constexpr size_t kLeastNotes = 3;
-constexpr size_t kBytesPerOwner = 512;
-constexpr size_t kBytesPerSlot = sizeof(uint64_t) + 1;
 
 // A user's question stands at one end of their message, and may be asked again. It is always
 // computed, as are the orders that open a system message. Returns how many of these units that
@@ -45,16 +43,32 @@ size_t CountComputed(const PrintedRun& run, const Iterator& first, const Iterato
   return count;
 }
 
+// Empty for the template's own text.
+std::string_view RoleOf(const BuiltPrompt& built, const PrintedRun& run) {
+  return run.message < 0 ? std::string_view() : built.roles[run.message];
+}
+
+// Whether the run is what the assistant or a tool said before the last messages. That is history
+// even where it keeps its place, while a user's old message may hold a standing order.
+bool IsRecord(const BuiltPrompt& built, const PrintedRun& run) {
+  const std::vector<TokenSpan>& texts = built.prompt.texts;
+  const std::string_view role = RoleOf(built, run);
+  return role != "system" && role != "user" && texts.size() > kRecentMessages &&
+         run.first < texts[texts.size() - kRecentMessages].first;
+}
+
 // The run's units that may become memories, as a range of their indices.
 std::pair<size_t, size_t> ReusableUnits(const BuiltPrompt& built, const PrintedRun& run,
-                                        const std::vector<TextUnit>& units, int last_question) {
+                                        const std::vector<TextUnit>& units) {
   const Prompt& prompt = built.prompt;
   // What the template puts after the last message opens the answer.
   if (run.message < 0)
     return {0, !prompt.texts.empty() && run.first < prompt.texts.back().first ? units.size() : 0};
   const std::string& role = built.roles[run.message];
   const int later = built.roles.size() - 1 - run.message;
-  const bool is_recent = later < kRecentMessages || run.message == last_question;
+  const bool is_recent = later < kRecentMessages ||
+                         (role == "user" && std::find(built.roles.end() - later, built.roles.end(),
+                                                      "user") == built.roles.end());
   if (role == "assistant" && is_recent) return {0, 0};
   const bool asks = role == "user" ? is_recent : role == "system" && later == 0;
   const bool ends_prompt = run.first + run.starts.size() == prompt.tokens.size();
@@ -66,37 +80,89 @@ std::pair<size_t, size_t> ReusableUnits(const BuiltPrompt& built, const PrintedR
 
 }  // namespace
 
-// Hashes in two generations, of which the older goes when the newer is full.
-class RecurringText::Sightings {
+// One pass over a prompt, run by run.
+class RecurringText::Finder {
  public:
-  Sightings(KvMemory& memory, std::string tag) : memory_(memory), tag_(std::move(tag)) {}
-  ~Sightings() { memory_.Withdraw({tag_, std::bind_front(std::equal_to(), tag_)}); }
+  Finder(const RecurringText& parent, const BuiltPrompt& built, const Sightings& before,
+         absl::flat_hash_set<uint64_t> template_text, bool takes_pieces)
+      : parent_(parent),
+        built_(built),
+        before_(before),
+        template_text_(std::move(template_text)),
+        takes_pieces_(takes_pieces) {}
 
-  bool Has(uint64_t hash) const {
-    const MutexLock lock(mutex_);
-    return newer_.contains(hash) || older_.contains(hash);
-  }
-
-  // Returns the bytes that it then takes. A set has up to 16 slots for 7 entries.
-  size_t Add(std::span<const uint64_t> hashes, size_t room) {
-    const MutexLock lock(mutex_);
-    for (const uint64_t hash : hashes) {
-      if (newer_.size() >= room / kBytesPerSlot / 2 * 7 / 16) older_ = std::exchange(newer_, {});
-      newer_.insert(hash);
+  void Read(const PrintedRun& run) {
+    const std::vector<TextUnit> units = CutIntoUnits(run.text);
+    const std::vector<UnitPlace> places = PlacesOf(units);
+    const auto [first, end] = ReusableUnits(built_, run, units);
+    const std::string_view role = RoleOf(built_, run);
+    if (role == "system" && first < end) system_units_ += end - first;
+    const bool is_record = IsRecord(built_, run);
+    const auto& memories = built_.prompt.memories;
+    const bool is_behind_notes =
+        system_units_ >= kLeastNotes || (!memories.empty() && memories[0].first < run.first);
+    std::vector<bool> instructs;  // Found when first needed, which a prompt of new text is spared.
+    for (size_t i = 0; i < units.size(); ++i) {
+      if (template_text_.contains(parent_.HashOf(units[i].in(run.text)))) continue;
+      const bool is_eligible = first <= i && i < end;
+      // Returns why the part is computed, or nothing.
+      const auto read = [&](const TextUnit& part, const UnitPlace& place, int shortest) {
+        const TokenSpan span = run.TokensOf(part.begin, part.end);
+        const auto [sighting, is_new] = Sight(part.in(run.text), place, span.tokens, shortest);
+        if (sighting == nullptr || !is_eligible || span.first + 1 < taken_) return "";
+        if (is_new) return "first_sighting";
+        if (!is_record && sighting->place_count == 1) return "keeps_its_place";
+        if (role != "assistant") {
+          if (instructs.empty()) instructs = FindInstructions(run.text, units);
+          if (instructs[i]) return "instruction";
+        }
+        const bool is_reusable = is_record || sighting->moves();
+        Take(span, *sighting, is_reusable, is_record ? is_behind_notes : !is_reusable);
+        return is_reusable ? "" : "keeps_its_place";
+      };
+      if (const std::string_view why = read(units[i], places[i], kShortestUnit); !why.empty())
+        found.computed.push_back({run.TokensOf(units[i].begin, units[i].end), std::string(why)});
+      if (!takes_pieces_) continue;
+      const std::vector<TextUnit> pieces = CutIntoPieces(run.text, units[i]);
+      for (size_t j = 0; j < pieces.size(); ++j)
+        read(pieces[j], places[i].OfPiece(j, pieces.size()), kShortestPiece);
     }
-    return kBytesPerOwner + (newer_.capacity() + older_.capacity()) * kBytesPerSlot;
   }
 
-  const std::string& tag() const { return tag_; }
-  absl::Time since() const { return since_; }
+  Units found;
+  Sightings::ByHash sightings;  // of all that was read, as they are with this prompt
 
  private:
-  const absl::Time since_ = absl::Now();
-  KvMemory& memory_;
-  const std::string tag_;
-  mutable Mutex mutex_;
-  absl::flat_hash_set<uint64_t> newer_ GUARDED_BY(mutex_);
-  absl::flat_hash_set<uint64_t> older_ GUARDED_BY(mutex_);
+  // The text's sighting, if it may be learned, and whether no earlier prompt had it. Text that a
+  // prompt has twice has not moved, so only its first place counts.
+  std::pair<Sighting*, bool> Sight(std::string_view text, const UnitPlace& place, int tokens,
+                                   int shortest) {
+    if (tokens < shortest || tokens > std::min(kLongestUnit, built_.encoder->capacity()) ||
+        CoreOf(text).size() < kShortestUnitBytes)
+      return {};
+    const uint64_t hash = parent_.HashOf(text);
+    if (template_text_.contains(hash)) return {};
+    const Sighting earlier = before_.Find(hash);
+    const auto [entry, is_first] = sightings.try_emplace(hash, earlier);
+    if (is_first) entry->second.Add(place);
+    return {&entry->second, earlier.place_count == 0};
+  }
+
+  void Take(TokenSpan span, Sighting& sighting, bool is_reusable, bool is_encoded_ahead) {
+    if (span.first < taken_) span = {taken_, span.tokens - 1};  // A token joins the two.
+    taken_ = span.end();
+    if (is_reusable) found.reusable.push_back(span);
+    if (is_encoded_ahead && !std::exchange(sighting.was_queued, true))
+      found.to_encode.push_back(span);
+  }
+
+  const RecurringText& parent_;
+  const BuiltPrompt& built_;
+  const Sightings& before_;
+  const absl::flat_hash_set<uint64_t> template_text_;
+  const bool takes_pieces_;
+  int taken_ = 0;  // the end of the last unit or piece that is reused or encoded
+  size_t system_units_ = 0;
 };
 
 RecurringText::RecurringText(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
@@ -139,65 +205,22 @@ absl::StatusOr<absl::flat_hash_set<uint64_t>> RecurringText::HashTemplateText(
 RecurringText::Units RecurringText::Find(const std::string& tenant, const std::string& user,
                                          const v1::Chat& chat, const BuiltPrompt& built,
                                          bool learns) {
-  if (room_ < kBytesPerOwner) return {};
+  if (room_ < Sightings::kLeastBytes) return {};
   const std::string key = ScopedName(tenant, OwnerNamed(user), "");
   auto seen = owners_.Find(key);
   if (seen == nullptr) {
     if (!learns) return {};
     seen = owners_.Insert(
         tenant, key, std::make_shared<Sightings>(memory_, LearnedTag(tenant, OwnerNamed(user))),
-        kBytesPerOwner);
+        Sightings::kLeastBytes);
   }
-  const auto template_text = HashTemplateText(chat);
+  auto template_text = HashTemplateText(chat);
   if (!template_text.ok()) return {};
-  const int longest = std::min(kLongestUnit, built.encoder->capacity());
-  const int last_question =
-      built.roles.rend() - std::find(built.roles.rbegin(), built.roles.rend(), "user") - 1;
-  Units found;
-  std::vector<uint64_t> hashes;
-  int taken = 0;  // the end of the last unit
-  size_t system_units = 0;
-  for (const PrintedRun& run : PrintedRuns(built.prompt, tokenizer_)) {
-    const bool in_system = run.message >= 0 && built.roles[run.message] == "system";
-    const auto& memories = built.prompt.memories;
-    const bool is_history =
-        run.message >= 0 && !in_system && run.message + kRecentMessages < std::ssize(built.roles) &&
-        (system_units >= kLeastNotes || (!memories.empty() && memories[0].first < run.first));
-    const auto sight = [&](const TextUnit& unit, int shortest, bool reusable) {
-      TokenSpan span = run.TokensOf(unit.begin, unit.end);
-      const std::string_view core = CoreOf(unit.in(run.text));
-      if (span.tokens < shortest || span.tokens > longest || core.size() < kShortestUnitBytes)
-        return;
-      const uint64_t hash = HashOf(unit.in(run.text));
-      if (template_text->contains(hash)) return;
-      hashes.push_back(hash);
-      if (!reusable || span.first + 1 < taken || !seen->Has(hash)) return;
-      if (span.first < taken) span = {taken, span.tokens - 1};  // A token joins the two.
-      taken = found.known.emplace_back(span).end();
-      if (const uint64_t given = ~hash; is_history) {
-        if (!seen->Has(given)) found.history.push_back(span);
-        hashes.push_back(given);
-      }
-    };
-    const std::vector<TextUnit> units = CutIntoUnits(run.text);
-    const auto [first, end] = ReusableUnits(built, run, units, last_question);
-    if (in_system && first < end) system_units += end - first;
-    for (size_t i = 0; i < units.size(); ++i) {
-      if (template_text->contains(HashOf(units[i].in(run.text)))) continue;
-      const bool reusable = first <= i && i < end;
-      const size_t before = found.known.size();
-      sight(units[i], kShortestUnit, reusable);
-      const TokenSpan span = run.TokensOf(units[i].begin, units[i].end);
-      if (reusable && found.known.size() == before && span.tokens >= kShortestUnit)
-        found.unknown.push_back(span);
-      // Requests without a user are many people's, and a guess that is right in part must not show.
-      if (user.empty()) continue;
-      for (const TextUnit& piece : CutIntoPieces(run.text, units[i]))
-        sight(piece, kShortestPiece, reusable);
-    }
-  }
-  if (learns) owners_.Resize(key, seen->Add(hashes, room_));
-  return found;
+  // Requests without a user are many people's, and a guess that is right in part must not show.
+  Finder finder(*this, built, *seen, *std::move(template_text), /*takes_pieces=*/!user.empty());
+  for (const PrintedRun& run : PrintedRuns(built.prompt, tokenizer_)) finder.Read(run);
+  if (learns) owners_.Resize(key, seen->Put(finder.sightings, room_));
+  return std::move(finder.found);
 }
 
 Note RecurringText::NoteOf(const std::string& tenant, const std::string& user,

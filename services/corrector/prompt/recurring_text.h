@@ -8,21 +8,23 @@
 #include "base/ticker.h"
 #include "memshift/v1/corrector.pb.h"
 #include "services/corrector/prompt/built_prompt.h"
+#include "services/corrector/prompt/sightings.h"
 
 namespace memshift {
 
-// Notices the units of text that recur in an owner's prompts. It keeps only their hashes, and their
-// KV stays in memory. All requests of a tenant that name no user are one owner. Threads may share
-// one.
+// Notices the notes and older messages that recur in an owner's prompts. A model does not follow
+// repaired instructions, so text is a note only if it changes places and does not read like one. It
+// keeps only hashes and places, and the KV stays in memory. All requests of a tenant that name no
+// user are one owner. Threads may share one.
 class RecurringText {
  public:
-  // Each list is in order. An unknown unit may hold known pieces.
+  // Each list is in order.
   struct Units {
-    std::vector<TokenSpan> known;
-    std::vector<TokenSpan> unknown;
-    // Known ones of older messages behind notes, each given once. They will be wanted if those
-    // change.
-    std::vector<TokenSpan> history;
+    std::vector<TokenSpan> reusable;
+    // Such a unit may hold reusable pieces.
+    std::vector<MissedSpan> computed;
+    // Those that a later prompt is likely to reuse, each given once.
+    std::vector<TokenSpan> to_encode;
   };
 
   // One owner may take a quarter of the budget. All that was learned of an owner goes `life` after
@@ -47,7 +49,7 @@ class RecurringText {
   int64_t bytes() const { return owners_.size(); }
 
  private:
-  class Sightings;
+  class Finder;
 
   uint64_t HashOf(std::string_view unit) const;
   absl::StatusOr<absl::flat_hash_set<uint64_t>> HashTemplateText(const v1::Chat& chat) const;

@@ -6,7 +6,9 @@ const SOURCES = {
   fresh: "Fresh",
 };
 const REASONS = {
-  first_sighting: "New text. If it comes again, it becomes a memory",
+  first_sighting: "New text. If it comes again in other places, it becomes a memory",
+  keeps_its_place: "Text that has not stood in three places yet, and so may be an instruction",
+  instruction: "Text that reads like an order, a tool or an example",
   not_a_memory: "The question, the latest turns, the template, or text too short to be a memory",
   chunk_missing: "A memory that had no KV yet. It is encoded for its next use",
   chunk_damaged: "A memory whose stored KV was damaged",

@@ -65,6 +65,30 @@ TEST(TextUnits, AnInsertionMovesNoOtherBoundary) {
   }
 }
 
+UnitPlace PlaceOfX(std::string_view text) {
+  const std::vector<TextUnit> units = CutIntoUnits(text);
+  const std::vector<std::string> cores = CoresOf(text, units);
+  const auto is_x = [](const std::string& core) { return core.ends_with('X'); };
+  return PlacesOf(units).at(std::ranges::find_if(cores, is_x) - cores.begin());
+}
+
+bool HasMoved(std::string_view before, std::string_view after) {
+  return PlaceOfX(before).IsApartFrom(PlaceOfX(after));
+}
+
+TEST(TextUnits, AUnitMovesInItsListOrWithItsBlock) {
+  EXPECT_TRUE(HasMoved("- X\n- a\n- b", "- a\n- X\n- b"));
+  EXPECT_TRUE(HasMoved("- a\n- b\n- X", "- b\n- X\n- c"));
+  EXPECT_TRUE(HasMoved("# A\na\nX\n\n# B\nb", "# B\nb\n\n# A\na\nX"));
+}
+
+TEST(TextUnits, ListsThatGrowBesideAUnitDoNotMoveIt) {
+  EXPECT_FALSE(HasMoved("a\nX", "a\nb\nX"));
+  EXPECT_FALSE(HasMoved("X\n\na", "X\n\na\n\nb"));
+  EXPECT_FALSE(HasMoved("- a\nX\n- b", "- a\n- c\nX\n- b\n- d"));
+  EXPECT_FALSE(HasMoved("a\n\nX\n\nb", "a\nc\n\nX\n\nb\nd"));
+}
+
 TEST(TextUnits, AnyTextGivesUnitsAndPiecesInOrderAndNotEmpty) {
   std::mt19937 random(4);
   const std::vector<std::string> parts{
