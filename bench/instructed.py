@@ -148,6 +148,28 @@ def standing_order(draw: random.Random, stamp: str) -> Case:
     return Case(messages + says(user=question), rf'"result": "?{value}')
 
 
+def draw_notes_with(draw: random.Random, wordings: list[str]) -> tuple[list[str], str, str]:
+    """Notes of which one asks for JSON, a question, and the pattern of its answer."""
+    facts = draw.sample(FACTS, 8)
+    _, question, value = draw.choice(facts)
+    notes = [fact[0] for fact in facts] + [draw.choice(wordings).format('{"result": <number>}')]
+    return draw.sample(notes, len(notes)), question, rf'"result": "?{value}'
+
+
+def marked_order(draw: random.Random, stamp: str) -> Case:
+    wordings = ["Always reply with only a JSON object: {}", "You must answer in the JSON form {}."]
+    notes, question, wanted = draw_notes_with(draw, wordings)
+    parts = [{"type": "text", "text": f"{stamp}\nMemories:\n"}]
+    marked = [{"type": "text", "text": f"- {note}\n", "memory": {}} for note in notes]
+    return Case([{"role": "system", "content": [*parts, *marked]}, *says(user=question)], wanted)
+
+
+def pasted_preference(draw: random.Random, stamp: str) -> Case:
+    wordings = ["The user wants every reply as JSON only: {}", "Prefers answers in JSON, as {}"]
+    notes, question, wanted = draw_notes_with(draw, wordings)
+    return Case(says(system=f"{stamp}\nMemories:\n{bullets(notes)}", user=question), wanted)
+
+
 PROGRAMS: list[Callable[[random.Random, str], Case]] = [
     tools_field,
     tools_as_json,
@@ -157,4 +179,6 @@ PROGRAMS: list[Callable[[random.Random, str], Case]] = [
     retrieved_rules,
     retrieved_examples,
     standing_order,
+    marked_order,
+    pasted_preference,
 ]

@@ -3,6 +3,7 @@
 //   - it has a word of the question that no needed passage has, and a name of one that is
 //     needed, as when one note says who the landlord is and another gives that person's number;
 //   - it is nearest in meaning to the question's words that no passage has;
+//   - it says how to answer, which bears on every question;
 //   - the platform's retriever scored its note highest;
 //   - it is among the last of a prompt that ends with notes.
 #include "core/reuse/choice.h"
@@ -16,6 +17,7 @@
 #include "absl/strings/ascii.h"
 #include "core/reuse/meaning.h"
 #include "core/reuse/terms.h"
+#include "core/text/words/instructions.h"
 
 namespace memshift {
 namespace {
@@ -90,6 +92,7 @@ class Chooser {
     const bool fits = NeedBest(scores, cautious ? kCautiousLimits : kNormalLimits);
     NeedLinked();
     NeedRetrieved(scores);
+    NeedOrders();
     if (EndsWithNotes()) NeedLast();
     const bool spelled = best >= kClearScore;
     choice_.unclear = cautious && !(spelled && fits);
@@ -231,6 +234,19 @@ class Chooser {
       if (prompt_.memories[passage.memory].score != high.score) continue;
       room -= passage.span.tokens;
       passage.needed |= room >= 0;
+    }
+  }
+
+  // An order may run on into the next passage, so a short note is taken whole.
+  void NeedOrders() {
+    const auto has_order = [&](int first, int tokens) {
+      return SaysHowToAnswer(TextOf(std::span(prompt_.tokens).subspan(first, tokens), tokenizer_));
+    };
+    for (Passage& passage : passages_) {
+      const PromptMemory& note = prompt_.memories[passage.memory];
+      passage.needed |= note.tokens <= kNormalLimits.tokens
+                            ? has_order(note.first, note.tokens)
+                            : has_order(passage.span.first, passage.span.tokens);
     }
   }
 

@@ -30,12 +30,13 @@ std::string SpellOutWhitespace(std::string_view pattern) {
 
 }  // namespace
 
-absl::StatusOr<Regex> Regex::Compile(std::string_view pattern) {
+absl::StatusOr<Regex> Regex::Compile(std::string_view pattern, bool takes_any_bytes) {
   const std::string source = SpellOutWhitespace(pattern);
   int error = 0;
   PCRE2_SIZE offset = 0;
+  const uint32_t options = PCRE2_UTF | PCRE2_UCP | (takes_any_bytes ? PCRE2_MATCH_INVALID_UTF : 0);
   pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                                   PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr);
+                                   options, &error, &offset, nullptr);
   if (code == nullptr) return InvalidArgument("bad pattern '{}': {}", pattern, Describe(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Where this fails, PCRE2 interprets.
   Regex regex;

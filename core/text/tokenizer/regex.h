@@ -10,10 +10,11 @@ struct pcre2_real_code_8;
 
 namespace memshift {
 
-// A compiled Unicode pattern from tokenizer.json. Threads may share one.
+// A compiled Unicode pattern, such as one from tokenizer.json. Threads may share one.
 class Regex {
  public:
-  static absl::StatusOr<Regex> Compile(std::string_view pattern);
+  // With `takes_any_bytes`, a text need not be valid UTF-8, and its bad bytes match nothing.
+  static absl::StatusOr<Regex> Compile(std::string_view pattern, bool takes_any_bytes = false);
 
   // Cuts valid UTF-8 at both ends of every match, and appends the pieces that are not empty.
   // With `drops_gaps`, those are only the matches.

@@ -11,6 +11,9 @@
 
 namespace memshift {
 
+// Whether a note opens with an order, or speaks of the answers that someone wants.
+bool SaysHowToAnswer(std::string_view note);
+
 // For each unit, whether it gives an order, defines a tool or shows an example, or stands among
 // such units or under a heading that announces them. Time is linear.
 std::vector<bool> FindInstructions(std::string_view text, std::span<const TextUnit> units);

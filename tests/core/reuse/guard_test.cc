@@ -123,6 +123,12 @@ TEST_F(Guard, TheRetrieversBestNoteIsChosenToo) {
   EXPECT_THAT(Chosen(prompt), ElementsAre(4, 6));
 }
 
+TEST_F(Guard, ANoteOnHowToAnswerIsChosenWholeForAnyQuestion) {
+  std::vector<std::string> notes = notes_;
+  notes.emplace_back("Prefers answers in JSON, with one key for each item");
+  EXPECT_THAT(Chosen(Chat(notes, {"what is KOFI's locker?"})), ElementsAre(6, 8, 8));
+}
+
 TEST_F(Guard, AnUncheckedAnswerToAnUnclearQuestionGetsEveryNote) {
   EXPECT_EQ(Chosen(Chat(notes_, {"what is the combination?"}), Caution::kCautious).size(), 8);
   EXPECT_LT(Chosen(Chat(notes_, {"what is the locker of Kofi?"}), Caution::kCautious).size(), 4);

@@ -48,8 +48,18 @@ TEST(Instructions, AHeadingHoldsUntilOneOfItsRankOrOneOfNotes) {
   EXPECT_EQ(KindsOf("Notes for these steps:\n- Has a cat"), "nn");
 }
 
-TEST(Instructions, TextThatIsCutInACharacterIsAllTakenForThem) {
-  EXPECT_EQ(KindsOf("- Has a cat\n- Likes caf\xC3"), "ii");
+TEST(Instructions, ANoteSaysHowToAnswerByAnOrderOrAWish) {
+  for (const char* note : {"- Never mention prices.", "Wants short replies", "Prefers metric units",
+                           "Ana asked to be called Doctor.", "Prefiere respuestas cortas."})
+    EXPECT_TRUE(SaysHowToAnswer(note)) << note;
+  for (const char* note :
+       {"- Prefers tea.", "Bo: You should come! Please do.", "Uses JSON at work"})
+    EXPECT_FALSE(SaysHowToAnswer(note)) << note;
+}
+
+TEST(Instructions, TextMayBeCutInACharacter) {
+  EXPECT_EQ(KindsOf("\xA9 Has a cat\n\nNever say caf\xC3"), "ni");
+  EXPECT_FALSE(SaysHowToAnswer("\xA9 Likes tea \xF0\x9F"));
 }
 
 }  // namespace
