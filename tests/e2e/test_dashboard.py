@@ -82,7 +82,7 @@ def test_a_tenant_sees_its_own_prompts_coloured_until_an_erasure(browser, tier, 
     }
     assert len(colours) == 3
     browser.find_elements(By.CSS_SELECTOR, "#requests button")[1].click()
-    eventually(lambda: "no KV yet" in texts(browser, "#reasons")[0])
+    eventually(lambda: "in three places yet" in texts(browser, "#reasons")[0])
     assert [line for line in browser.get_log("browser") if line["source"] != "network"] == []
 
     def get(path, key):

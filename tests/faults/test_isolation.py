@@ -94,10 +94,12 @@ def test_requests_without_a_user_match_only_whole_messages(shared):
 def test_learned_text_tells_nothing_to_a_guess_that_is_right_in_part(shared, user):
     mark = os.urandom(4).hex()
     start = f"The vault of {mark} is in the cellar of the old bank. "
+    places = itertools.count()
 
     def attempt(tenant, user, text):
-        """Behind a first line of its own, so that no prefix is cached."""
-        system = f"{os.urandom(4).hex()}\n\n{start}{text}\n"
+        """In a new place, and behind a first line of its own, so that no prefix is cached."""
+        filler = "So.\n" * next(places)
+        system = f"{os.urandom(4).hex()}\n\n{filler}{start}{text}\n{filler}"
         told = ask(shared, tenant, user, PLACES["system"](system), method="naive")
         eventually(lambda: metric(shared[0], "corrector_encode_queue") == 0)
         return told[1:]
