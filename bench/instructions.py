@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=programs, default=list(programs))
     options = parser.parse_args()
     print("| Program | Right by default | In full | Lost | Won | Repaired tokens a prompt |")
-    with serve(options.model, "--audit-rate", 0) as server:
+    with serve(options.model) as server:
         for name in options.only:
             draw = random.Random(f"{name} {options.seed}")
             cases = [

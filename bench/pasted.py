@@ -13,15 +13,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
 from comparison.timing import in_turns, milliseconds, ratio, spread
 from gpu_check import shapes
-from servers import chat
-from servers.chat import Server
+from servers.chat import Server, serve
 
 Json = dict[str, Any]
 Fact = tuple[str, str, str]  # A note, its question and its value.
@@ -129,10 +128,6 @@ def langgraph_program(notes: list[str], marked: bool, _: ExitStack) -> Program:
         graph.invoke({"messages": [("user", question)]})
 
     return ask
-
-
-def serve(model: object, *flags: object) -> AbstractContextManager[Server]:
-    return chat.serve(model, "--audit-rate", 0, *flags)
 
 
 def time_program(sides: dict[Server, Program], questions: list[str]) -> Json:

@@ -1,4 +1,4 @@
-"""A server with an empty data folder, to chat with greedily."""
+"""A server with an empty data folder and no audits, to chat with greedily."""
 
 import tempfile
 import time
@@ -27,6 +27,7 @@ class Server:
 
 @contextmanager
 def serve(model: object, *flags: object) -> Iterator[Server]:
+    flags = "--audit-rate", 0, *flags
     with (
         tempfile.TemporaryDirectory() as data,
         engines.memshift(

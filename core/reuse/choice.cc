@@ -239,14 +239,17 @@ class Chooser {
 
   // An order may run on into the next passage, so a short note is taken whole.
   void NeedOrders() {
-    const auto has_order = [&](int first, int tokens) {
-      return SaysHowToAnswer(TextOf(std::span(prompt_.tokens).subspan(first, tokens), tokenizer_));
-    };
+    TokenSpan read;
+    bool has_order = false;
     for (Passage& passage : passages_) {
       const PromptMemory& note = prompt_.memories[passage.memory];
-      passage.needed |= note.tokens <= kNormalLimits.tokens
-                            ? has_order(note.first, note.tokens)
-                            : has_order(passage.span.first, passage.span.tokens);
+      const TokenSpan span =
+          note.tokens <= kNormalLimits.tokens ? TokenSpan{note.first, note.tokens} : passage.span;
+      if (std::exchange(read, span) != span) {
+        const auto tokens = std::span(prompt_.tokens).subspan(span.first, span.tokens);
+        has_order = SaysHowToAnswer(TextOf(tokens, tokenizer_));
+      }
+      passage.needed |= has_order;
     }
   }
 

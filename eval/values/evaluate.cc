@@ -41,18 +41,6 @@ json RequestOf(const Question& question, json reuse) {
   return request;
 }
 
-// Each note takes the place of the one before it.
-void RotateNotes(Question& question) {
-  std::string* previous = nullptr;
-  for (ChatMessage& message : question.messages) {
-    for (ChatPart& part : message.parts) {
-      if (part.memory < 0) continue;
-      if (previous != nullptr) std::swap(*previous, part.text);
-      previous = &part.text;
-    }
-  }
-}
-
 Question Pasted(Question question) {
   for (ChatMessage& message : question.messages) {
     std::string text;
@@ -150,8 +138,9 @@ class Evaluation {
   // Each time with the notes in other places, and behind another first line, so that no prefix of
   // it is cached.
   absl::Status SendTwice(Question question) const {
+    const std::vector<std::string*> notes = NoteTextsOf(question);
     for (const char* line : {"First.\n", "Second.\n"}) {
-      RotateNotes(question);
+      for (size_t i = 1; i < notes.size(); ++i) std::swap(*notes[i - 1], *notes[i]);
       Question earlier = Pasted(question);
       earlier.messages.front().parts.front().text.insert(0, line);
       json request = RequestOf(earlier, json::object());

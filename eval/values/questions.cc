@@ -349,13 +349,18 @@ std::vector<Question> MakeQuestions(Split split, int count, uint32_t seed) {
   return questions;
 }
 
-Question Reordered(Question question) {
+std::vector<std::string*> NoteTextsOf(Question& question) {
   std::vector<std::string*> notes;
   for (ChatMessage& message : question.messages) {
     for (ChatPart& part : message.parts) {
       if (part.memory >= 0) notes.push_back(&part.text);
     }
   }
+  return notes;
+}
+
+Question Reordered(Question question) {
+  const std::vector<std::string*> notes = NoteTextsOf(question);
   const auto reverse = [](const std::vector<std::string*>& texts) {
     for (size_t i = 0; i < texts.size() / 2; ++i) std::swap(*texts[i], *texts.rbegin()[i]);
   };

@@ -29,6 +29,9 @@ enum class Split { kTuning, kHeldOut };
 // the same questions and more. The held-out split has every kind, and the tuning split only some.
 std::vector<Question> MakeQuestions(Split split, int count, uint32_t seed);
 
+// In the order of the prompt.
+std::vector<std::string*> NoteTextsOf(Question& question);
+
 // The same with its notes in reverse order, but for the sources: a correction stays the later.
 Question Reordered(Question question);
 

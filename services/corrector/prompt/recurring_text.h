@@ -12,7 +12,7 @@
 
 namespace memshift {
 
-// Notices the notes and older messages that recur in an owner's prompts. A model does not follow
+// Notices the notes and older messages that recur in an owner's prompts. A model may not follow
 // repaired instructions, so text is a note only if it changes places and does not read like one. It
 // keeps only hashes and places, and the KV stays in memory. All requests of a tenant that name no
 // user are one owner. Threads may share one.
