@@ -125,7 +125,7 @@ TOOLS = [
 def test_tools_are_computed_behind_a_changed_system_prompt(serve, user):
     for hour in 1, 2, 3:
         messages = [says("system", f"It is {hour}."), says("user", "Hi")]
-        assert lookups(serve, messages, tools=TOOLS, user=user) == (0, 0)
+        assert lookups(serve, messages, tools=TOOLS[hour:] + TOOLS[:hour], user=user) == (0, 0)
 
 
 ORDER = "Every zebra gets a reply in French."  # No word of it shows that it is one.
@@ -208,7 +208,8 @@ def test_beside_any_templates_tools_only_the_notes_are_reused(tmp_path, name):
             for turn in range(3):
                 system = f"It is {turn}.\n\n" + LAYOUTS["bullets"](turned(turn)) + f"\nEnd {turn}."
                 messages = [says("system", system), says("user", "Hi")]
-                hits[user] = chat(worker, messages=messages, tools=tools, user=user)["memshift"]
+                moved = tools[turn:] + tools[:turn]
+                hits[user] = chat(worker, messages=messages, tools=moved, user=user)["memshift"]
                 settle(worker.corrector)
         assert hits["tools"]["chunk_hits"] == hits["plain"]["chunk_hits"] == len(FACTS)
 
